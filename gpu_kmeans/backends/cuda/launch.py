@@ -1,0 +1,89 @@
+"""Run Triton kernels on CuPy arrays, without PyTorch."""
+
+import atexit
+import inspect
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+
+from gpu_kmeans.backends.cuda.driver import CupyDriver, override
+
+_ELEMENT_TYPES = {
+    np.dtype(name): getattr(tl, name)
+    for name in ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint32", "uint64")
+} | {np.dtype(bool): tl.int1}
+
+_driver = CupyDriver()
+# For each kind of call seen so far: the compiled kernel, and the values of the parameters after the positional ones.
+_compiled: dict[tuple[Any, ...], tuple[Any, tuple[Any, ...]]] = {}
+
+
+class Pointer:
+    """A CuPy array in the form that Triton takes for a pointer argument."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.dtype = _ELEMENT_TYPES[array.dtype]
+
+    def data_ptr(self) -> int:
+        return self.array.data.ptr
+
+
+def launch(kernel: Any, programs: int, *args: Any, **constants: Any) -> None:
+    """Queue `programs` instances of a `@triton.jit` kernel on CuPy's current device and stream.
+
+    `args` are CuPy arrays, Python ints or None. `constants` are the kernel's `tl.constexpr` parameters, and options
+    such as `num_warps`.
+
+    Only the first call of each kind goes through Triton's dispatch, whose cost in Python would dominate a small fit.
+    A kind holds all that Triton specialises on: element types, 16-byte alignment, and for an integer its width and
+    whether it is 1 or a multiple of 16.
+    """
+    if programs == 0:
+        return
+    device = _driver.get_current_device()
+    traits: list[Any] = [kernel.fn, device, *constants.items()]
+    values = []
+    for argument in args:
+        if type(argument) is int:
+            traits.append((argument == 1, argument % 16 == 0, -(2**31) <= argument < 2**31))
+        elif argument is None:
+            traits.append(None)
+        else:
+            dtype, argument = argument.dtype, argument.data.ptr
+            traits.append((dtype, argument % 16 == 0))
+        values.append(argument)
+    kind = tuple(traits)
+    compiled, trailing = _compiled.get(kind, (None, ()))
+
+    override.driver = _driver
+    try:
+        if compiled is None:
+            trailing = _trailing_values(kernel, len(args), constants)
+            wrapped = [each if each is None or type(each) is int else Pointer(each) for each in args]
+            # Triton 3.9 warns unless this is stated, because 3.10 changes its default.
+            constants.setdefault("enable_fp_fusion", True)
+            _compiled[kind] = kernel[(programs,)](*wrapped, **constants), trailing
+        else:
+            compiled[programs, 1, 1](*values, *trailing, stream=_driver.get_current_stream(device))
+    finally:
+        override.driver = None
+
+
+def _trailing_values(kernel: Any, positional: int, constants: dict[str, Any]) -> tuple[Any, ...]:
+    parameters = list(inspect.signature(kernel.fn).parameters.values())
+    for parameter in parameters[:positional]:
+        # Its value would be no part of the call's kind, so a later call would run the wrong kernel.
+        if "constexpr" in str(parameter.annotation):
+            raise TypeError(f"{kernel.fn.__name__}: pass the constant {parameter.name} by keyword")
+    return tuple(constants.get(parameter.name, parameter.default) for parameter in parameters[positional:])
+
+
+@atexit.register
+def _abandon_modules() -> None:
+    # Newer Tritons unload a dying kernel through their default driver, which cannot be made during shutdown, nor at
+    # all beside a CPU-only PyTorch. The end of the process frees the modules anyway.
+    for compiled, _ in _compiled.values():
+        if compiled is not None:
+            compiled.module = None

@@ -1,0 +1,263 @@
+"""Choose the backend for a job, and say so when a broken installation costs speed."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import re
+import sys
+import threading
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpu_kmeans.backends.base import Backend
+from gpu_kmeans.backends.caches import ensure_writable_caches
+from gpu_kmeans.backends.device import CupyBackend
+from gpu_kmeans.backends.host import NumpyBackend
+
+SMALL_WORK = 2**25
+"""With less work than this, host data is clustered on the CPU: it is done before CUDA could start."""
+
+OLDEST_FUSED_CAPABILITY = 80
+"""Triton supports NVIDIA cards from Ampere (sm_80) on."""
+
+_INSTALL = 'Run `pip install "gpu-kmeans[cuda13]"`, or [cuda12] if `nvidia-smi` reports CUDA 12.'
+
+
+class SlowPathWarning(RuntimeWarning):
+    """A fault of the installation keeps the work off the GPU, or off the fused kernels."""
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """What a large job would run on. `reason` and `cure` are None on the fastest path."""
+
+    backend: str
+    device: str
+    card: str | None
+    kernels: str
+    versions: dict[str, str]
+    reason: str | None
+    cure: str | None
+
+
+@dataclass(frozen=True)
+class _Obstacle:
+    reason: str
+    cure: str
+    is_fault: bool = True  # False where the hardware allows no better, so that there is nothing to warn of.
+
+    def __str__(self) -> str:
+        return f"{self.reason}. {self.cure}"
+
+
+@dataclass(frozen=True)
+class _Probe:
+    backend: Backend | None  # None if the device cannot be used at all.
+    obstacle: _Obstacle | None = None
+    card: str | None = None
+
+
+_EVERY_DEVICE = -1  # The key of a failure that holds for all of them.
+_probes: dict[int, _Probe] = {}
+_warned: set[_Obstacle] = set()
+_lock = threading.RLock()
+
+
+def select_backend(device: str, *, data_device: int | None, work: int) -> Backend:
+    """The fastest backend that `device` allows.
+
+    `data_device` is the CUDA ordinal that the input lives on, or None for host data. "auto" and "cuda" leave device
+    data where it is, and send host data to CuPy's current device. `work` is rows x (columns + 8) x clusters.
+    """
+    ordinal = _parse(device)
+    if device == "cpu" or (device == "auto" and data_device is None and work < SMALL_WORK):
+        return NumpyBackend()
+    probe = _probe(data_device if ordinal is None else ordinal)
+    if probe.backend is None and device != "auto":
+        raise RuntimeError(f"device={device!r} cannot be used: {probe.obstacle}")
+    _warn_once(probe)
+    return probe.backend or NumpyBackend()
+
+
+def describe_backend(device: str = "auto") -> BackendInfo:
+    """Report on `device` without warning or raising, whatever is wrong with the installation."""
+    ordinal = _parse(device)
+    if device == "cpu":
+        probe = _Probe(None, _Obstacle("the CPU was asked for", 'Use device "auto" or "cuda" for a GPU.'))
+    else:
+        probe = _probe(ordinal)
+    obstacle = probe.obstacle
+    return BackendInfo(
+        backend="CuPy" if probe.backend else "NumPy",
+        device=probe.backend.name if probe.backend else "cpu",
+        card=probe.card,
+        kernels="array code" if obstacle else "fused Triton kernels",
+        versions=_versions(),
+        reason=obstacle.reason if obstacle else None,
+        cure=obstacle.cure if obstacle else None,
+    )
+
+
+def import_cupy() -> Any:
+    """Import CuPy with a cache that it can write to. Raises ImportError, whatever kept it from loading."""
+    if sys.modules.get("cupy") is None:
+        ensure_writable_caches()
+    try:
+        import cupy
+    except ImportError:
+        raise
+    except Exception as error:
+        raise ImportError(_summary(error)) from error
+    return cupy
+
+
+def warn_cupy_missing(error: ImportError) -> None:
+    """Give the one warning for data that is on a GPU which we cannot reach."""
+    _warn_once(_Probe(None, _without_cupy(error, gpu_present=True)))
+
+
+def _parse(device: str) -> int | None:
+    """The ordinal in a device string, if it has one."""
+    match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", device) if isinstance(device, str) else None
+    if match is None:
+        raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}')
+    return None if match[1] is None else int(match[1])
+
+
+def _warn_once(probe: _Probe) -> None:
+    obstacle = probe.obstacle
+    with _lock:
+        if obstacle is None or not obstacle.is_fault or obstacle in _warned:
+            return
+        _warned.add(obstacle)
+    slow_path = "without its fused GPU kernels" if probe.backend else "on the CPU"
+    warnings.warn(f"gpu_kmeans is running {slow_path}: {obstacle}", SlowPathWarning, stacklevel=3)
+
+
+def _probe(ordinal: int | None) -> _Probe:
+    with _lock:
+        if not _probes and (obstacle := _find_cuda_obstacle()):
+            _probes[_EVERY_DEVICE] = _Probe(None, obstacle)
+        if _EVERY_DEVICE in _probes:
+            return _probes[_EVERY_DEVICE]
+        cupy = import_cupy()
+        if ordinal is None:
+            ordinal = cupy.cuda.runtime.getDevice()
+        if ordinal not in _probes:
+            _probes[ordinal] = _probe_device(cupy, ordinal)
+        return _probes[ordinal]
+
+
+def _find_cuda_obstacle() -> _Obstacle | None:
+    try:
+        cupy = import_cupy()
+    except ImportError as error:
+        return _without_cupy(error, _nvidia_gpu_present())
+    try:
+        if cupy.cuda.runtime.getDeviceCount() > 0:
+            return None
+        detail = "none was found"
+    except RuntimeError as error:
+        detail = _summary(error)
+    if "cudaErrorInitializationError" in detail:
+        return _Obstacle(
+            f"CUDA cannot start ({detail})",
+            'If this process was forked from one that had used the GPU, start it with "spawn" instead.',
+        )
+    if "Driver" in detail:
+        return _Obstacle(
+            f"the NVIDIA driver is missing or does not suit this CuPy ({detail})",
+            "Install or update the driver, or use the cuda12 extra with a driver for CUDA 12.",
+            is_fault=_nvidia_gpu_present(),
+        )
+    return _Obstacle(
+        f"there is no usable CUDA device ({detail})",
+        "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES; start a container with `--gpus all`.",
+        is_fault=_nvidia_gpu_present(),
+    )
+
+
+def _without_cupy(error: ImportError, gpu_present: bool) -> _Obstacle:
+    absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+    reason = "CuPy is not installed" if absent else f"CuPy cannot be imported ({_summary(error)})"
+    if gpu_present:
+        return _Obstacle(reason, _INSTALL)
+    return _Obstacle(f"no NVIDIA GPU was found, and {reason}", f"On a machine with one: {_INSTALL}", is_fault=False)
+
+
+def _nvidia_gpu_present() -> bool:
+    """Whether this process has been given an NVIDIA GPU, judged without CuPy and without starting CUDA."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    if sys.platform == "win32":
+        return Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "System32", "nvcuda.dll").exists()
+    # Device nodes rather than /proc, which also lists the host's cards in a container that was given none.
+    return any(Path("/dev").glob("nvidia[0-9]*")) or Path("/usr/lib/wsl/lib/libcuda.so.1").exists()
+
+
+def _probe_device(cupy: Any, ordinal: int) -> _Probe:
+    count = cupy.cuda.runtime.getDeviceCount()
+    if ordinal >= count:
+        return _Probe(None, _Obstacle(f"there is no CUDA device {ordinal}", f"Choose from 0 to {count - 1}."))
+    card = None
+    # Compilers and loaders fail with exceptions of every type. Each is reported, not swallowed.
+    try:
+        card = cupy.cuda.runtime.getDeviceProperties(ordinal)["name"].decode()
+        with cupy.cuda.Device(ordinal) as device:
+            capability = int(device.compute_capability)
+            # A compiled kernel and cuBLAS: CuPy loads the libraries for each only on first use.
+            square = cupy.ones((2, 2), "float32")
+            (square @ square).sum().item()
+    except Exception as error:
+        cure = f"If the card is not full or held by another process, CUDA's libraries are missing. {_INSTALL}"
+        return _Probe(None, _Obstacle(f"CuPy cannot compile or run a kernel ({_summary(error)})", cure), card)
+    if capability < OLDEST_FUSED_CAPABILITY:
+        reason = f"the card (sm_{capability}) is too old for the fused kernels"
+        return _Probe(CupyBackend(ordinal), _Obstacle(reason, "They need sm_80 (Ampere) or later.", False), card)
+    try:
+        with cupy.cuda.Device(ordinal):
+            return _Probe(_start_fused_backend(ordinal), None, card)
+    except Exception as error:
+        return _Probe(CupyBackend(ordinal), _without_triton(error), card)
+
+
+def _start_fused_backend(ordinal: int) -> Backend:
+    ensure_writable_caches()
+    from gpu_kmeans.backends.cuda.backend import TritonBackend
+
+    backend = TritonBackend(ordinal)
+    backend.self_test()
+    return backend
+
+
+def _without_triton(error: Exception) -> _Obstacle:
+    if not (isinstance(error, ModuleNotFoundError) and error.name == "triton"):
+        return _Obstacle(
+            f"Triton cannot compile or run a kernel ({_summary(error)})",
+            "It must be version 3.6 or later, and needs a C compiler and Python.h (`apt install gcc python3-dev`).",
+        )
+    if sys.platform == "linux":
+        return _Obstacle("Triton is not installed", 'Run `pip install "triton>=3.6"`.')
+    return _Obstacle("Triton is released only for Linux", "On Windows, use WSL 2.", is_fault=False)
+
+
+def _summary(error: Exception) -> str:
+    """One line from what may be pages of compiler output, which tends to end with the cause."""
+    text = " ".join(str(error).replace("==", "").split())
+    return f"{type(error).__name__}: {text if len(text) <= 300 else f'{text[:100]} ... {text[-200:]}'}"
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in ("gpu-kmeans", "numpy", "scikit-learn", "triton"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    if cupy := sys.modules.get("cupy"):  # Its distribution's name varies with the CUDA version.
+        versions["cupy"] = cupy.__version__
+        with contextlib.suppress(RuntimeError):
+            if driver := cupy.cuda.runtime.driverGetVersion():
+                versions["cuda-driver"] = f"{driver // 1000}.{driver % 1000 // 10}"
+    return versions

@@ -1,0 +1,154 @@
+"""Take arrays from the caller's library and hand results back in it, with no copy through the host.
+
+No library is imported to recognise its arrays: a caller who holds one has imported it already.
+"""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from gpu_kmeans.backends.select import import_cupy, warn_cupy_missing
+
+_DLPACK_CUDA_TYPES = (2, 13)  # Device memory and managed memory.
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The type of array that the caller gave and expects back. `device` is a CUDA ordinal, or None for the host."""
+
+    library: Literal["numpy", "cupy", "torch"] = "numpy"
+    device: int | None = None
+
+    def wrap(self, array: Any) -> Any:
+        """A NumPy or CuPy result as the caller's type on the caller's device, sharing memory if it is there already."""
+        if self.library == "numpy":
+            return to_numpy(array)
+        if self.library == "cupy":
+            cupy = import_cupy()
+            with cupy.cuda.Device(self.device):
+                return cupy.asarray(array)
+        torch = sys.modules["torch"]
+        if self.device is not None and _is_instance(array, "cupy", "ndarray"):
+            array = Kind("cupy", self.device).wrap(array)
+            with array.device:  # DLPack makes PyTorch's stream wait for CuPy's stream on the current device.
+                return torch.from_dlpack(array)
+        tensor = torch.from_numpy(np.require(to_numpy(array), requirements="CW"))
+        return tensor if self.device is None else tensor.to(f"cuda:{self.device}")
+
+    @contextlib.contextmanager
+    def streams(self) -> Iterator[None]:
+        """Queue CuPy's work on the caller's stream. Enclose both the work and `wrap` in this.
+
+        Both libraries reuse freed memory at once within a stream. That is safe for memory which they share only if
+        they share the stream too. CuPy's own stream is ordered before and after, for arrays that came from it.
+        """
+        cupy = sys.modules.get("cupy")
+        if self.library != "torch" or self.device is None or cupy is None:
+            yield
+            return
+        handle = sys.modules["torch"].cuda.current_stream(self.device).cuda_stream
+        with cupy.cuda.Device(self.device):
+            own = cupy.cuda.get_current_stream()
+            if own.ptr == handle:
+                yield
+                return
+            theirs = cupy.cuda.Stream.from_external(_ForeignStream(handle))
+            theirs.wait_event(own.record())
+            try:
+                with theirs:
+                    yield
+            finally:
+                own.wait_event(theirs.record())
+
+
+@dataclass(frozen=True)
+class _ForeignStream:
+    """The CUDA stream protocol, which only recent PyTorch streams speak for themselves."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+@dataclass(frozen=True)
+class Unwrapped:
+    """`array` is a CuPy array on CUDA device `device`, or host data if that is None.
+
+    If `bfloat16` is set, it holds the bits of bfloat16 values as int16.
+    """
+
+    array: Any
+    bfloat16: bool
+    device: int | None
+    kind: Kind
+
+
+def unwrap(X: Any) -> Unwrapped:
+    """View a tensor or device array as NumPy or CuPy, ready to read on CuPy's stream. Pass anything else through."""
+    if _is_instance(X, "torch", "Tensor"):
+        return _unwrap_tensor(X)
+    on_device = _speaks_cuda_dlpack(X)
+    if (on_device or hasattr(X, "__cuda_array_interface__")) and (cupy := _cupy_or_warn()):
+        if not isinstance(X, cupy.ndarray):
+            X = cupy.from_dlpack(X) if on_device else cupy.asarray(X)
+        bfloat16 = _holds_bfloat16(X)
+        return Unwrapped(X.view(np.int16) if bfloat16 else X, bfloat16, X.device.id, Kind("cupy", X.device.id))
+    bfloat16 = _holds_bfloat16(X)
+    return Unwrapped(np.asarray(X).view(np.int16) if bfloat16 else X, bfloat16, None, Kind())
+
+
+def to_numpy(x: Any) -> np.ndarray:
+    """Anything that `unwrap` takes as a NumPy array, copied only if need be. bfloat16 becomes float32."""
+    # A tensor can bring itself to the host, with or without CuPy.
+    unwrapped = unwrap(x.detach().cpu() if _is_instance(x, "torch", "Tensor") else x)
+    host = np.asarray(unwrapped.array) if unwrapped.device is None else unwrapped.array.get()
+    if unwrapped.bfloat16:
+        return (host.astype(np.int32) << 16).view(np.float32)
+    return host
+
+
+def _unwrap_tensor(tensor: Any) -> Unwrapped:
+    torch = sys.modules["torch"]
+    if tensor.layout != torch.strided:
+        raise ValueError(f"A sparse tensor ({tensor.layout}) was given, but dense data is required: use .to_dense()")
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    bfloat16 = tensor.dtype == torch.bfloat16
+    if bfloat16:
+        tensor = tensor.view(torch.int16)
+    elif not hasattr(np, str(tensor.dtype).removeprefix("torch.")):
+        raise ValueError(f"Tensors of type {tensor.dtype} are not supported: convert with .float()")
+    # ROCm builds of PyTorch call their devices "cuda" too. They, and other accelerators, go by way of the host.
+    kind = Kind("torch", tensor.device.index if tensor.is_cuda and torch.version.hip is None else None)
+    if kind.device is not None and (cupy := _cupy_or_warn()):
+        with torch.cuda.device(kind.device):  # PyTorch exports only from its current device.
+            return Unwrapped(cupy.from_dlpack(tensor), bfloat16, kind.device, kind)
+    return Unwrapped(tensor.cpu().numpy(), bfloat16, None, kind)
+
+
+def _cupy_or_warn() -> Any:
+    try:
+        return import_cupy()
+    except ImportError as error:
+        warn_cupy_missing(error)
+        return None
+
+
+def _is_instance(value: Any, module: str, class_name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), class_name, ()))
+
+
+def _speaks_cuda_dlpack(value: Any) -> bool:
+    try:
+        return value.__dlpack_device__()[0] in _DLPACK_CUDA_TYPES
+    except (AttributeError, BufferError, TypeError):  # Arrow, for one, refuses to answer for some of its types.
+        return False
+
+
+def _holds_bfloat16(array: Any) -> bool:
+    dtype = getattr(array, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.name == "bfloat16"

@@ -1,0 +1,67 @@
+"""The backends that tests run on, and the `gpu` marker."""
+
+import contextlib
+import functools
+import math
+from unittest import mock
+
+import pytest
+
+from gpu_kmeans.backends import select
+from gpu_kmeans.backends.caches import ensure_writable_caches
+from tests import fake_cupy
+
+ensure_writable_caches()
+
+DEVICES = [
+    "numpy",
+    "fake-arrays",
+    "fake-kernels",
+    pytest.param("gpu-arrays", marks=pytest.mark.gpu),
+    pytest.param("gpu-kernels", marks=pytest.mark.gpu),
+]
+
+
+@functools.cache
+def _gpu_present():
+    try:
+        import cupy
+    except ImportError:
+        return False
+    return cupy.cuda.is_available()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not _gpu_present():
+        pytest.skip("needs CuPy and a CUDA device")
+
+
+@contextlib.contextmanager
+def fresh_selection():
+    """Forget which backends were found, and which warnings were given, on the way in and on the way out."""
+    with mock.patch.object(select, "_probes", {}), mock.patch.object(select, "_warned", set()):
+        yield
+
+
+@contextlib.contextmanager
+def running_on(name, **hardware):
+    """Set up one of `DEVICES` and yield the string for `KMeans(device=...)`. `hardware` is for `fake_cupy.Machine`."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(fresh_selection())
+        if name.startswith("fake"):
+            stack.enter_context(fake_cupy.install(**hardware))
+        if name.endswith("arrays"):
+            stack.enter_context(mock.patch.object(select, "OLDEST_FUSED_CAPABILITY", math.inf))
+        if name == "fake-kernels":
+            pytest.importorskip("triton")
+            from tests.interpreter import interpreting
+
+            stack.enter_context(interpreting())
+        yield "cpu" if name == "numpy" else "cuda"
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    """Each backend in turn. Narrow it with `@pytest.mark.parametrize("device", [...], indirect=True)`."""
+    with running_on(request.param) as device:
+        yield device

@@ -1,0 +1,162 @@
+"""Run the real kernels with no GPU: in Triton's interpreter, and through its compiler for a named card.
+
+TRITON_INTERPRET is not used, because it decides for the whole process, at import. Here kernels stay ordinary
+`@triton.jit` functions and only `interpreting()` diverts them, so one process can interpret, compile and use a GPU.
+"""
+
+import contextlib
+import functools
+import threading
+import types
+from dataclasses import dataclass
+from unittest import mock
+
+import numpy as np
+import triton.language as tl
+from numpy.lib.array_utils import byte_bounds
+from triton.backends.compiler import GPUTarget
+from triton.compiler import make_backend
+from triton.runtime import interpreter
+from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature
+
+from gpu_kmeans.backends.cuda import driver, launch
+from tests import fake_cupy
+
+# The most shared memory that one block may ask for, in bytes, from the CUDA C++ Programming Guide.
+SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}
+
+_compile_and_run = JITFunction.run
+_patch_language = interpreter._patch_lang
+_language = contextlib.ExitStack()  # Holds the interpreter's changes to triton.language, which are slow to make.
+_one_at_a_time = threading.RLock()  # The interpreter keeps its program id in a global.
+_state = types.SimpleNamespace(language_patched=False, extents=None, recordings=[])
+
+
+@dataclass
+class Launch:
+    """One specialisation of a kernel: what a GPU would have to compile."""
+
+    kernel: JITFunction
+    arguments: list
+    constants: dict
+
+    @property
+    def name(self):
+        return self.kernel.fn.__name__
+
+    def compile(self, capability):
+        """Compile for a card (90 for sm_90) by Triton's own dispatch, so specialised just as it would be there."""
+        card = types.SimpleNamespace(
+            get_current_device=lambda: f"sm_{capability}",
+            get_current_stream=lambda device: 0,
+            get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        )
+        _language.close()
+        driver.override.driver = card
+        try:
+            return _compile_and_run(self.kernel, *self.arguments, grid=(1,), warmup=True, **self.constants)
+        finally:
+            driver.override.driver = None
+
+    def shared_memory(self, capability):
+        return self.compile(capability).metadata.shared
+
+
+@contextlib.contextmanager
+def recording(execute=True):
+    """Yield a list that fills with the distinct `Launch`es made under `interpreting()`.
+
+    With `execute=False` the kernels are only recorded, which allows shapes too large to interpret.
+    """
+    record = types.SimpleNamespace(launches=[], seen=set(), execute=execute)
+    _state.recordings.append(record)
+    try:
+        yield record.launches
+    finally:
+        _state.recordings.pop()
+
+
+@contextlib.contextmanager
+def interpreting():
+    """Make `launch` interpret kernels on the arrays of `fake_cupy`, and fail on any access outside them."""
+    builder = interpreter.InterpreterBuilder
+    patches = [
+        (launch, "_compiled", {}),
+        (JITFunction, "run", _interpret),
+        (JITFunction, "__call__", lambda kernel, *args, **keywords: _rewritten(kernel.fn)(*args, **keywords)),
+        (interpreter, "_patch_lang", _patch_language_once),
+        (interpreter.GridExecutor, "_init_args_hst", lambda _, args, keywords: (args, keywords)),
+        (interpreter.GridExecutor, "_restore_args_dev", lambda *_: None),
+        (builder, "create_masked_load", _bounds_checked(builder.create_masked_load, 0, 1)),
+        (builder, "create_masked_store", _bounds_checked(builder.create_masked_store, 0, 2)),
+        (builder, "create_atomic_rmw", _bounds_checked(builder.create_atomic_rmw, 1, 3)),
+    ]
+    with contextlib.ExitStack() as stack:
+        for target, name, replacement in patches:
+            stack.enter_context(mock.patch.object(target, name, replacement))
+        stack.callback(_language.close)
+        yield
+
+
+def _interpret(kernel, *args, grid, warmup, **constants):
+    if not fake_cupy.machine.compiles:
+        raise RuntimeError("Failed to find C compiler")
+    arrays = [fake_cupy.values_of(each.array) for each in args if isinstance(each, launch.Pointer)]
+    for record in _state.recordings:
+        _record(record, kernel, args, constants)
+    if all(record.execute for record in _state.recordings):
+        with _one_at_a_time, np.errstate(all="ignore"):
+            _state.extents = np.array(sorted(byte_bounds(fake_cupy.allocation_of(each)) for each in arrays), np.uint64)
+            interpreter.GridExecutor(_rewritten(kernel.fn), kernel.arg_names, grid)(*args, **constants)
+
+
+def _record(record, kernel, args, constants):
+    _, specialisation, options = _binder(kernel)(*args, **constants)
+    key = kernel.fn, str(specialisation), str(sorted(options.items()))
+    if key not in record.seen:
+        record.seen.add(key)
+        arguments = [_without_memory(each) if isinstance(each, launch.Pointer) else each for each in args]
+        record.launches.append(Launch(kernel, arguments, constants))
+
+
+def _without_memory(pointer):
+    placeholder, address = MockTensor(pointer.dtype), pointer.data_ptr()
+    placeholder.data_ptr = lambda: address
+    return placeholder
+
+
+def _binder(kernel):
+    return create_function_from_signature(kernel.signature, kernel.params, make_backend(GPUTarget("cuda", 90, 32)))
+
+
+@functools.cache
+def _rewritten(function):
+    return interpreter.InterpretedFunction(function).rewrite()
+
+
+def _patch_language_once(_):
+    if not _state.language_patched:
+        scope = _patch_language(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+        _state.language_patched = True
+        _language.callback(setattr, _state, "language_patched", False)
+        _language.callback(scope.restore)
+        _language.enter_context(mock.patch.object(JITFunction, "__get__", _as_method, create=True))
+    return types.SimpleNamespace(restore=lambda: None)
+
+
+def _as_method(kernel, tensor, _):
+    """Let `x.sum()` pass `x`, which the compiler does by itself."""
+    return kernel if tensor is None else types.MethodType(kernel, tensor)
+
+
+def _bounds_checked(access, pointers_at, mask_at):
+    def checked(builder, *args, **keywords):
+        pointers, mask = np.broadcast_arrays(args[pointers_at].data, args[mask_at].data)
+        addresses = pointers[mask.astype(bool)]
+        starts, ends = _state.extents.T
+        inside = np.searchsorted(starts, addresses, side="right") - 1
+        if (inside < 0).any() or (addresses >= ends[inside]).any():
+            raise IndexError("The kernel reached outside the arrays that it was given")
+        return access(builder, *args, **keywords)
+
+    return checked
