@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import warnings
 from unittest import mock
 
 import pytest
@@ -48,6 +49,8 @@ def running_on(name, **hardware):
     """Set up one of `DEVICES` and yield the string for `KMeans(device=...)`. `hardware` is for `fake_cupy.Machine`."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(fresh_selection())
+        # Otherwise a test of the kernels could pass on their fallback.
+        stack.enter_context(warnings.catch_warnings(action="error", category=select.SlowPathWarning))
         if name.startswith("fake"):
             stack.enter_context(fake_cupy.install(**hardware))
         if name.endswith("arrays"):

@@ -49,6 +49,7 @@ class Machine:
         self.stream = Stream.null
         self.pending = []  # (stream, what completes the copy) for each asynchronous copy not yet waited for
         self.pinned = weakref.WeakValueDictionary()
+        self.memory_hooks = []
         self._allocations = {}
 
     def bytes_moved(self, kind):
@@ -87,6 +88,8 @@ class Machine:
         self._allocations[key] = weakref.ref(memory, release)
         self.live_bytes += size
         self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+        for hook in self.memory_hooks:
+            hook.malloc_postprocess(size=size)
 
     def queued(self, stream):
         return [copy for copy in self.pending if copy[0] == stream]
@@ -128,7 +131,7 @@ class Stream:
         return event
 
     def wait_event(self, event):
-        machine.pending.append((self, event.complete))
+        machine.pending.append((self, event._complete))
 
 
 Stream.null = Stream(null=True)
@@ -144,7 +147,7 @@ class Event:
     def synchronize(self):
         machine.wait("Event.synchronize", self._copies)
 
-    def complete(self):
+    def _complete(self):
         self.synchronize()
         machine.transfers.pop()
 
@@ -152,7 +155,7 @@ class Event:
     def done(self):
         """False the first time that there is something to wait for, so that both answers get exercised."""
         finished = not any(copy in machine.pending for copy in self._copies)
-        self.complete()
+        self._complete()
         return finished
 
 
@@ -183,6 +186,14 @@ class Device:
     attributes = property(
         lambda _: {"MultiProcessorCount": 2, "MaxSharedMemoryPerBlockOptin": machine.shared_memory, "WarpSize": 32}
     )
+
+
+class MemoryHook:
+    def __enter__(self):
+        machine.memory_hooks.append(self)
+
+    def __exit__(self, *_):
+        machine.memory_hooks.pop()
 
 
 def allocation_of(array):
@@ -533,6 +544,12 @@ def _joining(join):
     return lambda arrays, *args, **options: join([values_of(array) for array in arrays], *args, **options)
 
 
+def _default_rng(seed=None):
+    host = np.random.default_rng(seed)
+    draws = {name: _function(name, 0, "size dtype", getattr(host, name)) for name in ["random", "standard_normal"]}
+    return types.SimpleNamespace(**draws)
+
+
 def _einsum(subscripts, *operands, dtype=None, optimize=False):
     return _run(np.einsum, subscripts, *map(_to_checked, operands), dtype=dtype)
 
@@ -566,7 +583,8 @@ FUNCTIONS = [
     ("fill_diagonal", 2, ""),
     ("where", 3, ""),
     ("clip", 3, "out"),
-    ("ones full", 0, "fill_value dtype order"),
+    ("ones", 0, "dtype order"),
+    ("full", 0, "fill_value dtype order"),
     ("arange", 3, "step dtype"),
     ("linspace", 2, "num endpoint dtype"),
     ("eye", 0, "k dtype"),
@@ -614,6 +632,7 @@ _cuda = _module(
     Device=Device,
     Stream=Stream,
     Event=Event,
+    MemoryHook=MemoryHook,
     get_current_stream=lambda device_id=-1: machine.stream,
 )
 cupyx = _module("cupyx", empty_pinned=_empty_pinned)
@@ -640,6 +659,7 @@ cupy = _module(
     bincount=_function("bincount", 2, "weights minlength", _bincount),
     sort=_function("sort", 1, "axis kind", _stable(np.sort)),
     argsort=_function("argsort", 1, "axis kind", _stable(np.argsort)),
+    random=_module("cupy.random", default_rng=_default_rng),
     linalg=_module("cupy.linalg", norm=_function("norm", 1, "ord axis keepdims", np.linalg.norm)),
     **{name: _function(name, 0, "axis out dtype", _joining(getattr(np, name))) for name in ["concatenate", "stack"]},
     **{name: _function(name, 0, "", _joining(getattr(np, name))) for name in ["vstack", "hstack", "column_stack"]},

@@ -119,6 +119,17 @@ def warn_cupy_missing(error: ImportError) -> None:
     _warn_once(_Probe(None, _without_cupy(error, gpu_present=True)))
 
 
+def _forget_after_fork() -> None:
+    """CUDA does not survive a fork, so a child has to find out for itself what it can use."""
+    global _lock
+    _lock = threading.RLock()
+    _probes.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)
+
+
 def _parse(device: str) -> int | None:
     """The ordinal in a device string, if it has one."""
     match = re.fullmatch(r"auto|cpu|cuda(?::([0-9]+))?", device) if isinstance(device, str) else None

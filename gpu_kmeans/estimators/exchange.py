@@ -36,7 +36,7 @@ class Kind:
             array = Kind("cupy", self.device).wrap(array)
             with array.device:  # DLPack makes PyTorch's stream wait for CuPy's stream on the current device.
                 return torch.from_dlpack(array)
-        tensor = torch.from_numpy(np.require(to_numpy(array), requirements="CW"))
+        tensor = torch.from_numpy(np.require(to_numpy(array), requirements=["C", "W"]))
         return tensor if self.device is None else tensor.to(f"cuda:{self.device}")
 
     @contextlib.contextmanager

@@ -1,0 +1,26 @@
+"""Check a clustering in float64, sharing no arithmetic with the libraries that are judged."""
+
+from typing import Any
+
+import numpy as np
+
+_VALUES_AT_ONCE = 2**23
+
+
+def audit(xp: Any, X: Any, centers: Any, labels: Any) -> tuple[float, int]:
+    """The SSE, and how many rows have a centre nearer than their own by more than a tie. `xp` is NumPy or CuPy."""
+    tie = 1e-12 if X.dtype == np.float64 else 1e-5
+    centers = centers.astype(np.float64)
+    origin = centers.mean(axis=0)
+    centred = centers - origin
+    half_norms = (centred**2).sum(axis=1) / 2
+    step = max(1, _VALUES_AT_ONCE // max(centers.shape))
+    sse, wrong = 0.0, 0
+    for start in range(0, len(X), step):
+        rows = X[start : start + step].astype(np.float64)
+        # The product only nominates a rival. Direct differences decide.
+        rivals = (half_norms - (rows - origin) @ centred.T).argmin(axis=1)
+        own, rival = (((rows - centers[each]) ** 2).sum(axis=1) for each in (labels[start : start + step], rivals))
+        sse += float(own.sum())
+        wrong += int((~(own <= rival * (1 + tie))).sum())  # Negated so that NaN counts as wrong.
+    return sse, wrong
