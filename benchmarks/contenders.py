@@ -52,6 +52,7 @@ def _settings(start: Any, iterations: int) -> dict[str, Any]:
 class _FlashFunction:
     """flashlib and flash-kmeans share a signature: batches of tensors in, (labels, centres, iterations) out."""
 
+    name: str
     module: str
     function: str
 

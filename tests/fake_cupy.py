@@ -300,7 +300,7 @@ class ufunc:
         self._require("at", "add maximum minimum")
         if self.name == "add":
             _require_fixed_order("add.at", a.dtype)
-        if a.dtype.itemsize < 4:
+        if a.dtype.itemsize < 4 or a.dtype == np.int64:  # Some releases take int64 and some do not.
             raise TypeError(f"cupy.{self.name}.at does not support {a.dtype}")
         _run(lambda: self._numpy.at(values_of(a), _index(indices), np.asarray(values_of(b)).astype(a.dtype)))
 
