@@ -1,0 +1,69 @@
+"""Time reading a large CSV file beside `pyarrow.csv`.
+
+    python benchmarks/reading.py [--megabytes 1000] [--columns 20] [--folder DIR]
+
+`pyarrow.csv` stops at typed columns, and `read_table` at cells of text. So the fair line is the last, which
+goes on to convert every cell and to lay the numbers out as the row-major matrix that a fit takes.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from gpu_kmeans.files.reading import read_table
+
+
+def write_file(path: Path, megabytes: int, columns: int) -> None:
+    block = io.BytesIO()
+    np.savetxt(block, np.random.default_rng(0).normal(size=(20_000, columns)), fmt="%.6f", delimiter=",")
+    with path.open("wb") as stream:
+        stream.write(",".join(f"x{index}" for index in range(columns)).encode() + b"\n")
+        while stream.tell() < megabytes * 10**6:
+            stream.write(block.getbuffer())
+
+
+def read_matrix(path: Path) -> np.ndarray:
+    table = read_table(path)
+    return table.matrix(table.names)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--megabytes", type=int, default=1000)
+    parser.add_argument("--columns", type=int, default=20)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--folder", type=Path, help="where to put the temporary file")
+    arguments = parser.parse_args()
+
+    readers: dict[str, Callable[[Path], object]] = {
+        "pyarrow.csv.read_csv": pyarrow.csv.read_csv,
+        "read_table": read_table,
+        "read_table and matrix": read_matrix,
+    }
+    best = dict.fromkeys(readers, np.inf)
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+        path = Path(folder) / "rows.csv"
+        write_file(path, arguments.megabytes, arguments.columns)
+        print(f"{path.stat().st_size / 1e6:.0f} MB, {arguments.columns} columns, {pa.cpu_count()} threads")
+        # Taking turns spreads any other load on the machine over all the readers.
+        for _ in range(arguments.repeats):
+            for name, reader in readers.items():
+                start = time.perf_counter()
+                result = reader(path)
+                best[name] = min(best[name], time.perf_counter() - start)
+                del result
+    for name, seconds in best.items():
+        print(f"{name:24}{seconds:6.2f} s{seconds / best['pyarrow.csv.read_csv']:6.2f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""The `gpu-kmeans` command: arguments in, one library call, text out.
+
+Commands import the library inside their functions, so that `--help` answers at once.
+"""
+
+from __future__ import annotations
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+
+import click
+
+from gpu_kmeans import __version__
+from gpu_kmeans.cli.example import example
+from gpu_kmeans.cli.fit import fit
+from gpu_kmeans.cli.info import info
+from gpu_kmeans.cli.quantize import quantize
+
+_INTERRUPTED = 130
+
+
+@click.group(
+    commands=[fit, quantize, info, example],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
+)
+@click.version_option(__version__)
+def program() -> None:
+    """Exact, repeatable k-means on CUDA GPUs and CPUs."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status. Mistakes and warnings are one line each on stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Column names may not fit the terminal's encoding.
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
+        try:
+            return program.main(arguments, "gpu-kmeans", standalone_mode=False) or 0
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            return error.exit_code
+        except click.ClickException as error:
+            _say("Error", error.format_message())
+            return error.exit_code
+        except click.Abort:
+            return _INTERRUPTED
+        except OSError as error:
+            _say("Error", f"{error.filename}: {error.strerror}" if error.filename else error)
+        except MemoryError as error:
+            _say("Error", f"out of memory. {error}")
+        except (ValueError, RuntimeError, ImportError) as error:
+            _say("Error", error)
+    return 1
+
+
+def _say(kind: str, message: object) -> None:
+    click.echo(f"{kind}: {' '.join(line.strip() for line in str(message).splitlines())}", err=True)

@@ -1,0 +1,112 @@
+"""Options that several commands share. Each group reaches its command as one dictionary of library keywords."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import click
+
+Keywords: TypeAlias = dict[str, Any]
+
+
+def option_group(group: str, *options: click.Option) -> Callable[[click.Command], click.Command]:
+    """A decorator for a command, whose function then gets the values of these options in the argument `group`.
+
+    Options that are None are left out, so that the library's defaults hold.
+    """
+    names = [str(option.name) for option in options]
+
+    def decorate(command: click.Command) -> click.Command:
+        function = command.callback
+        assert function is not None
+
+        @functools.wraps(function)
+        def gather(**arguments: Any) -> Any:
+            values = {name: value for name in names if (value := arguments.pop(name)) is not None}
+            return function(**arguments | {group: arguments.get(group, {}) | values})
+
+        command.params.extend(options)
+        command.callback = gather
+        return command
+
+    return decorate
+
+
+def _progress(context: click.Context, option: click.Parameter, wanted: bool | None) -> int:
+    return int(sys.stderr.isatty() if wanted is None else wanted)
+
+
+reading_options = option_group(
+    "reading",
+    click.Option(["--delimiter"], metavar="CHAR", help="What separates cells: one character, tab or space."),
+    click.Option(["--decimal"], type=click.Choice([".", ","]), help="The decimal mark."),
+    click.Option(["--header/--no-header"], default=None, help="Whether the table's first line names its columns."),
+    click.Option(["--skip-rows"], type=click.IntRange(0), metavar="N", help="Lines to pass over above the table."),
+    click.Option(["--encoding"], default="utf-8", metavar="NAME", help="The text's encoding, such as cp1252."),
+)
+"""Keywords of `read_table`."""
+
+column_options = option_group(
+    "preparing",
+    click.Option(
+        ["--columns"],
+        multiple=True,
+        metavar="LIST",
+        help="Columns to cluster, by name or position: age,income or 2-5.  [default: numeric ones, without ids]",
+    ),
+    click.Option(["--exclude"], multiple=True, metavar="LIST", help="Columns to leave out."),
+    click.Option(["--weights"], metavar="COLUMN", help="The column that holds each row's weight."),
+    click.Option(["--scale"], is_flag=True, help="Bring every column to mean 0 and variance 1 before clustering."),
+)
+"""Keywords of `prepare` and `segment`, together with `missing_option`."""
+
+missing_option = option_group(
+    "preparing",
+    click.Option(
+        ["--missing"],
+        type=click.Choice(["stop", "drop", "mean"]),
+        default="stop",
+        help="For a blank or dirty cell in a numeric column: stop, drop its row, or use the column's mean.",
+    ),
+)
+
+run_options = option_group(
+    "parameters",
+    click.Option(
+        ["--seed", "random_state"], type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="The random seed."
+    ),
+    click.Option(["--device"], default="auto", metavar="DEVICE", help="auto, cpu, cuda or cuda:N."),
+    click.Option(
+        ["--progress/--no-progress", "verbose"],
+        default=None,
+        callback=_progress,
+        help="Show progress on stderr.  [default: on a terminal]",
+    ),
+)
+"""Estimator parameters that every command with a fit takes."""
+
+model_options = option_group(
+    "parameters",
+    click.Option(["--metric"], type=click.Choice(["euclidean", "cosine"]), default="euclidean", help="The distance."),
+    click.Option(
+        ["--init"],
+        type=click.Choice(["auto", "k-means++", "random", "uniform"]),
+        help="How the first centres are chosen.  [default: auto]",
+    ),
+    click.Option(["--n-init"], type=click.IntRange(1), metavar="N", help="Starts to try.  [default: by the size]"),
+    click.Option(["--max-iter"], type=click.IntRange(1), metavar="N", help="Most iterations.  [default: 300]"),
+    click.Option(
+        ["--tol"],
+        type=click.FloatRange(0),
+        metavar="X",
+        help="Stop when the centres move less than this, relative to the variance.  [default: 0.0001]",
+    ),
+    click.Option(["--cost-tol"], type=click.FloatRange(0), metavar="X", help="Stop when the SSE changes by less."),
+    click.Option(["--memory-limit"], metavar="SIZE", help="Working memory to stay within, such as 4GB."),
+)
+"""Estimator parameters that shape the search."""
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")

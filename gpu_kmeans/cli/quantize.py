@@ -1,0 +1,37 @@
+"""`gpu-kmeans quantize`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from gpu_kmeans.cli import options
+from gpu_kmeans.cli.options import Keywords
+
+
+@options.run_options
+@click.command()
+@click.argument("image", type=Path)
+@click.argument("out", type=Path)
+@click.option("-k", "n_colors", type=click.IntRange(1, 256), default=64, metavar="K", help="The number of colours.")
+@options.json_option
+def quantize(image: Path, out: Path, n_colors: int, as_json: bool, parameters: Keywords) -> None:
+    """Reduce a picture to k colours.
+
+    Writes OUT as an indexed PNG and prints its palette.
+    """
+    from gpu_kmeans import quantization
+    from gpu_kmeans.cli import report
+    from gpu_kmeans.files.images import check_png_output
+
+    check_png_output(out, [image])
+    result = quantization.quantize(image, n_colors, **parameters)
+    result.save(out)
+    if as_json:
+        width, height = result.image.size
+        report.print_json(
+            {"width": width, "height": height, "palette": result.palette.tolist(), "counts": result.counts.tolist()}
+        )
+    else:
+        report.print_palette(result)

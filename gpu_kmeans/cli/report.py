@@ -1,0 +1,149 @@
+"""What the commands print: results on stdout, progress and notes on stderr."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import numpy as np
+import rich.table
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from gpu_kmeans.cli.options import Keywords
+from gpu_kmeans.files.reading import read_table
+
+if TYPE_CHECKING:
+    from gpu_kmeans.features import Prepared
+    from gpu_kmeans.files.table import Table
+    from gpu_kmeans.quantization import Quantization
+    from gpu_kmeans.segmentation import Segmentation
+
+# Beyond these a person reads nothing, and --json has it all.
+_MOST_NAMES = 30
+_MOST_CLUSTERS = 1000
+_FEATURES_OF_A_WIDE_TABLE = 6
+_GAP = 2
+
+
+def step(doing: str, show: bool) -> AbstractContextManager[Any]:
+    """A spinner for work that has no measure of progress."""
+    return Console(stderr=True).status(Text(doing)) if show else nullcontext()
+
+
+def read(file: Path, reading: Keywords, show_progress: bool) -> Table:
+    """Read a table, and say what the reader passed over."""
+    with step(f"Reading {file}", show_progress):
+        table = read_table(file, **reading)
+    for note in table.notes:
+        click.echo(note, err=True)
+    return table
+
+
+def print_json(result: dict[str, Any]) -> None:
+    click.echo(json.dumps(result))
+
+
+def print_columns(prepared: Prepared) -> None:
+    """The rows and columns that were used, and the reasons for the others."""
+    features, n_rows = prepared.features, len(prepared.matrix)
+    dropped = prepared.table.n_rows - n_rows
+    gaps = [f"{dropped:,} dropped for missing values"] if dropped else []
+    gaps += [f"{_counted(prepared.n_filled, 'value')} filled with the column's mean"] if prepared.n_filled else []
+    click.echo(f"Rows: {n_rows:,}" + (f" ({'; '.join(gaps)})" if gaps else ""))
+    used = [
+        name if width == 1 else f"{name} ({width} numbers)"
+        for name, width in zip(features.columns, features.widths, strict=True)
+    ]
+    click.echo(f"Columns{'' if features.scales is None else ' (scaled)'}: {_listing(used)}")
+    by_reason = defaultdict(list)
+    for name, reason in prepared.left_out.items():
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        click.echo(f"Left out ({reason}): {_listing(names)}")
+
+
+def print_fit(result: Segmentation) -> None:
+    model = result.model
+    units = "" if result.prepared.features.scales is None else " in scaled units"
+    click.echo(f"SSE: {model.inertia_:.6g}{units}, after {_counted(model.n_iter_, 'iteration')} on {model.device_}")
+    print_clusters(result)
+
+
+def print_clusters(result: Segmentation) -> None:
+    """Each cluster's size and centre, in as many tables as the terminal's width asks for."""
+    names, sizes = result.prepared.features.names, result.sizes[:_MOST_CLUSTERS]
+    shown = names if len(names) <= _MOST_NAMES else names[:_FEATURES_OF_A_WIDE_TABLE]
+    centers = result.centers[: len(sizes)]
+    lead = [["cluster", *map(str, range(len(sizes)))], ["size", *(f"{size:,}" for size in sizes)]]
+    room = Console().width - _width(lead)
+    pages: list[list[list[str]]] = [[]]
+    for index, name in enumerate(shown):
+        column = [_printable(name), *_formatted(centers[:, index])]
+        if pages[-1] and _width([*pages[-1], column]) > room:
+            pages.append([])
+        pages[-1].append(column)
+    for page in pages:
+        click.echo()
+        print_table([*lead, *page])
+    if len(shown) < len(names) or len(sizes) < len(result.centers):
+        whole = f"{_counted(len(result.centers), 'centre')} of {_counted(len(names), 'feature')}"
+        click.echo(f"\nThis is a part: --json gives all {whole}.")
+
+
+def print_palette(result: Quantization) -> None:
+    channels = 4 if "transparency" in result.image.info else 3
+    columns: list[Sequence[str | Text]] = [
+        ["index", *map(str, range(len(result.palette)))],
+        ["colour", *(f"#{color[:channels].tobytes().hex()}" for color in result.palette)],
+        ["pixels", *(f"{count:,}" for count in result.counts)],
+        ["share", *(f"{share:.1%}" for share in result.counts / result.counts.sum())],
+    ]
+    if Console().color_system:
+        columns.append(["", *(Text("████", f"#{color[:3].tobytes().hex()}") for color in result.palette)])
+    print_table(columns)
+
+
+def print_table(columns: Sequence[Sequence[str | Text]]) -> None:
+    """Print columns whose first cell is their heading. No cell is ever cut short."""
+    table = rich.table.Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(column[0], justify="right")
+    for row in list(zip(*columns, strict=True))[1:]:
+        table.add_row(*row)
+    Console(width=_width(columns), markup=False, emoji=False, highlight=False).print(table)
+
+
+def _width(columns: Iterable[Sequence[str | Text]]) -> int:
+    return sum(max(cell_len(str(cell)) for cell in column) + _GAP for column in columns)
+
+
+def _formatted(values: np.ndarray) -> list[str]:
+    """One number of decimals for a whole column: six digits, and enough to tell values with an offset apart."""
+    largest = np.abs(values).max()
+    if largest and not 1e-4 <= largest < 1e15:
+        return [f"{value:.5e}" for value in values]
+    decimals = 5 - int(np.floor(np.log10(largest or 1)))
+    if np.ptp(values) > 1e-12 * largest:
+        decimals = max(decimals, 2 - int(np.floor(np.log10(np.ptp(values)))))
+    return [f"{value:z.{max(decimals, 0)}f}" for value in values]
+
+
+def _printable(name: str) -> str:
+    """A name from a file, without the line breaks and control codes that would disturb a terminal."""
+    return "".join(character if character.isprintable() else " " for character in name)
+
+
+def _listing(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(map(_printable, names[:_MOST_NAMES])) + more
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

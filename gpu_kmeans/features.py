@@ -1,0 +1,239 @@
+"""From a table to the matrix that a model sees, in a way that can be repeated on a new table."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from gpu_kmeans.columns import choose_columns
+from gpu_kmeans.files.layout import quoted
+from gpu_kmeans.files.table import Table
+
+Missing: TypeAlias = Literal["stop", "drop", "mean"]
+
+_DOMINANT_SHARE = 0.9
+_BLOCK_CELLS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Features:
+    """The columns and scaling of a fit.
+
+    `widths` has an entry for each column: 1, or the length of an embedding. `means` and `scales` have one for
+    each feature. The model sees `(value - mean) / scale`, or the values themselves if `scales` is None.
+    """
+
+    columns: tuple[str, ...]
+    widths: tuple[int, ...]
+    means: tuple[float, ...]
+    scales: tuple[float, ...] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each feature: `income`, `embedding[0]`, `embedding[1]`."""
+        return [
+            name if width == 1 else f"{name}[{index}]"
+            for name, width in zip(self.columns, self.widths, strict=True)
+            for index in range(width)
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain lists, ready for JSON."""
+        return {key: None if value is None else list(value) for key, value in asdict(self).items()}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Features:
+        scales = None if saved["scales"] is None else tuple(saved["scales"])
+        return cls(tuple(saved["columns"]), tuple(saved["widths"]), tuple(saved["means"]), scales)
+
+    def apply(self, table: Table, missing: Missing = "stop") -> Prepared:
+        """Prepare another table in the same way, matching its columns by name."""
+        names = [table.find(name) for name in self.columns]
+        for name, width in zip(names, self.widths, strict=True):
+            found = _width(table, name)
+            if found != width:
+                raise ValueError(f"column {name!r} has {found} numbers in a cell, but the fit had {width}")
+        values, kept = _usable_rows(table, names, missing)
+        left_out = {name: "not used by the fit" for name in table.names if name not in names}
+        return Prepared(table, self, self.transform(values), kept, None, left_out, _count_gaps(values))
+
+    def transform(self, values: np.ndarray) -> np.ndarray:
+        """Values in the original units as the model sees them, with the fit's means in any gaps."""
+        if self.scales is None and not _count_gaps(values):
+            return values
+        result = np.empty(values.shape, np.result_type(values.dtype, np.float32))
+        means = np.array(self.means)
+        for rows in row_blocks(values):
+            block = np.where(np.isfinite(values[rows]), values[rows], means)
+            result[rows] = block if self.scales is None else (block - means) / self.scales
+        return result
+
+    def original_units(self, centers: np.ndarray) -> np.ndarray:
+        return centers if self.scales is None else centers * np.array(self.scales) + np.array(self.means)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A table ready for a model.
+
+    `matrix` and `weights` have a row for each true entry of `kept`. `left_out` gives the reason for each column
+    that is not used, and `n_filled` counts the values that were replaced by a mean.
+    """
+
+    table: Table
+    features: Features
+    matrix: np.ndarray
+    kept: np.ndarray
+    weights: np.ndarray | None
+    left_out: dict[str, str]
+    n_filled: int
+
+
+def prepare(
+    table: Table,
+    *,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+    weights: str | None = None,
+    scale: bool = False,
+    missing: Missing = "stop",
+) -> Prepared:
+    """Choose a table's columns, deal with its gaps and scale it. `segment` describes the keywords."""
+    weight_column = None if weights is None else _weight_column(table, weights)
+    names, left_out = choose_columns(table, _listed(columns or ()), _listed(exclude), weight_column)
+    widths = tuple(_width(table, name) for name in names)
+    values, kept = _usable_rows(table, names, missing)
+    row_weights = None
+    if weight_column is not None:
+        row_weights = _read_weights(table, weight_column, missing)
+        weighed = np.isfinite(row_weights)
+        if not weighed.all():
+            values, kept = values[weighed[kept]], kept & weighed
+        row_weights = row_weights[kept]
+        if not row_weights.any():
+            raise ValueError(f"column {weight_column!r} gives no row a weight above zero")
+
+    means, variances = _moments(values, row_weights)
+    spreads = np.where(variances > 0, np.sqrt(variances), 1.0)
+    features = Features(tuple(names), widths, tuple(means.tolist()), tuple(spreads.tolist()) if scale else None)
+    if not scale:
+        _warn_of_dominance(features, variances)
+    return Prepared(table, features, features.transform(values), kept, row_weights, left_out, _count_gaps(values))
+
+
+def row_blocks(values: np.ndarray) -> Iterator[slice]:
+    """Runs of rows small enough that a float64 copy of one stays in the cache."""
+    step = max(1, _BLOCK_CELLS // values.shape[1])
+    return (slice(start, start + step) for start in range(0, len(values), step))
+
+
+def _listed(names: Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _width(table: Table, name: str) -> int:
+    column = table.column(name)
+    if not column.width:
+        raise ValueError(f"column {name!r} does not hold numbers ({column.remark})")
+    return column.width
+
+
+def _gaps_by_row(values: np.ndarray) -> np.ndarray:
+    gaps = np.zeros(len(values), np.int32)
+    for rows in row_blocks(values):
+        finite = np.isfinite(values[rows])
+        if not finite.all():
+            gaps[rows] = (~finite).sum(axis=1)
+    return gaps
+
+
+def _count_gaps(values: np.ndarray) -> int:
+    return int(_gaps_by_row(values).sum())
+
+
+def _usable_rows(table: Table, names: list[str], missing: Missing) -> tuple[np.ndarray, np.ndarray]:
+    """The values of the rows to cluster, in which gaps remain only for "mean", and a mask of those rows."""
+    if missing not in ("stop", "drop", "mean"):
+        raise ValueError(f"missing must be 'stop', 'drop' or 'mean', not {missing!r}")
+    values = table.matrix(names)
+    gaps = _gaps_by_row(values)
+    if missing == "stop" and gaps.any():
+        row = int(gaps.astype(bool).argmax())
+        owners = np.repeat(names, [table.column(name).width for name in names])
+        name = str(owners[np.isfinite(values[row]).argmin()])
+        if row == 0 and len(names) > 1 and gaps[0] == values.shape[1]:
+            raise ValueError(
+                f"{_describe_gap(table, row, name)}, and that row has no numbers at all: "
+                "if it holds units or more column names, --missing drop leaves it out"
+            )
+        count = np.count_nonzero(gaps)
+        raise ValueError(
+            f"{_describe_gap(table, row, name)} ({count:,} {'row has' if count == 1 else 'rows have'} such a cell): "
+            "give --missing drop or --missing mean, or leave the column out with --exclude"
+        )
+    # A row with no number at all, such as a line of units, would be made up entirely.
+    kept = (gaps < values.shape[1]) if missing == "mean" else (gaps == 0)
+    if not kept.any():
+        raise ValueError("every row has a cell that is not a number: try --missing mean or --exclude")
+    return values if kept.all() else values[kept], kept
+
+
+def _describe_gap(table: Table, row: int, name: str) -> str:
+    cell = table.cell(row, name)
+    place = f"column {name!r}, row {row + 1}"
+    if isinstance(cell, list):
+        return f"{place} has a list of {len(cell)} values where {table.column(name).width} finite numbers are expected"
+    if cell is None or cell == "":
+        return f"{place} is blank"
+    return f"{place} holds {quoted(str(cell))}, which is {'not a finite number' if str(cell).strip() else 'blank'}"
+
+
+def _weight_column(table: Table, weights: str) -> str:
+    names = table.select([weights])
+    if len(names) != 1 or _width(table, names[0]) != 1:
+        raise ValueError(f"--weights takes one column with one number in a cell, not {weights!r}")
+    return names[0]
+
+
+def _read_weights(table: Table, name: str, missing: Missing) -> np.ndarray:
+    weights = table.matrix([name])[:, 0].astype(np.float64)
+    for row in np.flatnonzero(weights < 0)[:1].tolist():
+        raise ValueError(f"column {name!r}, row {row + 1} holds {weights[row]:g}, but a weight cannot be negative")
+    known = np.isfinite(weights)
+    if missing == "stop" and not known.all():
+        raise ValueError(f"{_describe_gap(table, int(known.argmin()), name)}: give --missing drop or --missing mean")
+    return np.where(known, weights, weights[known].mean()) if missing == "mean" and known.any() else weights
+
+
+def _moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's weighted mean and variance over its finite values."""
+    weights = np.ones(len(values)) if weights is None else weights
+
+    def average(origin: np.ndarray, power: int) -> np.ndarray:
+        total, mass = np.zeros((2, values.shape[1]))
+        for rows in row_blocks(values):
+            block = values[rows] - origin
+            finite = np.isfinite(block)
+            mass += weights[rows].sum() if finite.all() else weights[rows] @ finite
+            block[~finite] = 0
+            total += weights[rows] @ block**power
+        return total / np.where(mass > 0, mass, 1)
+
+    # Measuring from the first row gives a constant column its exact mean.
+    first = np.nan_to_num(values[0].astype(np.float64), posinf=0, neginf=0)
+    means = first + average(first, 1)
+    return means, average(means, 2)
+
+
+def _warn_of_dominance(features: Features, variances: np.ndarray) -> None:
+    largest = int(variances.argmax())
+    if np.count_nonzero(variances) > 1 and variances[largest] > _DOMINANT_SHARE * variances.sum():
+        warnings.warn(
+            f"column {features.names[largest]!r} holds {variances[largest] / variances.sum():.2%} of the variance, "
+            "so it decides the clusters almost alone: --scale gives every column the same say",
+            stacklevel=3,
+        )

@@ -1,0 +1,1 @@
+"""Reading tables and images as people save them, and writing results safely."""

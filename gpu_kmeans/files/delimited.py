@@ -1,0 +1,183 @@
+"""Delimited text. The first lines settle the layout, and Arrow parses the whole file.
+
+Every cell is kept as text, so that ids such as 007 can be written back as they came.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from gpu_kmeans.files.arrow_table import ArrowTable
+from gpu_kmeans.files.layout import Layout, find_layout, preview, quoted, stated_size
+from gpu_kmeans.files.paths import compression_of
+from gpu_kmeans.files.spelling import is_number
+from gpu_kmeans.files.splitting import SPACES, Split, choose_split
+from gpu_kmeans.files.totals import ends_in_totals
+
+_SAMPLE_LINES = 100
+_BLOCK_BYTES = 4 << 20
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
+_NO_DELIMITER = "\x1f"
+# Empty rows, comments, and the code fence around a table that was copied from a web page.
+_NOT_A_ROW = r"^([\s,;|]*|\s*#( .*)?|```.*)$"
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """What the reader is told about a text file. It works out whatever is None."""
+
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_rows: int = 0
+    encoding: str = "utf-8"
+
+
+def read_delimited(path: Path, options: TextOptions) -> ArrowTable:
+    if options.decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal must be . or , and not {options.decimal!r}")
+    try:
+        return _read(path, options)
+    except (UnicodeError, pa.ArrowInvalid, csv.Error) as error:
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            raise ValueError(
+                f"it is not {options.encoding} text: name its encoding, as in --encoding cp1252 or --encoding utf-16"
+            ) from error
+        raise ValueError(f"it cannot be read as a table ({quoted(str(error), 100)})") from error
+
+
+def _read(path: Path, options: TextOptions) -> ArrowTable:
+    lines = _first_lines(path, options)
+    split = _split(lines, options)
+    layout = find_layout(split, options.header)
+    if split.delimiter == SPACES and not any('"' in line for line in lines[layout.first_line :]):
+        cells = _read_aligned(path, options, layout.first_line, split.width)
+    else:
+        cells = _read_cells(path, options, layout.first_line, split.width, split.delimiter)
+    cells = _without_empty_rows(cells)
+
+    notes = []
+    if options.header is None and layout.header is None and _has_size_line(split, layout, cells.num_rows):
+        cells = cells if layout.skipped else cells.slice(1)
+        notes.append(f"Took {preview(split.records[0], SPACES)} for the table's size (--no-header makes it a row).")
+    elif layout.skipped:
+        notes.append(_describe_skipped(split, layout))
+    if layout.header and all(is_number(name) for name in layout.header[1:] or layout.header):
+        notes.append(f"Took line {layout.first_line} for column names (--no-header makes it a row).")
+
+    def build(rows: pa.Table) -> ArrowTable:
+        return ArrowTable(rows, layout.header, path, notes, delimiter=split.delimiter, decimal=options.decimal)
+
+    table = build(cells)
+    if ends_in_totals(table):
+        notes.append("Left out the last row, which holds the totals of the others.")
+        return build(cells.slice(0, cells.num_rows - 1))
+    return table
+
+
+def _open(path: Path) -> pa.NativeFile:
+    return pa.input_stream(path, compression=compression_of(path))
+
+
+def _first_lines(path: Path, options: TextOptions) -> list[str]:
+    """The top of the file, with the lines to skip made empty so that the others keep their numbers."""
+    with _open(path) as stream:
+        try:
+            text = io.TextIOWrapper(stream, encoding=options.encoding, newline="")
+        except LookupError:
+            raise ValueError(f"--encoding {options.encoding} is not a known text encoding") from None
+        lines = [line.removeprefix("\ufeff") for line in islice(text, options.skip_rows + _SAMPLE_LINES)]
+    return ["" if number < options.skip_rows else line for number, line in enumerate(lines)]
+
+
+def _split(lines: list[str], options: TextOptions) -> Split:
+    if options.delimiter is None:
+        split = choose_split(lines, options.decimal)
+    else:
+        delimiter = _DELIMITER_NAMES.get(options.delimiter, options.delimiter)
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+            raise ValueError(f"--delimiter must be one character, tab or space, and not {delimiter!r}")
+        split = Split.of(lines, delimiter)
+    if not split.records:
+        raise ValueError("it has no rows")
+    return split
+
+
+def _parse(path: Path, options: TextOptions, skip: int, width: int, parsing: pyarrow.csv.ParseOptions) -> pa.Table:
+    names = [str(index) for index in range(width)]
+    reading = pyarrow.csv.ReadOptions(
+        skip_rows=skip, column_names=names, encoding=options.encoding, block_size=_BLOCK_BYTES
+    )
+    converting = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+    with _open(path) as stream:
+        return pyarrow.csv.read_csv(stream, reading, parsing, converting)
+
+
+def _read_cells(path: Path, options: TextOptions, skip: int, width: int, delimiter: str) -> pa.Table:
+    misfits: list[pyarrow.csv.InvalidRow] = []
+
+    def judge(row: pyarrow.csv.InvalidRow) -> str:
+        if re.match(_NOT_A_ROW, row.text):
+            return "skip"
+        misfits.append(row)
+        return "error"
+
+    parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=judge)
+    try:
+        return _parse(path, options, skip, width, parsing)
+    except pa.ArrowInvalid:
+        if not misfits:
+            raise
+        raise _misfit(misfits[0].text, misfits[0].actual_columns, width) from None
+
+
+def _read_aligned(path: Path, options: TextOptions, skip: int, width: int) -> pa.Table:
+    """Arrow's parser has no runs of spaces, so it reads whole lines and its string functions cut them."""
+    whole_lines = pyarrow.csv.ParseOptions(delimiter=_NO_DELIMITER, quote_char=False)
+    lines = _parse(path, options, skip, 1, whole_lines).column(0)
+    lines = pc.ascii_trim_whitespace(lines.filter(pc.invert(pc.match_substring_regex(lines, _NOT_A_ROW))))
+    rows = pc.ascii_split_whitespace(lines)
+    widths = pc.list_value_length(rows).to_numpy()
+    for row in np.flatnonzero(widths != width)[:1]:
+        raise _misfit(lines[row].as_py(), widths[row], width)
+    return pa.table({str(index): pc.list_element(rows, index) for index in range(width)})
+
+
+def _misfit(line: str, cells: int, width: int) -> ValueError:
+    return ValueError(
+        f"the line {quoted(line)} has {cells} {'cell' if cells == 1 else 'cells'} where the table has {width}: "
+        "mend or remove it, or give --delimiter or --skip-rows"
+    )
+
+
+def _without_empty_rows(cells: pa.Table) -> pa.Table:
+    empty = True
+    for column in cells.columns:
+        empty = pc.and_(empty, pc.or_(pc.equal(column, ""), pc.ascii_is_space(column)))
+        if not pc.any(empty).as_py():
+            return cells
+    return cells.filter(pc.invert(empty))
+
+
+def _has_size_line(split: Split, layout: Layout, n_rows: int) -> bool:
+    """Whether the file begins with `n d`. Above two columns that line has been read as a row."""
+    return len(layout.skipped) <= 1 and stated_size(split) == n_rows - (not layout.skipped)
+
+
+def _describe_skipped(split: Split, layout: Layout) -> str:
+    for record in layout.skipped:
+        # Without a header to end the titles, a line of numbers is a damaged row or a size that is wrong.
+        if layout.header is None and all(map(is_number, record.cells)):
+            raise _misfit(split.delimiter.join(record.cells), len(record.cells), split.width)
+    first, more = layout.skipped[0], len(layout.skipped) - 1
+    return f"Skipped {preview(first, split.delimiter)}{f' and {more} more' if more else ''} above the table."

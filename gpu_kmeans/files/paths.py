@@ -1,0 +1,57 @@
+"""File names, the checks on them, and writing that leaves either the whole file or none of it."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+
+
+def compression_of(path: Path) -> str | None:
+    return _COMPRESSIONS.get(path.suffix.lower())
+
+
+def format_of(path: Path) -> str:
+    """The extension in lower case, under any that names a compression: `.csv` for `DATA.CSV.GZ`."""
+    return (path.with_suffix("") if compression_of(path) else path).suffix.lower()
+
+
+def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
+    """Raise a ValueError unless `path` can be written without touching one of the inputs."""
+    target = Path(path).resolve()
+    for source in inputs:
+        if source is None or not os.path.exists(source):
+            continue
+        if (target.exists() and target.samefile(source)) or target.is_relative_to(Path(source).resolve()):
+            raise ValueError(f"cannot write {path}: that would change the input, so choose another name")
+    if target.exists() and not target.is_file():
+        raise ValueError(f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not a regular file'}")
+    if not target.parent.is_dir():
+        raise ValueError(f"cannot write {path}: there is no folder {Path(path).parent}")
+    if not os.access(target.parent, os.W_OK | os.X_OK) or (target.exists() and not os.access(target, os.W_OK)):
+        raise ValueError(f"cannot write {path}: permission denied")
+
+
+@contextmanager
+def atomic_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> Iterator[Path]:
+    """Give a temporary path to write to, which takes the place of `path` if the block succeeds."""
+    check_output(path, inputs)
+    target = Path(path).resolve()
+    # In the same folder, because only a rename within one file system is atomic.
+    temporary = target.with_name(f".gpu-kmeans-{secrets.token_hex(6)}.tmp")
+    try:
+        temporary.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, temporary)
+        yield temporary
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)

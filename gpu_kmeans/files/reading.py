@@ -1,0 +1,102 @@
+"""`read_table`: from a file name to a table."""
+
+from __future__ import annotations
+
+import errno
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from gpu_kmeans.files.array_table import ArrayTable
+from gpu_kmeans.files.arrow_table import ArrowTable
+from gpu_kmeans.files.delimited import TextOptions, read_delimited
+from gpu_kmeans.files.paths import PathLike, format_of
+from gpu_kmeans.files.table import Table
+
+PARQUET_FORMATS = (".parquet", ".pq")
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npz", ".pkl", ".zip", ".xz", ".png", ".jpg", ".jpeg")
+
+
+def read_table(
+    path: PathLike,
+    *,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    skip_rows: int = 0,
+    encoding: str = "utf-8",
+) -> Table:
+    """Read a `.npy` file, a Parquet file or folder, or delimited text, which may be compressed.
+
+    The keywords concern text. The reader works out those that are None, and where the file leaves one in doubt
+    it raises a ValueError that names it.
+
+    Parameters
+    ----------
+    delimiter : one character, "tab", or "space" for runs of spaces and tabs.
+    decimal : the decimal mark, "." or ",".
+    header : whether the table's first line names its columns.
+    skip_rows : lines to pass over at the top of the file.
+    encoding : any text encoding that Python knows.
+    """
+    path = Path(path)
+    if not path.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    try:
+        return _read(path, TextOptions(delimiter, decimal, header, skip_rows, encoding))
+    except (ValueError, pa.ArrowException) as error:
+        raise ValueError(f"{path}: {error}") from error
+    except OSError as error:
+        if error.errno is not None:
+            raise
+        raise ValueError(f"{path}: it is damaged, or not what its name says ({error})") from error
+
+
+def as_table(source: Any) -> Table:
+    """A table from a table, a file name, a NumPy array, or anything that Arrow takes, such as a DataFrame."""
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return read_table(source)
+    if isinstance(source, np.ndarray | list):
+        return ArrayTable(np.asarray(source))
+    return _from_arrow(pa.table(source))
+
+
+def _read(path: Path, options: TextOptions) -> Table:
+    kind = format_of(path)
+    if kind in PARQUET_FORMATS:
+        return _from_arrow(_read_parquet(path), path)
+    if not path.is_file():
+        raise ValueError("it is a folder" if path.is_dir() else "it is not a regular file: save the data to one first")
+    if kind == ".npy":
+        return _read_array(path)
+    if kind in _OTHER_FORMATS:
+        raise ValueError(f"{kind} files are not read as tables: save the data as CSV, Parquet or .npy")
+    return read_delimited(path, options)
+
+
+def _read_parquet(path: Path) -> pa.Table:
+    try:
+        return pyarrow.parquet.read_table(path)
+    except pa.ArrowInvalid as error:
+        raise ValueError("it is damaged, or not a Parquet file") from error
+
+
+def _read_array(path: Path) -> Table:
+    try:
+        # Mapping the file never unpickles anything.
+        array = np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise ValueError(f"it is damaged, or not a .npy file of numbers ({error})") from error
+    if array.dtype.names and array.ndim == 1:
+        return _from_arrow(pa.table({name: array[name] for name in array.dtype.names}), path)
+    return ArrayTable(array, path)
+
+
+def _from_arrow(cells: pa.Table, path: Path | None = None) -> Table:
+    return ArrowTable(cells, cells.column_names, path)

@@ -1,0 +1,122 @@
+"""What the rest of the package needs from a table, whichever file it came from."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+_SAMPLE_RUNS = 10
+_SAMPLE_RUN_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Column:
+    """What a column holds, judged by rows from all through the table.
+
+    `width` is how many numbers a cell gives: 1, the length of an embedding, or 0 if the column is not numeric.
+    `remark` says what it holds where that is a reason not to cluster it unasked.
+    """
+
+    width: int
+    remark: str | None = None
+
+
+class Table(ABC):
+    """Rows under column names.
+
+    `header` holds the names as the file has them, or is None if it has none. `names` makes them distinct and
+    calls a nameless column `column_3`. `notes` say what the reader passed over.
+    """
+
+    delimiter: str | None = None
+
+    def __init__(
+        self, shape: tuple[int, int], header: Sequence[str] | None, path: Path | None, notes: Sequence[str] = ()
+    ) -> None:
+        self.n_rows, n_columns = shape
+        if not self.n_rows or not n_columns:
+            raise ValueError("it has no rows")
+        self.header = header
+        self.names = distinct_names(header or [""] * n_columns)
+        self.path = path
+        self.notes = tuple(notes)
+        self.positions = {name: position for position, name in enumerate(self.names)}
+
+    @abstractmethod
+    def column(self, name: str) -> Column: ...
+
+    @abstractmethod
+    def matrix(self, names: Sequence[str]) -> np.ndarray:
+        """These columns side by side as numbers, NaN where a cell is none. It may be a read-only view."""
+
+    @abstractmethod
+    def sample(self, name: str) -> np.ndarray:
+        """The numbers of one column in the rows of `sample_runs`."""
+
+    @abstractmethod
+    def cell(self, row: int, name: str) -> object: ...
+
+    @abstractmethod
+    def to_arrow(self) -> pa.Table:
+        """Every cell as the file has it, under `names`."""
+
+    @property
+    def decimal(self) -> str:
+        """The decimal mark for numbers that are written beside these cells."""
+        return "."
+
+    def sample_runs(self) -> list[slice]:
+        """Runs of rows spread over the table, or all of a short one."""
+        if self.n_rows <= _SAMPLE_RUNS * _SAMPLE_RUN_ROWS:
+            return [slice(0, self.n_rows)]
+        starts = np.linspace(0, self.n_rows - _SAMPLE_RUN_ROWS, _SAMPLE_RUNS, dtype=int).tolist()
+        return [slice(start, start + _SAMPLE_RUN_ROWS) for start in starts]
+
+    def find(self, name: str) -> str:
+        """The table's own spelling of a column name, which may differ in case or spacing."""
+        if name in self.positions:
+            return name
+        alike = [own for own in self.names if _folded(own) == _folded(name)]
+        if len(alike) == 1:
+            return alike[0]
+        close = alike or difflib.get_close_matches(name, self.names, n=1)
+        listed = ", ".join(map(repr, self.names[:8])) + (", ..." if len(self.names) > 8 else "")
+        hint = f"did you mean {close[0]!r}?" if close else f"the columns are {listed}"
+        raise ValueError(f"there is no column {name!r}: {hint}")
+
+    def select(self, wanted: Iterable[str]) -> list[str]:
+        """Names for what a person typed: names, positions from 1 and ranges such as 2-5, joined by commas or not."""
+        names: list[str] = []
+        for item in wanted:
+            for part in [item] if item in self.positions else item.split(","):
+                span = re.fullmatch(r"(\d+)(?:-(\d+))?", part.strip())
+                first, last = (int(span[1]), int(span[2] or span[1])) if span else (0, 0)
+                if part not in self.positions and 1 <= first <= last <= len(self.names):
+                    names += self.names[first - 1 : last]
+                else:
+                    names.append(self.find(part))
+        return list(dict.fromkeys(names))
+
+
+def distinct_names(header: Iterable[str]) -> tuple[str, ...]:
+    names: dict[str, None] = {}
+    for position, given in enumerate(header, start=1):
+        name = stem = given.strip() or f"column_{position}"
+        copy = 1
+        while name in names:
+            copy += 1
+            name = f"{stem}_{copy}"
+        names[name] = None
+    return tuple(names)
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -1,0 +1,106 @@
+"""Writing a table's rows with results beside them."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from gpu_kmeans.files.arrow_table import is_text
+from gpu_kmeans.files.paths import PathLike, atomic_output, check_output, compression_of, format_of
+from gpu_kmeans.files.reading import PARQUET_FORMATS
+from gpu_kmeans.files.spelling import holds_any
+from gpu_kmeans.files.table import Table, distinct_names
+
+_TEXT_DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+_FORMULA = r"^(\s*[=@]|\s*[+-].|[\t\r])"
+_SIGNED_NUMBER = r"^ *[+-] ?[$€£¥₹]?[0-9.,][0-9.,'\x{a0}\x{202f}]*( [0-9]{3}[0-9.,]*)*([eE][+-]?[0-9]+)? *[%€]? *$"
+
+
+def check_table_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
+    """Raise now the ValueError that writing to `path` would raise after the work."""
+    check_output(path, inputs)
+    kind = format_of(Path(path))
+    if kind not in _TEXT_DELIMITERS and (kind not in (".npy", *PARQUET_FORMATS) or compression_of(Path(path))):
+        raise ValueError(f"cannot write {path}: the name must end in .csv, .tsv, .txt, .csv.gz, .parquet or .npy")
+
+
+def write_table(path: PathLike, table: Table, results: Mapping[str, pa.Array], numeric: Sequence[str] = ()) -> None:
+    """Write the table's rows followed by the result columns, in the format that the name asks for.
+
+    A `.npy` file gets the first result alone, with -1 for a null, or without results the table's numbers.
+    Parquet gets the `numeric` columns as numbers where they were read from text and no cell would be lost.
+    """
+    path = Path(path)
+    check_table_output(path, [table.path])
+    kind = format_of(path)
+    with atomic_output(path) as temporary:
+        if kind == ".npy":
+            with temporary.open("wb") as stream:
+                np.save(stream, _as_array(table, results))
+            return
+        names = distinct_names([*table.names, *results])
+        columns = [*table.to_arrow().columns, *(pa.chunked_array([result]) for result in results.values())]
+        if kind in PARQUET_FORMATS:
+            for name in numeric:
+                columns[table.positions[name]] = _as_numbers(table, name)
+            pyarrow.parquet.write_table(pa.table(columns, names=list(names)), temporary)
+            return
+        # A .csv goes back to the spreadsheet that the input came from, which expects the same delimiter.
+        delimiter = ";" if kind == ".csv" and table.delimiter == ";" else _TEXT_DELIMITERS[kind]
+        header = [*(table.header or table.names), *names[len(table.names) :]]
+        with pa.output_stream(temporary, compression=compression_of(path)) as stream:
+            _write_text(stream, header, [_as_text(column, table.decimal) for column in columns], delimiter)
+
+
+def _as_array(table: Table, results: Mapping[str, pa.Array]) -> np.ndarray:
+    if results:
+        return next(iter(results.values())).fill_null(-1).to_numpy()
+    return table.matrix([name for name in table.names if table.column(name).width])
+
+
+def _as_numbers(table: Table, name: str) -> pa.ChunkedArray:
+    cells = table.to_arrow().column(name)
+    if not is_text(cells.type):
+        return cells
+    numbers = table.matrix([name])[:, 0]
+    return pa.chunked_array([numbers]) if np.isfinite(numbers).all() else cells
+
+
+def _as_text(column: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
+    kind = column.type
+    if pa.types.is_floating(kind):
+        digits = column.cast(pa.float32() if kind.bit_width == 16 else kind).cast(pa.string())
+        return pc.replace_substring(digits, ".", decimal)
+    if pa.types.is_nested(kind) or pa.types.is_binary(kind) or isinstance(kind, pa.BaseExtensionType):
+        chunks = [[None if cell is None else str(cell) for cell in chunk.to_pylist()] for chunk in column.chunks]
+        column = pa.chunked_array(chunks, pa.string())
+    return _defused(column.cast(pa.string()))
+
+
+def _defused(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Put an apostrophe before text that a spreadsheet would run as a formula. Signed numbers are left alone."""
+    formula = pc.and_not(pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _SIGNED_NUMBER))
+    if not pc.any(formula).as_py():
+        return cells
+    return pc.if_else(formula, pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+def _write_text(stream: pa.NativeFile, header: list[str], columns: list[pa.ChunkedArray], delimiter: str) -> None:
+    line = io.StringIO()
+    csv.writer(line, delimiter=delimiter).writerow(_defused(pa.chunked_array([header])).to_pylist())
+    stream.write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
+    # Arrow quotes every text cell or none, so quote only the tables that need it.
+    special = f'"\r\n{delimiter}'.encode()
+    needs_quotes = any(holds_any(chunk, special) for column in columns for chunk in column.chunks)
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, delimiter=delimiter, quoting_style="needed" if needs_quotes else "none"
+    )
+    pyarrow.csv.write_csv(pa.table(columns, names=header), stream, options)

@@ -1,0 +1,101 @@
+"""`quantize`: reduce a picture to a palette of k colours."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import gpu_kmeans
+from gpu_kmeans.files.images import read_image, write_png
+from gpu_kmeans.files.paths import PathLike
+
+_MOST_COLORS = 256  # An indexed PNG has at most eight bits a pixel.
+_OPAQUE = 255
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """An indexed picture. `palette` has a row of RGBA bytes for each index, and `counts` its number of pixels."""
+
+    image: Image.Image
+    palette: np.ndarray
+    counts: np.ndarray
+    source: PathLike | None = None
+
+    def save(self, path: PathLike) -> None:
+        write_png(path, self.image, [self.source])
+
+
+def quantize(image: PathLike | Image.Image, n_colors: int = 64, **parameters: Any) -> Quantization:
+    """Reduce a picture to at most `n_colors` colours, the commonest first. Other keywords go to `KMeans`.
+
+    The picture is turned upright by its EXIF orientation. Opaque pixels stay opaque and invisible ones invisible.
+    """
+    if not 1 <= n_colors <= _MOST_COLORS:
+        raise ValueError(f"an indexed PNG holds 1 to {_MOST_COLORS} colours, not {n_colors}")
+    picture = read_image(image)
+    colors, pixel_colors, counts = _distinct_colors(picture)
+
+    alpha = colors[:, 3]
+    groups = [np.flatnonzero(mask) for mask in (alpha == 0, (alpha > 0) & (alpha < _OPAQUE), alpha == _OPAQUE)]
+    groups = [group for group in groups if len(group)]
+    shares = _share_palette(n_colors, [len(group) for group in groups], [counts[group].sum() for group in groups])
+    replacements = colors.copy()
+    for group, share in zip(groups, shares, strict=True):
+        if share < len(group):
+            replacements[group] = _cluster(colors[group], counts[group], share, {"random_state": 0} | parameters)
+
+    palette, indices = _unique_rows(replacements)
+    totals = np.bincount(indices, counts).astype(np.int64)
+    order = np.argsort(-totals, kind="stable")
+    pixels = np.argsort(order).astype(np.uint8)[indices][pixel_colors]
+    indexed = _indexed_image(pixels, palette[order], picture)
+    return Quantization(indexed, palette[order], totals[order], None if isinstance(image, Image.Image) else image)
+
+
+def _unique_rows(colors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    packed, inverse = np.unique(colors.view(np.uint32).ravel(), return_inverse=True)
+    return packed.view(np.uint8).reshape(-1, 4), inverse
+
+
+def _distinct_colors(picture: Image.Image) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct colours, each pixel's index into them, and their counts, which stand in for the pixels exactly."""
+    pixels = np.array(picture).reshape(-1, 4)
+    pixels[pixels[:, 3] == 0] = 0  # The colour under an invisible pixel must not use up the palette.
+    colors, inverse = _unique_rows(pixels)
+    return colors, inverse, np.bincount(inverse)
+
+
+def _share_palette(n_colors: int, distinct: list[int], pixels: list[int]) -> list[int]:
+    """Entries for each kind of pixel: one each, then in proportion to their pixels, but no more than they need."""
+    if n_colors < len(distinct):
+        raise ValueError(f"this image needs at least {len(distinct)} colours to keep its transparency")
+    shares = [1] * len(distinct)
+    for _ in range(min(n_colors, sum(distinct)) - len(distinct)):
+        wanting = [kind for kind, share in enumerate(shares) if share < distinct[kind]]
+        shares[max(wanting, key=lambda kind: pixels[kind] / shares[kind])] += 1
+    return shares
+
+
+def _cluster(colors: np.ndarray, counts: np.ndarray, n_clusters: int, parameters: dict[str, Any]) -> np.ndarray:
+    """Each colour's centre. Colours are multiplied by their alpha, as a faint pixel's colour matters little."""
+    rows = colors.astype(np.float32)
+    rows[:, :3] *= rows[:, 3:] / _OPAQUE
+    channels = 3 if colors[0, 3] == _OPAQUE else 4
+    model = gpu_kmeans.KMeans(n_clusters, **parameters).fit(rows[:, :channels], sample_weight=counts)
+    centers = np.full((n_clusters, 4), float(_OPAQUE))
+    centers[:, :channels] = model.cluster_centers_
+    centers[:, :3] *= _OPAQUE / centers[:, 3:]
+    return centers.round().clip(0, 255).astype(np.uint8)[model.labels_]
+
+
+def _indexed_image(pixels: np.ndarray, palette: np.ndarray, picture: Image.Image) -> Image.Image:
+    indexed = Image.frombytes("P", picture.size, pixels.tobytes())
+    indexed.putpalette(palette[:, :3].tobytes())
+    indexed.info = dict(picture.info)
+    if (palette[:, 3] < _OPAQUE).any():
+        indexed.info["transparency"] = palette[:, 3].tobytes()
+    return indexed
