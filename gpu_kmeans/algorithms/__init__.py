@@ -1,0 +1,1 @@
+"""Clustering algorithms, written against datasets and knowing nothing of devices or files."""

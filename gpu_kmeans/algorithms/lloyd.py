@@ -1,0 +1,69 @@
+"""Lloyd's algorithm, on every segment of a dataset at once."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.partition import Partition, Step
+from gpu_kmeans.datasets.resident import Dataset
+
+
+class Stopping(NamedTuple):
+    max_iter: int
+    shift_tol: float | np.ndarray = 0.0  # on the centres' summed squared shift; one value, or one a segment
+    cost_tol: float | None = None  # on the change in SSE
+
+
+class Iteration(TypedDict):
+    """One record of `history_`."""
+
+    sse: float
+    moved: int
+    shift: float
+
+
+class Clustering(NamedTuple):
+    """A result for each segment. Labels are the flat cluster numbers `segment * k + j`."""
+
+    centers: Array
+    labels: Array
+    sse: np.ndarray
+    n_iter: np.ndarray
+    steps: list[Step]
+    last_gain: np.ndarray
+
+    def history(self, segment: int = 0) -> list[Iteration]:
+        """SSE is added up backwards from the final one: no pass over the data, and no cancellation."""
+        records: list[Iteration] = []
+        sse = float(self.sse[segment] + self.last_gain[segment])
+        for step in reversed(self.steps[: self.n_iter[segment]]):
+            records.append({"sse": sse, "moved": int(step.moved[segment]), "shift": float(step.shift[segment])})
+            sse += float(step.gain[segment])
+        return records[::-1]
+
+
+def lloyd(data: Dataset, centers: Array, stop: Stopping, on_step: Callable[[Step], None] | None = None) -> Clustering:
+    """Improve `centers` until each segment stops. The labels returned belong to the centres returned."""
+    partition = Partition(data, centers.shape[1])
+    running = np.ones(data.n_segments, bool)
+    n_iter = np.zeros(data.n_segments, int)
+    steps: list[Step] = []
+
+    partition.assign(centers, running)
+    while running.any() and len(steps) < stop.max_iter:
+        centers, step = partition.update(running)
+        partition.assign(centers, running)
+
+        settled = (step.moved == 0) | (step.shift <= stop.shift_tol)
+        if stop.cost_tol is not None and steps:
+            settled |= np.abs(step.gain) < stop.cost_tol
+        n_iter += running
+        running = running & ~(settled & (step.refilled == 0))
+        steps.append(step)
+        if on_step is not None:
+            on_step(step)
+
+    labels, sse, last_gain = partition.finish()
+    return Clustering(centers, labels, sse, n_iter, steps, last_gain)

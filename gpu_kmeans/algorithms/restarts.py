@@ -1,0 +1,50 @@
+"""The best of several seeded runs."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_kmeans.algorithms.lloyd import Clustering, Iteration
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.resident import Dataset
+
+# Runs go side by side, as segments, while together they hold no more values than this.
+BATCH_VALUES = 1 << 21
+
+
+class Run(NamedTuple):
+    """One finished clustering of a single segment."""
+
+    centers: Array
+    labels: Array
+    sse: float
+    history: list[Iteration]
+
+
+def best_run(data: Dataset, k: int, n_runs: int, solve: Callable[[Dataset], Clustering]) -> Run:
+    """Seed and refine `n_runs` times with `solve`. A later run wins only with a lower SSE and another partition."""
+    runs = _runs(data, k, n_runs, solve)
+    best = next(runs)
+    for run in runs:
+        if run.sse < best.sse and not _same_partition(data, run.labels, best.labels, k):
+            best = run
+    return best
+
+
+def _runs(data: Dataset, k: int, n_runs: int, solve: Callable[[Dataset], Clustering]) -> Iterator[Run]:
+    n_rows = int(data.sizes[0])
+    room = min(BATCH_VALUES, data.backend.spare_bytes / 64)
+    batch = max(1, int(room // (n_rows * (data.n_features + 8))))
+    for done in range(0, n_runs, batch):
+        count = min(batch, n_runs - done)
+        found = solve(data.repeated(count))
+        for run in range(count):
+            labels = found.labels if count == 1 else found.labels[run * n_rows : (run + 1) * n_rows] - run * k
+            yield Run(found.centers[run], labels, float(found.sse[run]), found.history(run))
+
+
+def _same_partition(data: Dataset, labels: Array, others: Array, k: int) -> bool:
+    renaming = data.block.xp.zeros(k, others.dtype)
+    data.block.xp.maximum.at(renaming, labels, others)
+    return bool((renaming[labels] == others).all())

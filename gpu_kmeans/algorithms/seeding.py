@@ -1,0 +1,88 @@
+"""Starting centres. Each method seeds every segment, drawing from that segment's own generator.
+
+Segments may share one generator: they then draw one after the other, in the order of scikit-learn's restarts.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.resident import Dataset
+
+Generators: TypeAlias = Sequence[np.random.RandomState]
+Seeding: TypeAlias = Callable[[Dataset, int, Generators], Array]
+
+# Up to this rows * (features + 8) * (clusters + 8), ten runs take milliseconds.
+SMALL_JOB = 1 << 20
+
+
+def plusplus_positions(data: Dataset, k: int, generators: Generators, n_trials: int | None = None) -> np.ndarray:
+    """Greedy k-means++: of a few rows drawn in proportion to their cost, take the one that lowers the total most."""
+    n_trials = n_trials or 2 + int(math.log(k))
+    draws = np.stack([generator.random_sample(1 + (k - 1) * n_trials) for generator in generators])
+    coverage = data.coverage()
+    chosen = np.empty((data.n_segments, k), np.int64)
+    for center, fractions in enumerate(np.split(draws, np.arange(1, draws.shape[1], n_trials), axis=1)):
+        candidates = coverage.sample(fractions)
+        if center:
+            # Once every row that counts is a centre, repeat one rather than take a row without weight.
+            candidates = np.where(coverage.total()[:, None] > 0, candidates, chosen[:, :1])
+        winners = coverage.trial(data.centers_at(candidates)).argmin(axis=1)
+        coverage.keep(winners)
+        chosen[:, center] = candidates[np.arange(data.n_segments), winners]
+    return chosen
+
+
+def plusplus(data: Dataset, k: int, generators: Generators) -> Array:
+    return data.centers_at(plusplus_positions(data, k, generators))
+
+
+def random_rows(data: Dataset, k: int, generators: Generators) -> Array:
+    """k different rows, drawn in proportion to their weight. Too few rows with any weight are repeated."""
+    weights = data.host_weights()
+    chosen = np.empty((data.n_segments, k), np.int64)
+    for segment, (generator, start, size) in enumerate(zip(generators, data.block.offsets, data.sizes, strict=False)):
+        if weights is None:
+            rows = _distinct(size, min(k, size), generator)
+        else:
+            odds = weights[start : start + size] / weights[start : start + size].sum()
+            rows = generator.choice(size, min(k, np.count_nonzero(odds)), replace=False, p=odds)
+        chosen[segment] = start + np.resize(rows, k)
+    return data.centers_at(chosen)
+
+
+def _distinct(size: int, count: int, generator: np.random.RandomState) -> np.ndarray:
+    """What `generator.choice` draws without replacement at equal odds, without its arrays of `size` entries."""
+    chosen = np.empty(0, np.int64)
+    while len(chosen) < count:
+        ranks = (generator.random_sample(count - len(chosen)) * (size - len(chosen))).astype(np.int64)
+        ranks = ranks[np.sort(np.unique(ranks, return_index=True)[1])]
+        free_before = np.sort(chosen) - np.arange(len(chosen))
+        chosen = np.concatenate([chosen, ranks + np.searchsorted(free_before, ranks, side="right")])
+    return chosen
+
+
+def uniform(data: Dataset, k: int, generators: Generators) -> Array:
+    """Points drawn evenly within each column's range."""
+    ranges = zip(generators, *data.column_ranges(), strict=True)
+    points = [generator.uniform(low, high, (k, data.n_features)) for generator, low, high in ranges]
+    return data.as_centers(np.stack(points))
+
+
+def is_small(data: Dataset, k: int) -> bool:
+    return int(data.sizes.max()) * (data.n_features + 8) * (k + 8) <= SMALL_JOB
+
+
+def auto(data: Dataset, k: int, generators: Generators) -> Array:
+    """The default. The choice depends on the shape alone."""
+    if not is_small(data, k):
+        return plusplus(data, k, generators)
+    # Drawn and numbered in sorted order, seeds ignore the order of the rows, and a weight of 2 is as two rows.
+    ordered = data.in_sorted_order()
+    return ordered.centers_at(np.sort(plusplus_positions(ordered, k, generators), axis=1))
+
+
+SEEDINGS: dict[str, Seeding] = {"auto": auto, "k-means++": plusplus, "random": random_rows, "uniform": uniform}

@@ -1,0 +1,148 @@
+"""The backend interface, with every operation in array code that runs on NumPy and CuPy alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from copy import copy
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from gpu_kmeans.backends.assignment import Assigner
+from gpu_kmeans.backends.block import Array, Block, Chunk, Positions
+from gpu_kmeans.backends.coverage import Coverage
+from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
+from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.scoring import MetricScorer, Scorer, squared_norms
+from gpu_kmeans.backends.tally import Tally
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Matrix products slow down on fewer rows than this.
+LEAST_CHUNK_ROWS = 256
+
+
+class Labeller(Protocol):
+    def assign(self, centers: Array, active: np.ndarray) -> Array: ...
+
+
+class Backend(ABC):
+    """Subclasses supply the few things in which NumPy and CuPy differ, and may replace operations by kernels."""
+
+    name: str
+    xp: Any
+    chunk_bytes: int
+    runs_ahead = False  # whether an assignment returns before it is done
+    spare_bytes: float = np.inf  # what `memory_limit` leaves for scratch and packed copies
+
+    @abstractmethod
+    def activate(self) -> AbstractContextManager[object]:
+        """The context in which all other methods are called."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> np.ndarray: ...
+
+    @abstractmethod
+    def scatter_add(self, sums: Array, digits: Iterable[Array], new: Array, old: Array | None) -> None:
+        """Add the rows of each digit to `sums[digit, new]` and take them from `sums[digit, old]`, exactly."""
+
+    @abstractmethod
+    def span_sums(self, block: Block, values: Array) -> np.ndarray:
+        """Weighted sums of each line of `values` (lines, rows) over each span, in a fixed order."""
+
+    def upload(self, array: Array) -> Array:
+        """A C-ordered array of this backend, copied only if need be."""
+        return self.xp.ascontiguousarray(array)
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item], *, parallel: bool = True) -> list[Result]:
+        return [work(item) for item in items]
+
+    def within(self, spare_bytes: float) -> Self:
+        limited = copy(self)
+        limited.spare_bytes = spare_bytes
+        return limited
+
+    def chunk_rows(self, row_bytes: int, least: int = LEAST_CHUNK_ROWS) -> int:
+        """How many rows to take at once when each needs `row_bytes` of scratch."""
+        # Under a limit, leave room for several threads and for each one's temporaries.
+        return int(max(1, min(max(least, self.chunk_bytes // row_bytes), self.spare_bytes / 64 / row_bytes)))
+
+    def sum_rows(self, n_features: int) -> int:
+        """How many rows one `scatter_add` takes."""
+        return self.chunk_rows(16 * (n_features + 1))
+
+    def scorer(self, block: Block, frame: Frame, dtype: Any, *, reused: bool = False) -> Scorer:
+        if block.metric is not None:
+            return MetricScorer(self, block, frame, dtype)
+        copy_bytes = block.n_rows * (block.n_features + 2) * np.dtype(dtype).itemsize
+        return Scorer(self, block, frame, dtype, keep=reused and self.keeps_copy(block, copy_bytes))
+
+    def keeps_copy(self, block: Block, copy_bytes: int) -> bool:
+        """Whether a packed copy of the rows is kept between passes. Narrow types are never widened whole."""
+        return block.values.dtype.itemsize >= 4 and copy_bytes <= self.spare_bytes / 2
+
+    def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:
+        return Assigner(self.scorer(block, frame, np.float32, reused=reused))
+
+    def tally(self, block: Block, grid: Grid, k: int) -> Tally:
+        return Tally(self, block, grid, k)
+
+    def coverage(self, block: Block, frame: Frame) -> Coverage:
+        return Coverage(self, block, frame)
+
+    def magnitudes(self, block: Block) -> Magnitudes:
+        """The range of the block's absolute values. The largest is NaN or infinite if any value is."""
+
+        def scan(chunk: Chunk) -> np.ndarray:
+            absolute = self.xp.abs(block.read(chunk.rows, block.exact_type))
+            smallest = absolute.min()
+            if smallest == 0:
+                smallest = self.xp.where(absolute > 0, absolute, np.inf).min()
+            return self.to_host(self.xp.stack([smallest, absolute.max()]))
+
+        return Magnitudes.over(np.array(self.map(scan, block.chunks(self.chunk_rows(16 * block.n_features)))))
+
+    def direct_distances(self, block: Block, positions: Positions, centers: Array, labels: Array) -> Array:
+        """Squared distances from rows to the centres named, by float64 differences: the last word on a label."""
+        differences = centers.reshape(-1, block.n_features).take(labels, axis=0)
+        differences -= block.read(positions, block.exact_type)
+        return squared_norms(self.xp, differences)
+
+    def own_distances(self, block: Block, centers: Array, labels: Array) -> Array:
+        """Each row's squared Euclidean distance to its own centre, as float64."""
+        distances = self.xp.empty(block.n_rows)
+
+        def measure(chunk: Chunk) -> None:
+            distances[chunk.rows] = self.direct_distances(block, chunk.rows, centers, labels[chunk.rows])
+
+        self.map(measure, block.chunks(self.chunk_rows(16 * block.n_features)))
+        return distances
+
+    def moments(self, block: Block, origin: Array) -> tuple[np.ndarray, Array]:
+        """Each segment's column sums of `row - origin`, and each row's squared length from there."""
+        squares = self.xp.empty(block.n_rows)
+
+        def scan(chunk: Chunk) -> list[tuple[int, np.ndarray]]:
+            shifted = block.read(chunk.rows, block.exact_type) - block.spread(origin, chunk)
+            squares[chunk.rows] = squared_norms(self.xp, shifted)
+            ones = self.xp.ones(chunk.size)
+            return [(segment, self.to_host(ones[piece] @ shifted[piece])) for segment, piece in chunk.pieces]
+
+        sums = np.zeros(origin.shape)
+        for pieces in self.map(scan, block.chunks(self.chunk_rows(16 * block.n_features))):
+            for segment, part in pieces:
+                sums[segment] += part
+        return sums, squares
+
+    def weighted_sums(self, block: Block, values: Array) -> np.ndarray:
+        """Each segment's weighted sum of one value a row."""
+        return np.bincount(block.spans.segment, self.span_sums(block, values[None])[0], block.n_segments)
+
+    def by_row(self, block: Block, by_segment: Array) -> Array:
+        """Give each row its segment's value."""
+        if block.n_segments == 1:
+            return self.xp.broadcast_to(by_segment, (block.n_rows,))
+        starts = self.xp.zeros(block.n_rows, np.int32)
+        starts[self.xp.asarray(block.offsets[1:-1])] = 1
+        return by_segment[starts.cumsum(dtype=np.int32)]

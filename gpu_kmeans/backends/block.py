@@ -1,0 +1,138 @@
+"""A block of rows as the backends see it, and the ways to cut it up."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array, whichever the backend uses. `np.ndarray` marks those that are always on the host."""
+
+Positions: TypeAlias = Any
+"""Rows of a block: a slice or an integer `Array`."""
+
+DistanceFunction: TypeAlias = Callable[[Array, Array], Array]
+
+SPAN_ROWS = 1024
+
+
+class Spans(NamedTuple):
+    """Runs of at most `SPAN_ROWS` rows within one segment. Float sums go span by span, which fixes their order."""
+
+    start: np.ndarray
+    stop: np.ndarray
+    segment: np.ndarray
+    first: np.ndarray  # each segment's first span, then the number of spans
+
+
+class Chunk(NamedTuple):
+    """Rows that array code handles at once, and the (segment, slice of the chunk) pieces that they consist of."""
+
+    rows: Positions
+    size: int
+    pieces: list[tuple[int, slice]]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows, split into segments that are clustered independently.
+
+    Segment `s` is positions `offsets[s]:offsets[s + 1]`, and position `p` is `values[index[p]]`, so rows can be
+    repeated or regrouped without a copy. Centres are float64 arrays of shape (segments, k, features), and a label
+    is the flat cluster number `s * k + j`.
+    """
+
+    xp: Any
+    values: Array
+    precision: np.dtype  # what centres are rounded to
+    offsets: np.ndarray
+    index: Array | None = None
+    weights: Array | None = None  # float64, by row of `values`
+    inverse_norms: Array | None = None  # float64, by row of `values`: set to cluster the rows' directions
+    metric: DistanceFunction | None = None
+    bfloat16: bool = False  # `values` holds the bits as int16, as NumPy has no such type
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.offsets[-1])
+
+    @property
+    def n_features(self) -> int:
+        return int(self.values.shape[1])
+
+    @property
+    def n_segments(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def spherical(self) -> bool:
+        return self.inverse_norms is not None
+
+    @property
+    def exact_type(self) -> np.dtype:
+        """The narrowest float type that holds the rows and the centres without rounding."""
+        return np.dtype(np.float64) if self.spherical else self.precision
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def spans(self) -> Spans:
+        counts = -(-self.sizes // SPAN_ROWS)
+        first = np.concatenate([[0], np.cumsum(counts)])
+        segment = np.repeat(np.arange(self.n_segments), counts)
+        start = self.offsets[segment] + (np.arange(first[-1]) - first[segment]) * SPAN_ROWS
+        return Spans(start, np.minimum(start + SPAN_ROWS, self.offsets[segment + 1]), segment, first)
+
+    @cached_property
+    def span_table(self) -> Array:
+        """Each span's start, stop and segment, on the device."""
+        return self.xp.asarray(np.stack(self.spans[:3], axis=1).astype(np.int64))
+
+    def sources(self, positions: Positions) -> Positions:
+        return positions if self.index is None else self.index[positions]
+
+    def read(self, positions: Positions, dtype: Any = np.float64) -> Array:
+        """The rows as floats. This may be a view of the caller's data: never write to it."""
+        sources = self.sources(positions)
+        rows = self.values[sources] if isinstance(sources, slice) else self.values.take(sources, axis=0)
+        if self.bfloat16:
+            rows = (rows.astype(np.int32) << 16).view(np.float32)
+        if self.inverse_norms is not None:
+            rows = rows * self.inverse_norms[sources][:, None]
+        return rows.astype(dtype, copy=False)
+
+    def weights_at(self, positions: Positions) -> Array | None:
+        return None if self.weights is None else self.weights[self.sources(positions)]
+
+    def select(self, positions: Array, offsets: np.ndarray) -> Self:
+        """The rows at `positions`, in segments that begin at `offsets`."""
+        return replace(self, index=self.sources(positions).astype(np.int32, copy=False), offsets=offsets)
+
+    def chunks(self, size: int, active: np.ndarray | None = None) -> list[Chunk]:
+        """Cut the active segments into chunks of up to `size` rows. Small neighbours share a chunk."""
+        offsets = self.offsets.tolist()
+        found: list[tuple[int, list[tuple[int, slice]]]] = []
+        end = -1
+        for segment in range(self.n_segments) if active is None else np.flatnonzero(active).tolist():
+            low, high = offsets[segment], offsets[segment + 1]
+            parts = -(-(high - low) // size)
+            for start, stop in pairwise(low + (high - low) * part // max(parts, 1) for part in range(parts + 1)):
+                if start != end or stop - found[-1][0] > size:
+                    found.append((start, []))
+                origin, pieces = found[-1]
+                pieces.append((segment, slice(start - origin, stop - origin)))
+                end = stop
+        return [Chunk(slice(at, at + pieces[-1][1].stop), pieces[-1][1].stop, pieces) for at, pieces in found]
+
+    def spread(self, by_segment: Array, chunk: Chunk) -> Array:
+        """Per-segment values in a form that broadcasts against the chunk's rows."""
+        if len(chunk.pieces) == 1:
+            return by_segment[chunk.pieces[0][0]][None]
+        segments = np.array([segment for segment, _ in chunk.pieces])
+        counts = [piece.stop - piece.start for _, piece in chunk.pieces]
+        return by_segment.take(self.xp.asarray(segments.repeat(counts)), axis=0)

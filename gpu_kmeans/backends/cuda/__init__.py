@@ -1,0 +1,1 @@
+"""Fused Triton kernels that take over the hot operations on CuPy arrays."""

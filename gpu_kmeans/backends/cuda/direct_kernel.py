@@ -1,0 +1,70 @@
+"""Nearest centres for rows of few columns, where direct differences beat a matrix product."""
+
+import triton
+import triton.language as tl
+
+from gpu_kmeans.backends.cuda.rows import load_values, locate, source_rows
+
+MAX_FEATURES = 8
+
+
+@triton.jit
+def _scan(
+    values: tl.tensor,
+    inverse_norms: tl.tensor,
+    sources: tl.tensor,
+    centers: tl.tensor,
+    k: tl.tensor,
+    D: tl.constexpr,
+) -> tl.tuple:
+    """The first nearest centre and the two least squared distances, in the centres' type."""
+    TYPE: tl.constexpr = centers.dtype.element_ty
+    row = ()
+    for column in tl.static_range(D):
+        row = row + (load_values(values, inverse_norms, sources, tl.full([1], column, tl.int32), D, TYPE),)  # noqa: RUF005
+    best = tl.full(sources.shape, float("inf"), TYPE)
+    second = best
+    nearest = tl.zeros(sources.shape, tl.int32)
+    for center in range(k):
+        distance = tl.zeros(sources.shape, TYPE)
+        for column in tl.static_range(D):
+            difference = row[column] - tl.load(centers + center * D + column)
+            distance += difference * difference
+        nearest = tl.where(distance < best, center, nearest)
+        second = tl.minimum(second, tl.maximum(best, distance))
+        best = tl.minimum(best, distance)
+    return nearest, best, second
+
+
+@triton.jit(do_not_specialize=["k"])
+def nearest_direct(
+    values: tl.tensor,
+    index: tl.tensor,
+    inverse_norms: tl.tensor,
+    spans: tl.tensor,
+    active: tl.tensor,
+    centers: tl.tensor,
+    narrow_centers: tl.tensor,
+    labels: tl.tensor,
+    k: int,
+    D: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    """Labels for ROWS rows held in registers: in float32 if `narrow_centers` is given, then in float64 if need be.
+
+    A float32 distance over at most 8 columns is within a relative 11 * 2^-24 of the truth, or it has overflowed
+    to infinity or underflowed to below 2^-120. The test for certainty allows for all three.
+    """
+    start, stop, segment = locate(spans, tl.program_id(0), ROWS)
+    if (start < stop) & (tl.load(active + segment) != 0):
+        positions = start + tl.arange(0, ROWS)
+        sources = source_rows(index, tl.minimum(positions, stop - 1))
+        first = segment * k
+        if narrow_centers is None:
+            nearest = _scan(values, inverse_norms, sources, centers + first * D, k, D)[0]
+        else:
+            nearest, best, second = _scan(values, inverse_norms, sources, narrow_centers + first * D, k, D)
+            certain = second > best * (1 + 2.0**-19) + 2.0**-120
+            if tl.min(certain.to(tl.int32), 0) == 0:
+                nearest = _scan(values, inverse_norms, sources, centers + first * D, k, D)[0]
+        tl.store(labels + positions, nearest + first.to(tl.int32), positions < stop)

@@ -1,0 +1,249 @@
+"""The update step: exact sums by integer atomics, then the means and the figures that the stop test needs.
+
+Sums are (replicas, digits, clusters, D + 1) on the grid of `fixed_point.Grid`, and `grid` holds its 2^bits, value
+scale and weight scale. Integer addition does not depend on order. Replicas spread the atomics of small models.
+Launch with `enable_fp_fusion=False`: a row must give the same digits in every kernel.
+"""
+
+import triton
+import triton.language as tl
+
+from gpu_kmeans.backends.cuda.rows import SPAN, direct_distances, load_values, locate, source_rows
+
+
+@triton.jit
+def _deposit(
+    target: tl.tuple,
+    scaled: tl.tensor,
+    real: tl.tensor,
+    new: tl.tensor,
+    old: tl.tensor,
+    columns: tl.tensor,
+    D: tl.constexpr,
+) -> None:
+    """Add a tile's digits to the clusters `new`, and take them from `old`. Zero digits cost no atomic."""
+    sums, grid, n_digits, n_clusters = target
+    base = tl.load(grid)
+    rest = tl.where(real[:, None], scaled, 0)
+    cluster = tl.min(new, 0)
+    together = cluster == tl.max(new, 0)
+    for _digit in range(n_digits):
+        whole = rest.to(tl.int64)
+        rest = (rest - whole.to(tl.float64)) * base
+        if together:
+            total = tl.sum(whole, 0)
+            tl.atomic_add(sums + cluster * (D + 1) + columns, total, total != 0, sem="relaxed")
+        else:
+            tl.atomic_add(sums + new[:, None] * (D + 1) + columns[None, :], whole, whole != 0, sem="relaxed")
+        if old is not None:
+            tl.atomic_add(sums + old[:, None] * (D + 1) + columns[None, :], -whole, whole != 0, sem="relaxed")
+        sums += n_clusters * (D + 1)
+
+
+@triton.jit
+def _transfer(
+    values: tl.tensor,
+    inverse_norms: tl.tensor,
+    sources: tl.tensor,
+    weight: tl.tensor,
+    real: tl.tensor,
+    target: tl.tuple,
+    new: tl.tensor,
+    old: tl.tensor,
+    D: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    grid = target[1]
+    share = weight[:, None] * tl.load(grid + 2)
+    for first in range(0, D, COLUMNS):
+        columns = first + tl.arange(0, COLUMNS)
+        rows = load_values(values, inverse_norms, sources[:, None], columns[None, :], D, tl.float64)
+        _deposit(target, rows * tl.load(grid + 1) * share, real, new, old, columns, D)
+    _deposit(target, tl.load(grid) * share, real, new, old, D + tl.arange(0, 1), D)
+
+
+@triton.jit
+def _weights(weights: tl.tensor, sources: tl.tensor) -> tl.tensor:
+    weight = tl.full(sources.shape, 1, tl.float64)
+    if weights is not None:
+        weight = tl.load(weights + sources)
+    return weight
+
+
+@triton.jit
+def _replica(
+    sums: tl.tensor, grid: tl.tensor, n_replicas: tl.tensor, n_digits: tl.tensor, n_clusters: tl.tensor, D: tl.constexpr
+) -> tl.tuple:
+    clusters = n_clusters.to(tl.int64)
+    return sums + tl.program_id(0) % n_replicas * n_digits * clusters * (D + 1), grid, n_digits, clusters
+
+
+@triton.jit(do_not_specialize=["n_replicas", "n_digits", "n_clusters", "start", "stop"])
+def add_rows(
+    values: tl.tensor,
+    index: tl.tensor,
+    inverse_norms: tl.tensor,
+    weights: tl.tensor,
+    sums: tl.tensor,
+    grid: tl.tensor,
+    n_replicas: int,
+    n_digits: int,
+    n_clusters: int,
+    labels: tl.tensor,
+    order: tl.tensor,
+    start: int,
+    stop: int,
+    D: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Add ROWS of the rows `start:stop` to their clusters.
+
+    With `order` sorting them by label, most tiles hold one cluster and are reduced before a single row of atomics.
+    """
+    entries = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    positions = start + source_rows(order, tl.minimum(entries, stop - start - 1))
+    sources = source_rows(index, positions)
+    target = _replica(sums, grid, n_replicas, n_digits, n_clusters, D)
+    new = tl.load(labels + positions).to(tl.int64)
+    weight = _weights(weights, sources)
+    _transfer(values, inverse_norms, sources, weight, entries < stop - start, target, new, None, D, COLUMNS)
+
+
+@triton.jit(do_not_specialize=["n_replicas", "n_digits", "n_clusters"])
+def move_rows(
+    values: tl.tensor,
+    index: tl.tensor,
+    inverse_norms: tl.tensor,
+    spans: tl.tensor,
+    weights: tl.tensor,
+    sums: tl.tensor,
+    grid: tl.tensor,
+    n_replicas: int,
+    n_digits: int,
+    n_clusters: int,
+    active: tl.tensor,
+    centers: tl.tensor,
+    labels: tl.tensor,
+    recorded: tl.tensor,
+    movers: tl.tensor,
+    out: tl.tensor,
+    D: tl.constexpr,
+    PART: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Move those of PART rows whose label changed, ROWS at a time, and note their number and the fall in SSE.
+
+    Each program lists its own movers in row order, so its float sum of gains repeats to the bit.
+    """
+    start, stop, segment = locate(spans, tl.program_id(0), PART)
+    if (start < stop) & (tl.load(active + segment) != 0):
+        lanes = tl.arange(0, PART)
+        inside = start + lanes < stop
+        latest = tl.load(labels + start + lanes, inside, 0)
+        changed = latest != tl.load(recorded + start + lanes, inside, 0)
+        count = tl.sum(changed.to(tl.int32), 0)
+        tl.store(movers + start + tl.cumsum(changed.to(tl.int32), 0) - 1, lanes.to(tl.int16), changed)
+        tl.debug_barrier()  # other threads read the list
+        target = _replica(sums, grid, n_replicas, n_digits, n_clusters, D)
+        gains = tl.zeros([ROWS], tl.float64)
+        for at in range(0, count, ROWS):
+            entries = at + tl.arange(0, ROWS)
+            positions = start + tl.load(movers + start + tl.minimum(entries, count - 1))
+            sources = source_rows(index, positions)
+            new, old = tl.load(labels + positions).to(tl.int64), tl.load(recorded + positions).to(tl.int64)
+            weight = _weights(weights, sources)
+            _transfer(values, inverse_norms, sources, weight, entries < count, target, new, old, D, COLUMNS)
+            gain = direct_distances(values, inverse_norms, sources, centers, old, D, COLUMNS)
+            gain -= direct_distances(values, inverse_norms, sources, centers, new, D, COLUMNS)
+            gains += tl.where(entries < count, weight * gain, 0)
+        tl.debug_barrier()  # other threads read the old labels
+        tl.store(recorded + start + lanes, latest, changed)
+        tl.store(out + 2 * tl.program_id(0), count.to(tl.float64))
+        tl.store(out + 2 * tl.program_id(0) + 1, tl.sum(gains, 0))
+
+
+@triton.jit
+def _quotient(
+    source: tl.tuple, columns: tl.tensor, end: tl.tensor, divisor: tl.tensor, REPLICAS: tl.constexpr
+) -> tl.tensor:
+    """One cluster's sums in the `columns` before `end`, over `divisor`, digit by digit as in `Grid.means`."""
+    sums, grid, n_replicas, n_digits, digit_stride = source
+    quotient = tl.zeros(columns.shape, tl.float64)
+    place = tl.full([], 1, tl.float64)
+    for digit in range(n_digits):
+        total = tl.zeros([REPLICAS, columns.shape[0]], tl.int64)
+        for first in range(0, n_replicas, REPLICAS):
+            replicas = first + tl.arange(0, REPLICAS)[:, None]
+            cells = sums + (replicas * n_digits + digit) * digit_stride + columns[None, :]
+            total += tl.load(cells, (replicas < n_replicas) & (columns[None, :] < end), 0)
+        quotient += tl.sum(total, 0).to(tl.float64) / divisor * place
+        place /= tl.load(grid)
+    return quotient
+
+
+@triton.jit(do_not_specialize=["n_replicas", "n_digits", "n_clusters", "k"])
+def move_centers(
+    sums: tl.tensor,
+    grid: tl.tensor,
+    n_replicas: int,
+    n_digits: int,
+    n_clusters: int,
+    active: tl.tensor,
+    centers: tl.tensor,
+    moved_centers: tl.tensor,
+    out: tl.tensor,
+    k: int,
+    D: tl.constexpr,
+    REPLICAS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    PRECISION: tl.constexpr,
+    SPHERICAL: tl.constexpr,
+) -> None:
+    """`Tally.update` for one cluster: its new centre, squared shift, fall in SSE, and whether it is empty."""
+    cluster = tl.program_id(0).to(tl.int64)
+    source = (sums + cluster * (D + 1), grid, n_replicas, n_digits, n_clusters.to(tl.int64) * (D + 1))
+    running = tl.load(active + cluster // k) != 0
+    weight = tl.sum(_quotient(source, D + tl.arange(0, 1), D + 1, tl.load(grid), REPLICAS), 0)
+    usable = running & (weight > 0)
+    divisor = tl.where(weight > 0, weight, 1)
+    length = tl.full([], 1, tl.float64)
+    if SPHERICAL:
+        square = tl.zeros([], tl.float64)
+        for first in range(0, D, COLUMNS):
+            mean = _quotient(source, first + tl.arange(0, COLUMNS), D, divisor, REPLICAS) / tl.load(grid + 1)
+            square += tl.sum(mean * mean, 0)
+        usable &= square > 0
+        length = tl.sqrt(tl.where(square > 0, square, 1))
+    shifts = tl.zeros([COLUMNS], tl.float64)
+    gains = tl.zeros([COLUMNS], tl.float64)
+    for first in range(0, D, COLUMNS):
+        columns = first + tl.arange(0, COLUMNS)
+        mean = _quotient(source, columns, D, divisor, REPLICAS) / tl.load(grid + 1)
+        old = tl.load(centers + cluster * D + columns, columns < D, 0)
+        new = tl.where(usable, (mean / length).to(PRECISION).to(tl.float64), old)
+        tl.store(moved_centers + cluster * D + columns, new, columns < D)
+        shifts += (new - old) * (new - old)
+        gains += (new - old) * ((mean - old) + (mean - new))
+    tl.store(out + 3 * cluster, tl.sum(shifts, 0))
+    tl.store(out + 3 * cluster + 1, tl.sum(gains, 0) * (weight / tl.load(grid + 2)))
+    tl.store(out + 3 * cluster + 2, tl.where(running & (weight == 0), 1.0, 0.0))
+
+
+@triton.jit
+def _sum_lines(table: tl.tensor, start: tl.tensor, stop: tl.tensor, out: tl.tensor, WIDTH: tl.constexpr) -> None:
+    columns = tl.arange(0, 4)
+    total = tl.zeros([SPAN, 4], tl.float64)
+    for at in range(start, stop, SPAN):
+        lines = at + tl.arange(0, SPAN)[:, None]
+        total += tl.load(table + lines * WIDTH + columns[None, :], (lines < stop) & (columns[None, :] < WIDTH), 0)
+    tl.store(out + columns, tl.sum(total, 0), columns < WIDTH)
+
+
+@triton.jit(do_not_specialize=["k"])
+def sum_figures(by_part: tl.tensor, first_parts: tl.tensor, by_cluster: tl.tensor, out: tl.tensor, k: int) -> None:
+    """One segment's five `Figures`, from what `move_rows` and `move_centers` noted."""
+    segment = tl.program_id(0).to(tl.int64)
+    _sum_lines(by_part, tl.load(first_parts + segment), tl.load(first_parts + segment + 1), out + 5 * segment, 2)
+    _sum_lines(by_cluster, segment * k, (segment + 1) * k, out + 5 * segment + 2, 3)

@@ -1,0 +1,60 @@
+"""The CuPy backend in array code: what runs on a GPU where the fused kernels cannot."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from gpu_kmeans.backends.base import Backend
+from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
+
+
+class CupyBackend(Backend):
+    chunk_bytes = 1 << 26
+
+    def __init__(self, device_id: int) -> None:
+        import cupy
+
+        self.xp = cupy
+        self.device_id = device_id
+        self.name = f"cuda:{device_id}"
+
+    def activate(self) -> AbstractContextManager[object]:
+        return self.xp.cuda.Device(self.device_id)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def upload(self, array: Array) -> Array:
+        if isinstance(array, np.ndarray):
+            # `cupy.asarray` would pin, and keep, a host buffer as large as the array.
+            uploaded = self.xp.empty(array.shape, array.dtype)
+            uploaded.set(np.ascontiguousarray(array))
+            return uploaded
+        return super().upload(array if array.device.id == self.device_id else array.copy())
+
+    def keeps_copy(self, block: Block, copy_bytes: int) -> bool:
+        return False  # a float32 copy would double the data, and packing is cheap beside the product
+
+    def scatter_add(self, sums: Array, digits: Iterable[Array], new: Array, old: Array | None) -> None:
+        for place, digit in enumerate(digits):
+            # CuPy adds unsigned integers atomically, and two's complement makes that serve for signed ones.
+            total, whole = sums[place].view(np.uint64), digit.astype(np.int64)
+            self.xp.add.at(total, new, whole.view(np.uint64))
+            if old is not None:
+                self.xp.add.at(total, old, (-whole).view(np.uint64))
+
+    def span_sums(self, block: Block, values: Array) -> np.ndarray:
+        # CuPy's reduceat goes through a running sum, which is neither precise nor repeatable.
+        xp, table = self.xp, block.span_table
+        sums = xp.empty((len(values), len(table)))
+        step = self.chunk_rows(SPAN_ROWS * 8 * (2 * len(values) + 2), least=1)
+        for at in range(0, len(table), step):
+            start, stop = table[at : at + step, 0:1], table[at : at + step, 1:2]
+            positions = start + xp.arange(SPAN_ROWS)
+            weights = (positions < stop).astype(np.float64)
+            positions = xp.minimum(positions, stop - 1)
+            if block.weights is not None:
+                weights *= block.weights_at(positions)
+            sums[:, at : at + step] = (values.take(positions, axis=1) * weights).sum(axis=2)
+        return self.to_host(sums)

@@ -1,0 +1,82 @@
+"""Sums that do not depend on order: each value is cut into integer digits on one grid."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_kmeans.backends.block import Array, Block, Positions
+
+MAX_DIGIT_BITS = 40
+EXACT_ROWS = 1 << (53 - MAX_DIGIT_BITS)  # this many digits add up exactly in float64
+MAX_DEPTH_BITS = 900  # keeps the lowest digit's place value a normal float64
+GUARD_BITS = 6
+
+
+class Magnitudes(NamedTuple):
+    """The least and greatest absolute value that is not zero; both are 0 when all values are."""
+
+    smallest: float
+    largest: float
+
+    @classmethod
+    def over(cls, parts: np.ndarray) -> "Magnitudes":
+        """From the (smallest, largest) of each part, where a part of only zeros has an infinite smallest."""
+        largest = float(parts[:, 1].max())
+        return cls(min(float(parts[:, 0].min()), largest), largest)
+
+
+class Grid(NamedTuple):
+    """The digits of `weight * row`, followed by those of the weight itself.
+
+    Sums have shape (digits, clusters, features + 1) and type int64. Adding a row and taking it out again leaves no
+    trace, so sums can follow the rows that move, even a row that is 1e30 times larger than the others.
+    """
+
+    n_digits: int
+    bits: int
+    value_scale: float  # brings every value under 2**bits
+    weight_scale: float  # brings every weight under 1
+
+    @classmethod
+    def covering(cls, block: Block, values: Magnitudes, weights: Magnitudes | None) -> "Grid":
+        # Float64 sums stay under 2**53 so that the mean of equal rows is that row to the last bit.
+        capacity = 53 if block.precision == np.float64 else 62
+        bits = min(MAX_DIGIT_BITS, capacity - int(block.sizes.max()).bit_length())
+        top = math.frexp(values.largest)[1]
+        depth = top - math.frexp(values.smallest)[1] + np.finfo(block.precision).nmant + 1
+        weight_top = 0
+        if weights is not None:
+            weight_top = math.frexp(weights.largest)[1]
+            depth += weight_top - math.frexp(weights.smallest)[1]
+        if weights is not None or block.spherical:
+            depth += GUARD_BITS
+        return cls(-(-min(depth, MAX_DEPTH_BITS) // bits), bits, 2.0 ** (bits - top), 2.0**-weight_top)
+
+    def scaled(self, block: Block, positions: Positions, rows: Array) -> Array:
+        """The float64 `rows` and their weights in units of the first digit."""
+        scaled = block.xp.empty((len(rows), block.n_features + 1))
+        block.xp.multiply(rows, self.value_scale, out=scaled[:, :-1])
+        scaled[:, -1] = 2.0**self.bits
+        weights = block.weights_at(positions)
+        if weights is not None:
+            scaled *= (weights * self.weight_scale)[:, None]
+        return scaled
+
+    def digits(self, block: Block, scaled: Array) -> Iterator[Array]:
+        """Whole numbers as float64, highest digit first. Uses `scaled` up."""
+        for _ in range(self.n_digits - 1):
+            digit = block.xp.trunc(scaled)
+            yield digit
+            scaled -= digit
+            scaled *= 2.0**self.bits
+        yield block.xp.trunc(scaled, out=scaled)
+
+    def means(self, block: Block, sums: Array) -> tuple[Array, Array]:
+        """Each cluster's mean (zeros if it is empty) and weight."""
+        places = [2.0 ** (-self.bits * digit) for digit in range(self.n_digits)]
+        weights = sum(sums[digit, :, -1] * (place * 2.0**-self.bits) for digit, place in enumerate(places))
+        divisor = block.xp.where(weights > 0, weights, 1.0)[:, None]
+        means = sum(sums[digit, :, :-1] / divisor * place for digit, place in enumerate(places))
+        return means / self.value_scale, weights / self.weight_scale

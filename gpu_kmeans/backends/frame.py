@@ -1,0 +1,37 @@
+"""Coordinates in which low-precision arithmetic loses least. They affect speed, never a label."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_kmeans.backends.block import Array, Block
+
+SAMPLE_ROWS = 63
+SAMPLE_VALUES = 1 << 20
+# Leaves rows 2,000 times farther out than usual within float16's range.
+TYPICAL_NORM_EXPONENT = 3
+
+
+class Frame(NamedTuple):
+    """A row `x` of segment `s` is worked on as `(x - origin[s]) * scale[s]`. Scales are powers of two."""
+
+    origin: Array
+    scale: Array
+
+
+def sample_positions(block: Block) -> np.ndarray:
+    """A few positions from all over each segment, as (segments, count)."""
+    count = np.clip(SAMPLE_VALUES // (block.n_segments * block.n_features), 3, SAMPLE_ROWS)
+    # Golden-ratio steps do not fall into step with periodic rows.
+    fractions = np.arange(count) * 0.6180339887498949 % 1
+    return block.offsets[:-1, None] + (fractions * block.sizes[:, None]).astype(np.int64)
+
+
+def frame_around(sample: np.ndarray, largest: float, exact_type: np.dtype) -> Frame:
+    """A host frame for a (segments, count, features) sample, from order statistics, which ignore outliers."""
+    count = sample.shape[1]
+    origin = np.partition(sample, count // 2, axis=1)[:, count // 2]
+    radius = np.sort(np.linalg.norm(sample - origin[:, None], axis=2), axis=1)[:, count - 1 - count // 24]
+    exponent = TYPICAL_NORM_EXPONENT - np.frexp(np.where(radius > 0, radius, largest))[1]
+    limit = 120 if exact_type == np.float32 else 500
+    return Frame(origin, np.ldexp(1.0, np.clip(exponent, -limit, limit)))

@@ -1,0 +1,120 @@
+"""The update step in array code: a segmented sum of the rows that moved, and the means."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gpu_kmeans.backends.block import Array, Block, Chunk, Positions
+from gpu_kmeans.backends.fixed_point import Grid
+from gpu_kmeans.backends.scoring import squared_norms
+
+if TYPE_CHECKING:
+    from gpu_kmeans.backends.base import Backend
+
+
+class Figures(NamedTuple):
+    """What an assignment and the update after it did, by segment."""
+
+    moved: np.ndarray
+    assignment_gain: np.ndarray  # the fall in squared error; 0 for the first assignment
+    shift: np.ndarray  # summed over the centres, squared
+    update_gain: np.ndarray
+    empty: np.ndarray
+
+
+class Update(NamedTuple):
+    """New centres. On a device they may still be in the making: `figures` waits for them, and for nothing later."""
+
+    centers: Array
+    figures: Callable[[], Figures]
+
+
+def round_centers(block: Block, centers: Array) -> Array:
+    """Centres as the user will get them: of unit length if spherical, and rounded to the output precision."""
+    if block.spherical:
+        lengths = block.xp.sqrt((centers * centers).sum(axis=-1, keepdims=True))
+        centers = centers / block.xp.where(lengths > 0, lengths, 1.0)
+    return centers.astype(block.precision, copy=False).astype(np.float64)
+
+
+class Tally:
+    """Each cluster's exact sum, kept in step with the labels."""
+
+    def __init__(self, backend: "Backend", block: Block, grid: Grid, k: int) -> None:
+        self.backend, self.block, self.grid, self.k = backend, block, grid, k
+        self.labels: Array | None = None
+        self._sums = self._allocate()
+        self._moved, self._gain = np.zeros((2, block.n_segments))
+
+    def totals(self) -> Array:
+        return self._sums
+
+    def record(self, labels: Array, centers: Array, active: np.ndarray) -> None:
+        """Take up the labels that `centers` gave to the active segments."""
+        backend, block, xp, before = self.backend, self.block, self.block.xp, self.labels
+        step = backend.sum_rows(block.n_features)
+        if before is None:
+            self.labels = labels.copy()
+            self._moved[:] = block.sizes
+            backend.map(lambda chunk: self.add(self._sums, chunk.rows, labels[chunk.rows]), block.chunks(step))
+            return
+        positions = xp.flatnonzero(labels != before)
+        movers = block.select(positions, backend.to_host(xp.searchsorted(positions, xp.asarray(block.offsets))))
+        gains = xp.empty(len(positions))
+        flat = centers.reshape(-1, block.n_features)
+
+        def move(chunk: Chunk) -> None:
+            at = positions[chunk.rows]
+            rows, new, old = block.read(at), labels[at], before[at]
+            self.add(self._sums, at, new, old, rows)
+            gains[chunk.rows] = squared_norms(xp, rows - flat.take(old, axis=0))
+            gains[chunk.rows] -= squared_norms(xp, rows - flat.take(new, axis=0))
+            before[at] = new
+
+        backend.map(move, movers.chunks(step))
+        self._moved[active] = movers.sizes[active]
+        self._gain[active] = backend.weighted_sums(movers, gains)[active]
+
+    def add(self, sums: Array, at: Positions, new: Array, old: Array | None = None, rows: Array | None = None) -> None:
+        """Add the rows at `at` to the clusters `new` of `sums`, and take them from `old`."""
+        scaled = self.grid.scaled(self.block, at, self.block.read(at) if rows is None else rows)
+        self.backend.scatter_add(sums, self.grid.digits(self.block, scaled), new, old)
+
+    def update(self, centers: Array, active: np.ndarray) -> Update:
+        """Move the active segments' centres to their means. An empty cluster keeps its centre."""
+        return self.update_from(self._sums, centers, active)
+
+    def update_from(self, sums: Array, centers: Array, active: np.ndarray) -> Update:
+        """As `update`, from any sums. The gain is that of the recorded labels all the same."""
+        block, xp, totals = self.block, self.block.xp, self.totals()
+        old = centers.reshape(-1, block.n_features)
+        new, table = xp.empty_like(old), xp.empty((3, len(old)))
+        running = xp.asarray(active.repeat(self.k))
+
+        def move(clusters: slice) -> None:
+            means, weights = self.grid.means(block, sums[:, clusters])
+            usable = running[clusters] & (weights > 0)
+            table[2, clusters] = running[clusters] & ~usable
+            if block.spherical:
+                usable &= squared_norms(xp, means) > 0  # rows that cancel out give no direction
+            new[clusters] = xp.where(usable[:, None], round_centers(block, means), old[clusters])
+            if sums is not totals:
+                means, weights = self.grid.means(block, totals[:, clusters])
+            step = new[clusters] - old[clusters]
+            table[0, clusters] = squared_norms(xp, step)
+            table[1, clusters] = weights * (step * ((means - old[clusters]) + (means - new[clusters]))).sum(axis=1)
+
+        size = self.backend.chunk_rows(32 * block.n_features, least=1)
+        self.backend.map(move, [slice(at, at + size) for at in range(0, len(old), size)])
+        by_segment = self.backend.to_host(table.reshape(3, -1, self.k).sum(axis=2))
+        figures = Figures(self._moved.copy(), self._gain.copy(), *by_segment)
+        return Update(new.reshape(centers.shape), lambda: figures)
+
+    def last_gain(self) -> np.ndarray:
+        """The fall in squared error at each segment's latest assignment."""
+        return self._gain
+
+    def _allocate(self) -> Array:
+        shape = (self.grid.n_digits, self.block.n_segments * self.k, self.block.n_features + 1)
+        return self.block.xp.zeros(shape, np.int64)

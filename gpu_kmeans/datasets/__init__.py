@@ -1,0 +1,1 @@
+"""Where rows live, and the steps that algorithms sweep over them."""

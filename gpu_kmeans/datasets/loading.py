@@ -1,0 +1,91 @@
+"""From checked arrays to a dataset, refusing values that cannot be clustered."""
+
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from gpu_kmeans.backends.base import Backend
+from gpu_kmeans.backends.block import Array, Block, DistanceFunction
+from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
+from gpu_kmeans.datasets.resident import Dataset
+
+Metric: TypeAlias = str | DistanceFunction
+
+MAX_ROWS = 2**31 - 1
+# Squared distances between such values, and their sums, stay within float64's normal range.
+MAX_MAGNITUDE = 1e140
+ROW_STATE_BYTES = 32
+
+
+def load_dataset(
+    backend: Backend,
+    values: Array,
+    precision: np.dtype,
+    *,
+    weights: Array | None = None,
+    metric: Metric = "euclidean",
+    bfloat16: bool = False,
+    memory_limit: int | None = None,
+) -> Dataset:
+    """One segment of the rows `values`, with float64 `weights`. Neither is ever written to."""
+    n_rows = values.shape[0]
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
+    if memory_limit is not None:
+        needed = 2 * ROW_STATE_BYTES * n_rows
+        if memory_limit < needed:
+            raise ValueError(f"memory_limit is {memory_limit:,} bytes, but {n_rows:,} rows need at least {needed:,}.")
+        backend = backend.within(memory_limit - ROW_STATE_BYTES * n_rows)
+    block = Block(backend.xp, backend.upload(values), precision, np.array([0, n_rows]), bfloat16=bfloat16)
+    weight_range = None
+    if weights is not None:
+        block = replace(block, weights=backend.upload(weights))
+        weight_range = _weight_range(backend, block.weights)
+    magnitudes = _value_range(backend, block)
+    if metric == "cosine":
+        block, magnitudes = _directions(backend, block, magnitudes)
+    elif callable(metric):
+        block = replace(block, metric=metric)
+    return Dataset(backend, block, magnitudes, Grid.covering(block, magnitudes, weight_range))
+
+
+def _value_range(backend: Backend, block: Block) -> Magnitudes:
+    magnitudes = backend.magnitudes(block)
+    if magnitudes.largest <= MAX_MAGNITUDE:
+        return magnitudes
+    for chunk in block.chunks(backend.chunk_rows(16 * block.n_features)):
+        rows = block.read(chunk.rows)
+        faults = block.xp.flatnonzero(~(abs(rows) <= MAX_MAGNITUDE))
+        if len(faults):
+            row, column = divmod(int(faults[0]), block.n_features)
+            value = float(rows[row, column])
+            place = f"at row {chunk.rows.start + row}, column {column}"
+            if np.isfinite(value):
+                raise ValueError(f"Input X holds {value:g} {place}; the limit is {MAX_MAGNITUDE:g}. Rescale the data.")
+            raise ValueError(f"Input X contains {'NaN' if np.isnan(value) else 'infinity'}, first {place}.")
+    raise RuntimeError("X changed while it was being read.")
+
+
+def _weight_range(backend: Backend, weights: Array) -> Magnitudes:
+    xp = backend.xp
+    faults = xp.flatnonzero(~((weights >= 0) & (weights <= MAX_MAGNITUDE)))
+    if len(faults):
+        row = int(faults[0])
+        value = float(weights[row])
+        fault = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"a weight over {MAX_MAGNITUDE:g}"
+        raise ValueError(f"sample_weight contains {'a negative weight' if value < 0 else fault}, first at row {row}.")
+    largest = float(weights.max())
+    if largest < 1 / MAX_MAGNITUDE:
+        raise ValueError("Every sample weight is zero: at least one must be a non-zero number.")
+    return Magnitudes(float(xp.where(weights > 0, weights, np.inf).min()), largest)
+
+
+def _directions(backend: Backend, block: Block, magnitudes: Magnitudes) -> tuple[Block, Magnitudes]:
+    xp = backend.xp
+    squares = backend.own_distances(block, xp.zeros((1, 1, block.n_features)), xp.zeros(block.n_rows, np.int32))
+    if float(squares.min()) < MAX_MAGNITUDE**-2:
+        row = int(squares.argmin())
+        raise ValueError(f"Row {row} of X is all zeros, so it has no direction for metric='cosine'.")
+    smallest = magnitudes.smallest / float(squares.max()) ** 0.5
+    return replace(block, inverse_norms=1 / xp.sqrt(squares, out=squares)), Magnitudes(smallest, 1.0)

@@ -1,0 +1,159 @@
+"""Rows that sit in one block in the backend's memory."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from gpu_kmeans.backends.base import Backend
+from gpu_kmeans.backends.block import Array, Block, Chunk
+from gpu_kmeans.backends.coverage import Coverage
+from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
+from gpu_kmeans.backends.frame import Frame, frame_around, sample_positions
+from gpu_kmeans.backends.scoring import MetricScorer
+from gpu_kmeans.backends.tally import round_centers
+
+PAIRWISE_RTOL = {np.dtype(np.float32): 1e-8, np.dtype(np.float64): 1e-11}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Segments of rows, each a clustering problem of its own. Most data is a single segment.
+
+    Centres have shape (segments, k, features). Centres and per-row results stay in the backend's memory; summaries
+    by segment come to the host. A row's cost is its squared distance, or 1 - cosine for spherical data.
+    """
+
+    backend: Backend
+    block: Block
+    magnitudes: Magnitudes
+    grid: Grid
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.block.sizes
+
+    @property
+    def n_segments(self) -> int:
+        return self.block.n_segments
+
+    @property
+    def n_features(self) -> int:
+        return self.block.n_features
+
+    @property
+    def cost_factor(self) -> float:
+        """Between unit vectors, 1 - cosine is half the squared distance."""
+        return 0.5 if self.block.spherical else 1.0
+
+    @cached_property
+    def frame(self) -> Frame:
+        sample = self.backend.to_host(self._gather(sample_positions(self.block)))
+        frame = frame_around(sample, self.magnitudes.largest, self.block.exact_type)
+        return Frame(*map(self.block.xp.asarray, frame))
+
+    def select(self, positions: Array, sizes: np.ndarray) -> Self:
+        """The rows at `positions`, in segments of `sizes`, none empty or larger than ours. Nothing is copied."""
+        offsets = np.concatenate([[0], np.cumsum(sizes)])
+        return replace(self, block=self.block.select(self.block.xp.asarray(positions), offsets))
+
+    def repeated(self, times: int) -> Self:
+        """All segments, then all of them again, and so on."""
+        if times == 1:
+            return self
+        xp = self.block.xp
+        return self.select(xp.tile(xp.arange(self.block.n_rows), times), np.tile(self.sizes, times))
+
+    def in_sorted_order(self) -> Self:
+        """Each segment's rows in lexicographic order. For small data: it reads all rows at once."""
+        block, xp = self.block, self.block.xp
+        segments = self.backend.by_row(block, xp.arange(self.n_segments, dtype=np.float64))
+        return self.select(xp.lexsort(xp.concatenate([block.read(slice(None)).T[::-1], segments[None]])), self.sizes)
+
+    def as_centers(self, points: Array) -> Array:
+        """Points from the host or the backend as centres: rounded to the output, of unit length if spherical."""
+        return round_centers(self.block, self.block.xp.ascontiguousarray(self.block.xp.asarray(points, np.float64)))
+
+    def centers_at(self, positions: np.ndarray) -> Array:
+        """The rows at host `positions` of any shape, as centres."""
+        rows = self._gather(positions)
+        return self.as_centers(rows) if self.block.spherical else rows
+
+    def host_weights(self) -> np.ndarray | None:
+        weights = self.block.weights_at(slice(None))
+        return None if weights is None else self.backend.to_host(weights)
+
+    def coverage(self) -> Coverage:
+        return self.backend.coverage(self.block, self.frame)
+
+    def nearest(self, centers: Array) -> Array:
+        assigner = self.backend.assigner(self.block, self.frame, centers.shape[1], reused=False)
+        return assigner.assign(centers, np.ones(self.n_segments, bool))
+
+    def costs(self, centers: Array, labels: Array) -> Array:
+        """Each row's cost in its own cluster, unweighted."""
+        block, xp, k = self.block, self.block.xp, centers.shape[1]
+        if block.metric is None:
+            costs = self.backend.own_distances(block, centers, labels)
+            if block.spherical:
+                costs *= self.cost_factor
+            return costs
+        scorer = MetricScorer(self.backend, block, self.frame, np.float64)
+        own = [scorer.measure(part, centers)[labels[part.rows] % k, xp.arange(part.size)] for part in scorer.chunks(k)]
+        return xp.concatenate(own) ** 2
+
+    def sse(self, centers: Array, labels: Array) -> np.ndarray:
+        """Each segment's weighted sum of costs."""
+        return self.backend.weighted_sums(self.block, self.costs(centers, labels))
+
+    def pairwise(self, centers: Array) -> Array:
+        """The (rows, k) distances to the own segment's centres: unsquared, or 1 - cosine for spherical data."""
+        block, xp = self.block, self.block.xp
+        scorer = self.backend.scorer(block, Frame(self.frame.origin, xp.ones(self.n_segments)), np.float64)
+        probes = scorer.prepare(centers)
+        result = xp.empty((block.n_rows, centers.shape[1]), block.precision)
+
+        def measure(chunk: Chunk) -> None:
+            squares = scorer.distances(chunk, probes, PAIRWISE_RTOL[block.precision])
+            result[chunk.rows] = (squares * self.cost_factor if block.spherical else xp.sqrt(squares, out=squares)).T
+
+        self.backend.map(measure, scorer.chunks(centers.shape[1]), parallel=scorer.parallel)
+        return result
+
+    def weighted_part(self) -> Self:
+        """The rows that have any weight. Every segment must hold one."""
+        xp, weights = self.block.xp, self.block.weights_at(slice(None))
+        if weights is None or weights.min() > 0:
+            return self
+        positions = xp.flatnonzero(weights)
+        offsets = self.backend.to_host(xp.searchsorted(positions, xp.asarray(self.block.offsets)))
+        return self.select(positions, np.diff(offsets))
+
+    def tolerance_scale(self) -> np.ndarray:
+        """What `tol` is relative to: each segment's mean column variance, over the rows that have any weight.
+
+        It is 0 where a few far rows hold nearly all the variance, which then says nothing about the other rows.
+        """
+        data, backend = self.weighted_part(), self.backend
+        block = replace(data.block, weights=None)
+        sums, squares = backend.moments(block, data.frame.origin)
+        mean_square = backend.weighted_sums(block, squares) / data.sizes
+        variance = np.maximum(mean_square - ((sums / data.sizes[:, None]) ** 2).sum(axis=1), 0)
+        spread_out = squares > backend.by_row(block, block.xp.asarray(1e-4 * variance))
+        share = backend.weighted_sums(block, spread_out.astype(np.float32)) / data.sizes
+        return np.where(share > 0.1, variance / self.n_features, 0.0)
+
+    def column_ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each segment's least and greatest value in each column, over the rows that have any weight."""
+        block, xp = self.weighted_part().block, self.block.xp
+        low, high = (xp.full((self.n_segments, self.n_features), start) for start in (np.inf, -np.inf))
+        for chunk in block.chunks(self.backend.chunk_rows(8 * self.n_features)):
+            rows = block.read(chunk.rows, block.exact_type)
+            for segment, piece in chunk.pieces:
+                low[segment] = xp.minimum(low[segment], rows[piece].min(axis=0))
+                high[segment] = xp.maximum(high[segment], rows[piece].max(axis=0))
+        return self.backend.to_host(low), self.backend.to_host(high)
+
+    def _gather(self, positions: np.ndarray) -> Array:
+        return self.block.read(self.block.xp.asarray(positions.ravel())).reshape(*positions.shape, -1)

@@ -1,0 +1,178 @@
+"""What the estimators share: common parameters, seeding, fitted attributes and the use of fitted centres."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from gpu_kmeans.algorithms.seeding import SEEDINGS, Generators, Seeding
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.loading import Metric
+from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy, unwrap
+from gpu_kmeans.estimators.inputs import check_centers, check_rows, opened
+
+POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
+NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    """Warn at the first caller outside this package."""
+    package, frame, level = os.path.dirname(os.path.dirname(__file__)), inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(package + os.sep):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    n_clusters: int
+    init: Any
+    metric: Metric
+    device: str
+    memory_limit: int | str | None
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_clusters": [POSITIVE_INTEGER],
+        "init": [StrOptions(set(SEEDINGS)), callable, "array-like"],
+        "n_init": [StrOptions({"auto"}), POSITIVE_INTEGER],
+        "max_iter": [POSITIVE_INTEGER],
+        "tol": [NOT_NEGATIVE],
+        "metric": [StrOptions({"euclidean", "cosine"}), callable],
+        "device": [str],
+        "memory_limit": [POSITIVE_INTEGER, str, None],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+    }
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, and return `transform(X)`."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def predict(self, X: Any) -> Any:
+        """Each row's cluster."""
+        with self._querying(X) as (data, centers, rows):
+            return rows.kind.wrap(self._label(data, centers))
+
+    def assign(self, X: Any) -> tuple[Any, Any]:
+        """Each row's cluster, and its squared distance to that centre (1 - cosine for that metric) as float64."""
+        with self._querying(X) as (data, centers, rows):
+            labels = self._label(data, centers)
+            return rows.kind.wrap(labels), rows.kind.wrap(data.costs(centers, labels))
+
+    def transform(self, X: Any) -> Any:
+        """The (rows, n_clusters) distances to the centres, unsquared (1 - cosine for that metric)."""
+        with self._querying(X) as (data, centers, rows):
+            return rows.kind.wrap(data.pairwise(centers))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The negated SSE of `X`, so that higher is better."""
+        with self._querying(X, sample_weight) as (data, centers, _):
+            return -float(data.sse(centers, self._label(data, centers))[0])
+
+    def _label(self, data: Dataset, centers: Array) -> Array:
+        return data.nearest(centers)
+
+    def _open(self, rows: Unwrapped, k: int, device: str, **options: Any) -> AbstractContextManager[Dataset]:
+        return opened(rows, k, metric=self.metric, device=device, memory_limit=self.memory_limit, **options)
+
+    @contextmanager
+    def _fitting(self, X: Any, sample_weight: Any) -> Iterator[tuple[Dataset, Unwrapped]]:
+        """Check everything and load the data. A fit that fails leaves the estimator as it was."""
+        self._validate_params()
+        before = dict(vars(self))
+        try:
+            rows = check_rows(X, self, at_least=self.n_clusters)
+            with self._open(rows, self.n_clusters, self.device, sample_weight=sample_weight) as data:
+                yield data, rows
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    @contextmanager
+    def _querying(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Dataset, Array, Unwrapped]]:
+        check_is_fitted(self)
+        rows = check_rows(X, self, reset=False)
+        fitted = unwrap(self.cluster_centers_).array
+        # A model that came out of a pickle runs wherever it can.
+        device = "auto" if self.__dict__.get("_unpickled_on") == self.device != "cpu" else self.device
+        with self._open(rows, len(fitted), device, sample_weight=sample_weight, model_precision=fitted.dtype) as data:
+            centers = data.backend.upload(to_numpy(fitted) if data.block.xp is np else fitted)
+            yield data, centers.astype(np.float64)[None], rows
+
+    def _seeding(self, data: Dataset, rows: Unwrapped) -> Seeding:
+        """`init` as a function that seeds each segment."""
+        init = self.init
+        if isinstance(init, str):
+            return SEEDINGS[init]
+
+        def supplied(segments: Dataset, k: int, generators: Generators) -> Array:
+            starts = [init] * len(generators)
+            if callable(init):
+                block = segments.block
+                spans = zip(block.offsets.tolist(), block.offsets[1:].tolist(), strict=False)
+                # Copies, since the function may write to its argument.
+                parts = (rows.kind.wrap(block.read(slice(*span), block.precision).copy()) for span in spans)
+                starts = [init(part, k, random_state=rng) for part, rng in zip(parts, generators, strict=True)]
+            return data.block.xp.stack([check_centers(start, k, data) for start in starts])
+
+        return supplied
+
+    def _count_runs(self, n_init: int | str, auto: int) -> int:
+        """How many times to seed, given what "auto" would mean for a random `init`."""
+        if isinstance(self.init, str) or callable(self.init):
+            return auto if isinstance(n_init, str) else n_init
+        if n_init not in ("auto", 1):
+            warn_user(
+                "Explicit initial center position passed: performing only one init in "
+                f"{type(self).__name__} instead of n_init={n_init}.",
+                RuntimeWarning,
+            )
+        return 1
+
+    def _keep(self, data: Dataset, rows: Unwrapped, centers: Array, labels: Array, sse: float) -> None:
+        """Set the attributes that every fit has."""
+        used = data.block.xp.zeros(len(centers), bool)
+        for chunk in data.block.chunks(data.backend.chunk_rows(8)):
+            used[labels[chunk.rows]] = True
+            if used.all():
+                break
+        else:
+            warn_user(
+                f"Number of distinct clusters ({int(used.sum())}) found smaller than n_clusters ({len(centers)}). "
+                "Possibly due to duplicate points in X.",
+                ConvergenceWarning,
+            )
+        self.cluster_centers_ = rows.kind.wrap(centers.astype(data.block.precision))
+        self.labels_ = rows.kind.wrap(labels)
+        self.inertia_ = sse
+        self.device_ = data.backend.name
+        self.__dict__.pop("_unpickled_on", None)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles hold NumPy arrays, so that they load without CuPy or PyTorch."""
+        state = dict(super().__getstate__())
+        if "device_" in state:
+            state["_unpickled_on"] = self.device
+        return {name: to_numpy(value) if hasattr(value, "__dlpack__") else value for name, value in state.items()}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,135 @@
+"""Checks on what users pass, and its way into a dataset."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, validate_data
+
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.select import select_backend
+from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, Metric, load_dataset
+from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy, unwrap
+
+# Anything else becomes the first of these.
+STORED_TYPES = [np.float64, np.float32, np.float16, np.uint8, np.int8]
+
+
+def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True, at_least: int = 1) -> Unwrapped:
+    """A 2-D array of a stored type. Records or compares the estimator's feature names and count."""
+    given = unwrap(X)
+    array = given.array
+    if given.device is None and not given.bfloat16:
+        _refuse_non_numbers(array)
+        array = check_array(array, dtype=STORED_TYPES, ensure_all_finite=False, estimator=estimator, input_name="X")
+    elif array.ndim != 2 or 0 in array.shape:
+        raise ValueError(f"X must be a 2D array with at least 1 sample and 1 feature, not of shape {array.shape}.")
+    elif array.dtype.kind not in "biuf":
+        raise ValueError(f"X must hold real numbers, not {array.dtype}.")
+    elif not given.bfloat16 and array.dtype not in STORED_TYPES:
+        array = array.astype(np.float64)
+    if array.shape[0] < at_least:
+        raise ValueError(f"n_samples={array.shape[0]} should be >= n_clusters={at_least}.")
+    if estimator is not None:
+        validate_data(estimator, X if hasattr(X, "columns") else array, reset=reset, skip_check_array=True)
+    return replace(given, array=array)
+
+
+def _refuse_non_numbers(X: Any) -> None:
+    """Name what scikit-learn would convert without a word, or refuse without saying where."""
+    if np.ma.is_masked(X):
+        raise ValueError("X has masked values. Fill them in or drop their rows.")
+    if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
+        raise ValueError(f"X must hold numbers, not {X.dtype}.")
+    for name, dtype in X.dtypes.items() if hasattr(X, "columns") and hasattr(X, "iloc") else ():
+        if dtype.kind in "mM":
+            raise ValueError(f"Column {name!r} of X holds {dtype}, not numbers.")
+        if dtype.kind == "O":
+            try:
+                X[name].astype(float)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"Column {name!r} of X does not hold numbers: {error}") from None
+
+
+def check_weights(sample_weight: Any, n_rows: int, on_host: bool) -> Array | None:
+    """One float64 a row, left on the GPU if it is there and the fit is too."""
+    if sample_weight is None:
+        return None
+    given = unwrap(sample_weight)
+    if given.device is not None and not on_host and not given.bfloat16:
+        weights = given.array.astype(np.float64, copy=False)
+    else:
+        weights = to_numpy(sample_weight) if given.device is not None or given.bfloat16 else given.array
+        weights = np.full(n_rows, weights) if np.isscalar(weights) else weights
+        checks = {"ensure_2d": False, "ensure_all_finite": False, "input_name": "sample_weight"}
+        weights = check_array(weights, dtype=np.float64, **checks)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, expected one weight for each row: {(n_rows,)}.")
+    return weights
+
+
+def check_centers(centers: Any, k: int, data: Dataset) -> Array:
+    """Starting centres that a user supplied, as (k, features) centres of `data`."""
+    points = check_array(to_numpy(centers), dtype=np.float64, accept_sparse=True, input_name="init")
+    points = points if isinstance(points, np.ndarray) else points.toarray()
+    for size, wanted, what in zip(
+        points.shape, (k, data.n_features), ("clusters", "features of the data"), strict=True
+    ):
+        if size != wanted:
+            raise ValueError(
+                f"The shape of the initial centers {points.shape} does not match the number of {what} {wanted}."
+            )
+    limit = min(MAX_MAGNITUDE, float(np.finfo(data.block.precision).max))
+    if np.abs(points).max() > limit:
+        raise ValueError(f"init holds a value beyond {limit:g}, the limit for {data.block.precision} centers.")
+    if data.block.spherical and not points.any(axis=1).all():
+        raise ValueError(f"Row {points.any(axis=1).argmin()} of init is all zeros, so it has no direction.")
+    return data.as_centers(points)
+
+
+def parse_bytes(limit: int | str | None) -> int | None:
+    """A size such as 256_000_000, "256MB" or "1.5 GiB"."""
+    if not isinstance(limit, str):
+        return limit
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?\s*", limit.lower())
+    if match is None:
+        raise ValueError(f"memory_limit must be a number of bytes or a size such as '256MB', not {limit!r}.")
+    number, prefix, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+
+
+@contextmanager
+def opened(
+    rows: Unwrapped,
+    k: int,
+    *,
+    sample_weight: Any = None,
+    metric: Metric = "euclidean",
+    device: str = "auto",
+    memory_limit: int | str | None = None,
+    model_precision: Any = None,
+) -> Iterator[Dataset]:
+    """The checked `rows` as a dataset on the right device, for fitting or for a model of `model_precision`."""
+    values = rows.array
+    n_rows, n_features = values.shape
+    backend = select_backend(device, data_device=rows.device, work=n_rows * (n_features + 8) * k)
+    on_host = backend.xp is np
+    precision = np.dtype(np.float64 if values.dtype == np.float64 else np.float32)
+    with rows.kind.streams(), backend.activate():
+        data = load_dataset(
+            backend,
+            to_numpy(values) if on_host else values,
+            precision if model_precision is None else np.promote_types(precision, model_precision),
+            weights=check_weights(sample_weight, n_rows, on_host),
+            metric=metric,
+            bfloat16=rows.bfloat16,
+            memory_limit=parse_bytes(memory_limit),
+        )
+        if model_precision is None and 0 < data.magnitudes.largest < 1 / MAX_MAGNITUDE:
+            raise ValueError(f"Every value of X is under {1 / MAX_MAGNITUDE:g}, too small to square. Rescale the data.")
+        yield data

@@ -1,0 +1,120 @@
+"""The `KMeans` estimator."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import StrOptions
+
+from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
+from gpu_kmeans.algorithms.restarts import best_run
+from gpu_kmeans.algorithms.seeding import is_small
+from gpu_kmeans.datasets.loading import Metric
+from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.estimators.base import NOT_NEGATIVE, BaseKMeans
+from gpu_kmeans.estimators.progress import iteration_bar
+
+RESTARTS = 10
+
+
+class KMeans(BaseKMeans):
+    """Exact k-means on a CUDA GPU or the CPU, with the interface of `sklearn.cluster.KMeans`.
+
+    Parameters
+    ----------
+    n_clusters : int
+    init : {"auto", "k-means++", "random", "uniform"}, array of shape (n_clusters, n_features) or callable
+        Greedy k-means++ (also for "auto"), distinct rows, points within each column's range, the centres
+        themselves, or `init(X, n_clusters, random_state)`.
+    n_init : int or "auto"
+        Seeded runs, of which the best is kept. "auto" is 10 for small jobs and for "random", "uniform" and a
+        callable, else 1.
+    max_iter : int
+    tol : float
+        Stop when the centres' summed squared shift is at most `tol` times the mean column variance.
+    cost_tol : float or None
+        Stop when an iteration changes the SSE by less than this.
+    algorithm : {"lloyd", "elkan"}
+        Elkan's method gives Lloyd's result, so both run the same code.
+    metric : {"euclidean", "cosine"} or callable
+        A callable takes (rows, centers) as the backend's arrays and returns their (rows, centers) distances.
+    device : {"auto", "cpu", "cuda", "cuda:N"}
+    memory_limit : int, str or None
+        A cap on working memory beside the data and the model, in bytes or as a size such as "256MB".
+    checkpoint : None
+        Reserved: fits cannot be resumed, and any other value is refused.
+    verbose : int
+        1 shows a progress bar.
+    random_state : int, RandomState or None
+    copy_x : bool
+        Has no effect: `X` is never changed.
+
+    Attributes
+    ----------
+    cluster_centers_, labels_ : arrays of the same kind as `X`
+    inertia_ : float
+    n_iter_ : int
+    history_ : list of dict
+        For each iteration, the `sse` after it, the rows that `moved`, and the centres' summed squared `shift`.
+    device_ : str
+    n_features_in_, feature_names_in_ : as in scikit-learn
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseKMeans._parameter_constraints,
+        "cost_tol": [NOT_NEGATIVE, None],
+        "algorithm": [StrOptions({"lloyd", "elkan"})],
+        "checkpoint": [None],
+        "copy_x": ["boolean"],
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "auto",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        cost_tol: float | None = None,
+        algorithm: str = "lloyd",
+        metric: Metric = "euclidean",
+        device: str = "auto",
+        memory_limit: int | str | None = None,
+        checkpoint: None = None,
+        verbose: int = 0,
+        random_state: int | np.random.RandomState | None = None,
+        copy_x: bool = True,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.cost_tol = cost_tol
+        self.algorithm = algorithm
+        self.metric = metric
+        self.device = device
+        self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of `X`. `y` is ignored."""
+        with self._fitting(X, sample_weight) as (data, rows), iteration_bar(self.verbose, "k-means") as on_step:
+            k, generator = int(self.n_clusters), check_random_state(self.random_state)
+            careful = isinstance(self.init, str) and self.init not in ("random", "uniform")
+            n_runs = self._count_runs(self.n_init, 1 if careful and not is_small(data, k) else RESTARTS)
+            seed = self._seeding(data, rows)
+            stop = Stopping(self.max_iter, self.tol and self.tol * float(data.tolerance_scale()[0]), self.cost_tol)
+
+            def solve(runs: Dataset) -> Clustering:
+                return lloyd(runs, seed(runs, k, [generator] * runs.n_segments), stop, on_step)
+
+            best = best_run(data, k, n_runs, solve)
+            self._keep(data, rows, best.centers, best.labels, best.sse)
+            self.history_ = best.history
+            self.n_iter_ = len(best.history)
+        return self

@@ -1,0 +1,59 @@
+"""The kernels compile for real cards, within their shared memory, and not anew for each size."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+pytest.importorskip("triton")
+
+from gpu_kmeans import KMeans
+from tests.conftest import running_on
+from tests.interpreter import SHARED_MEMORY, recording
+from tests.oracle import blobs
+
+# The kernels whose tiles take real shared memory.
+TENSOR_CORE_KERNELS = ("filter_rows", "settle_rows")
+
+
+def launches_of(n, d, k, dtype, weighted=False, **options):
+    X = blobs(n, d, 3, dtype)
+    options = {"init": X[:k], "max_iter": 1, "random_state": 0, **options}
+    with running_on("fake-kernels") as device, recording() as launches:
+        KMeans(k, device=device, **options).fit(X, sample_weight=np.arange(n) % 3 if weighted else None)
+    return launches
+
+
+@pytest.mark.parametrize("capability", SHARED_MEMORY)
+@pytest.mark.parametrize("d", [128, 192], ids=["held", "streamed"])
+def test_a_whole_fit_compiles_within_shared_memory(capability, d):
+    launches = launches_of(70, d, 66, "f4")
+    assert set(TENSOR_CORE_KERNELS) <= {launch.name for launch in launches}
+    for launch in launches:
+        if d == 128 or launch.name in TENSOR_CORE_KERNELS:
+            compiled = launch.compile(capability)
+            assert compiled.metadata.shared <= SHARED_MEMORY[capability], launch.name
+            assert ("mma" in compiled.asm["ptx"]) == (launch.name in TENSOR_CORE_KERNELS), launch.name
+
+
+@pytest.mark.parametrize(
+    ("capability", "d", "k", "dtype", "options"),
+    [
+        (90, 3, 2, "f4", {"init": "k-means++", "n_init": 2}),
+        (86, 128, 17, "f8", {"weighted": True, "metric": "cosine", "memory_limit": "4kB"}),
+        (120, 17, 2, ml_dtypes.bfloat16, {"init": "k-means++", "n_init": 2}),
+    ],
+)
+def test_other_inputs_compile(capability, d, k, dtype, options):
+    for launch in launches_of(30, d, k, dtype, **options):
+        assert launch.shared_memory(capability) <= SHARED_MEMORY[capability], launch.name
+
+
+@pytest.mark.parametrize("d", [3, 20])
+def test_a_new_size_compiles_nothing_new(d):
+    with running_on("fake-kernels") as device, recording() as launches:
+        counts = []
+        for n, k in [(33, 3), (1, 1), (64, 16), (1100, 7)]:
+            X = blobs(n, d, 3, "f4")
+            KMeans(k, init=X[:k], max_iter=2, device=device).fit(X)
+            counts.append(len(launches))
+    assert len(set(counts)) == 1
