@@ -17,6 +17,7 @@ _ID_WORDS = {"id", "uuid", "guid", "zip", "zipcode", "postcode", "phone", "isbn"
 _KEY_WORDS = {"no", "nr", "num", "number", "key", "code", "index", "idx", "row", "ref", "#", "customer", "account"}
 _ID_ENDINGS = re.compile(r"(customer|client|user|account|order|product|item|store|row|invoice)(id|no|number)")
 _DATE_WORDS = {"date", "datetime", "timestamp"}
+_SPREADSHEET_DATES = np.arange(36_526, 51_136)  # The days of the years 2000 to 2039.
 _PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 # In a shorter table, measurements can be consecutive or all different by chance.
 _FEWEST_ROWS_TO_TELL = 10
@@ -77,25 +78,36 @@ def _why_label(table: Table, name: str) -> str | None:
         return "an id, by its name"
     if words[-1] in _DATE_WORDS:
         return "dates, by its name"
+    if table.header is not None and len(sample) > 2 and np.isin(sample, _SPREADSHEET_DATES).all():
+        warnings.warn(
+            f"column {name!r} may hold dates as a spreadsheet counts them: if so, leave it out with --exclude",
+            stacklevel=2,
+        )
     if not _are_distinct(sample):
         return None
     if words[-1] in _KEY_WORDS:
         return "an id, by its name"
-    return _why_label_by_values(table, name) if table.n_rows >= _FEWEST_ROWS_TO_TELL else None
+    return _why_label_by_values(table, name)
 
 
 def _why_label_by_values(table: Table, name: str) -> str | None:
     values = table.matrix([name])[:, 0].astype(np.float64)
-    if not (_are_whole(values) and _are_distinct(values)):
+    values = values[np.isfinite(values)]
+    if len(values) < _FEWEST_ROWS_TO_TELL or not _are_whole(values):
         return None
-    if np.ptp(values) == len(values) - 1:
+    consecutive = np.ptp(values) == len(values) - 1
+    # Ids usually come in order, or under a name and either first or all with one number of digits.
+    same_length = len(f"{values.min():.0f}") == len(f"{values.max():.0f}") > 4
+    suspect = (np.diff(values) > 0).all() or (table.header is not None and (table.positions[name] == 0 or same_length))
+    if not (consecutive or suspect) or not _are_distinct(values):
+        return None
+    if consecutive:
         return "consecutive numbers"
-    # Amounts can be all different too, so this one is for a person to judge. Ids usually come first or in order.
-    if (table.header is not None and table.positions[name] == 0) or (np.diff(values) > 0).all():
-        warnings.warn(
-            f"column {name!r} has a different whole number in every row: if it is an id, leave it out with --exclude",
-            stacklevel=2,
-        )
+    # Amounts can be all different too, so this one is for a person to judge.
+    warnings.warn(
+        f"column {name!r} has a different whole number in every row: if it is an id, leave it out with --exclude",
+        stacklevel=2,
+    )
     return None
 
 

@@ -165,10 +165,10 @@ def _usable_rows(table: Table, names: list[str], missing: Missing) -> tuple[np.n
         row = int(gaps.astype(bool).argmax())
         owners = np.repeat(names, [table.column(name).width for name in names])
         name = str(owners[np.isfinite(values[row]).argmin()])
-        if row == 0 and len(names) > 1 and gaps[0] == values.shape[1]:
+        if row == 0 and gaps[0] == values.shape[1] and table.cell(row, name):
             raise ValueError(
                 f"{_describe_gap(table, row, name)}, and that row has no numbers at all: "
-                "if it holds units or more column names, --missing drop leaves it out"
+                "if it holds units or more column names, give --missing drop, or --skip-rows for lines above it"
             )
         count = np.count_nonzero(gaps)
         raise ValueError(

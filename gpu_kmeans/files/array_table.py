@@ -29,7 +29,7 @@ class ArrayTable(Table):
         return self._array.take([self.positions[name] for name in names], axis=1)
 
     def sample(self, name: str) -> np.ndarray:
-        return np.concatenate([self._array[run, self.positions[name]] for run in self.sample_runs()])
+        return np.concatenate([self._array[run, self.positions[name]] for run in self.sample_runs])
 
     def cell(self, row: int, name: str) -> object:
         return self._array[row, self.positions[name]].item()

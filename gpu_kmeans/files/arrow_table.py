@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_kmeans.files.layout import quoted
-from gpu_kmeans.files.spelling import AmbiguousNumberError, NumberStyle, filled
+from gpu_kmeans.files.spelling import AmbiguousNumberError, NumberStyle, filled, is_blank, is_number
 from gpu_kmeans.files.table import Column, Table
 
 
@@ -31,13 +30,21 @@ class ArrowTable(Table):
     ) -> None:
         super().__init__(cells.shape, header, path, notes)
         self.delimiter = delimiter
-        self._told_decimal = decimal
         self._cells = pa.table([_decoded(column) for column in cells.columns], names=list(self.names))
         self._samples = {name: self._take_sample(name) for name in self.names}
         self._columns: dict[str, Column] = {}
         self._styles: dict[str, NumberStyle] = {}
         for name, sample in self._samples.items():
             self._columns[name] = self._judge_text(name) if is_text(sample.type) else _judge_typed(sample)
+        # The decimal mark of the whole file settles a column that shows none of its own.
+        marks = {style.mark for style in self._styles.values() if style.mark}
+        shared_mark = decimal or (marks.pop() if len(marks) == 1 else None)
+        self.decimal = shared_mark or "."
+        # Semicolons come from the countries where 1.234 is over a thousand.
+        self._styles = {
+            name: replace(style, mark=decimal or style.mark or shared_mark, doubt_points=delimiter == ";")
+            for name, style in self._styles.items()
+        }
 
     def column(self, name: str) -> Column:
         return self._columns[name]
@@ -66,37 +73,26 @@ class ArrowTable(Table):
     def to_arrow(self) -> pa.Table:
         return self._cells
 
-    @property
-    def decimal(self) -> str:
-        return self._shared_mark or "."
-
-    @cached_property
-    def _shared_mark(self) -> str | None:
-        """The decimal mark of the whole file, which settles a column that shows none of its own."""
-        marks = {style.mark for style in self._styles.values() if style.mark}
-        return self._told_decimal or (marks.pop() if len(marks) == 1 else None)
-
     def _take_sample(self, name: str) -> pa.Array:
         column = self._cells.column(name)
-        sample = pa.concat_arrays([chunk for run in self.sample_runs() for chunk in column[run].chunks])
-        if len(_filled(sample)) or len(sample) == self.n_rows:
+        sample = pa.concat_arrays([chunk for run in self.sample_runs for chunk in column[run].chunks])
+        if len(sample) == self.n_rows or _is_filled(sample[0].as_py()) or len(_filled(sample)):
             return sample
         # A column that is nearly empty is judged by the cells that it does have.
         return pa.concat_arrays([_filled(chunk)[: len(sample)] for chunk in column.chunks])
 
     def _judge_text(self, name: str) -> Column:
-        cells = filled(self._samples[name]).drop_null()
-        if not len(cells):
-            return Column(0, "empty")
-        style = NumberStyle.of(cells)
-        if 2 * style.count_numbers(cells) < len(cells):
-            example = next(cell for cell in cells if not style.count_numbers(pa.array([cell])))
-            return Column(0, f"text, such as {quoted(example.as_py().strip(), 24)}")
+        cells = self._samples[name]
+        style = NumberStyle.of_bare(cells)
+        if style is None:
+            cells = _filled(cells)
+            if not len(cells):
+                return Column(0, "empty")
+            style = NumberStyle.of(cells)
+            if 2 * style.count_numbers(cells) < len(cells):
+                return Column(0, _describe_text(cells))
         self._styles[name] = style
-        padded = pc.match_substring_regex(cells, "^0[0-9]+$")
-        if pc.any(padded).as_py() and pc.min(pc.utf8_length(cells.filter(padded))).as_py() > 2:
-            return Column(1, "codes with leading zeros")
-        return Column(1)
+        return Column(1, "codes with leading zeros" if style.mark is None and _are_padded(cells) else None)
 
     def _numbers(self, name: str, cells: pa.Array) -> np.ndarray:
         """One block of a numeric column, with a row for each cell."""
@@ -104,13 +100,8 @@ class ArrowTable(Table):
             return _embeddings(cells, self.column(name).width)
         if not is_text(cells.type):
             return _floats(cells)[:, None]
-        style = self._styles[name]
-        # Semicolons come from the countries where 1.234 is over a thousand.
-        style = replace(
-            style, mark=self._told_decimal or style.mark or self._shared_mark, doubt_points=self.delimiter == ";"
-        )
         try:
-            return style.parse(cells)[:, None]
+            return self._styles[name].parse(cells)[:, None]
         except AmbiguousNumberError as error:
             raise AmbiguousNumberError(
                 f"column {name!r} holds {quoted(str(error))}, which could have decimals or thousands: "
@@ -126,7 +117,7 @@ def _is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
-def _is_number(kind: pa.DataType) -> bool:
+def _is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
@@ -137,19 +128,38 @@ def _decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
 
 
+def _is_filled(cell: object) -> bool:
+    return cell is not None and not is_blank(str(cell))
+
+
 def _filled(cells: pa.Array) -> pa.Array:
     return (filled(cells) if is_text(cells.type) else cells).drop_null()
+
+
+def _are_padded(cells: pa.Array) -> bool:
+    """Whether zeros bring the cells to one length. A stray 012 among other numbers is only a spelling."""
+    if not pc.any(pc.match_substring_regex(cells, "^0[0-9]{2,}$")).as_py():
+        return False
+    return 10 * pc.mode(pc.utf8_length(cells))[0]["count"].as_py() > 9 * len(cells)
+
+
+def _describe_text(cells: pa.Array) -> str:
+    """Text that a person may have meant as numbers, such as 12 kg, gets an example."""
+    if not pc.any(pc.match_substring_regex(cells, r"^\W*[0-9]")).as_py():
+        return "text"
+    example = min(cells.to_pylist(), key=is_number)
+    return f"text, such as {quoted(example.strip(), 24)}"
 
 
 def _judge_typed(sample: pa.Array) -> Column:
     kind = sample.type
     if sample.null_count == len(sample):
         return Column(0, "empty")
-    if _is_number(kind):
+    if _is_numeric(kind):
         return Column(1)
     if pa.types.is_boolean(kind):
         return Column(1, "true or false")
-    if _is_list(kind) and _is_number(kind.value_type):
+    if _is_list(kind) and _is_numeric(kind.value_type):
         lengths = pc.list_value_length(sample.drop_null())
         usual = pc.mode(lengths)[0].as_py()
         if usual["mode"] and 2 * usual["count"] > len(lengths):

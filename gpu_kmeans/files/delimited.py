@@ -26,6 +26,9 @@ from gpu_kmeans.files.totals import ends_in_totals
 
 _SAMPLE_LINES = 100
 _BLOCK_BYTES = 4 << 20
+# Each column of each block costs a few calls from Python, so wide tables take larger blocks.
+_COLUMNS_PER_BLOCK = 100
+_MOST_BLOCK_BYTES = 64 << 20
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
 _NO_DELIMITER = "\x1f"
 # Empty rows, comments, and the code fence around a table that was copied from a web page.
@@ -60,6 +63,8 @@ def _read(path: Path, options: TextOptions) -> ArrowTable:
     lines = _first_lines(path, options)
     split = _split(lines, options)
     layout = find_layout(split, options.header)
+    if layout.first_line >= len(lines) and len(lines) < _SAMPLE_LINES:
+        raise ValueError("it has no rows")
     if split.delimiter == SPACES and not any('"' in line for line in lines[layout.first_line :]):
         cells = _read_aligned(path, options, layout.first_line, split.width)
     else:
@@ -115,9 +120,8 @@ def _split(lines: list[str], options: TextOptions) -> Split:
 
 def _parse(path: Path, options: TextOptions, skip: int, width: int, parsing: pyarrow.csv.ParseOptions) -> pa.Table:
     names = [str(index) for index in range(width)]
-    reading = pyarrow.csv.ReadOptions(
-        skip_rows=skip, column_names=names, encoding=options.encoding, block_size=_BLOCK_BYTES
-    )
+    block = min(_BLOCK_BYTES * (1 + width // _COLUMNS_PER_BLOCK), _MOST_BLOCK_BYTES)
+    reading = pyarrow.csv.ReadOptions(skip_rows=skip, column_names=names, encoding=options.encoding, block_size=block)
     converting = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
     with _open(path) as stream:
         return pyarrow.csv.read_csv(stream, reading, parsing, converting)
@@ -134,11 +138,23 @@ def _read_cells(path: Path, options: TextOptions, skip: int, width: int, delimit
 
     parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=judge)
     try:
-        return _parse(path, options, skip, width, parsing)
+        cells = _parse(path, options, skip, width, parsing)
     except pa.ArrowInvalid:
         if not misfits:
             raise
         raise _misfit(misfits[0].text, misfits[0].actual_columns, width) from None
+    _check_last_quote(cells, delimiter)
+    return cells
+
+
+def _check_last_quote(cells: pa.Table, delimiter: str) -> None:
+    """Arrow lets a quote that is never closed run to the end of the file, which takes in all the rows below it."""
+    last = cells.columns[-1][-1].as_py() if cells.num_rows else ""
+    below = [line for line in last.splitlines()[1:] if line]
+    if (len(below) > 2 or (below and last.endswith("\n"))) and all(
+        line.count(delimiter) >= cells.num_columns - 1 for line in below
+    ):
+        raise ValueError(f"the quote that opens in row {cells.num_rows} ({quoted(last, 24)}) is never closed")
 
 
 def _read_aligned(path: Path, options: TextOptions, skip: int, width: int) -> pa.Table:
@@ -175,9 +191,10 @@ def _has_size_line(split: Split, layout: Layout, n_rows: int) -> bool:
 
 
 def _describe_skipped(split: Split, layout: Layout) -> str:
-    for record in layout.skipped:
-        # Without a header to end the titles, a line of numbers is a damaged row or a size that is wrong.
-        if layout.header is None and all(map(is_number, record.cells)):
+    # Without a header to end the titles, these may be a damaged row, a wrong size, or names that do not line up.
+    for record in layout.skipped if layout.header is None else ():
+        adjoins = split.delimiter != SPACES and record.stop == layout.first_line and sum(map(bool, record.cells)) > 1
+        if len(record.cells) != split.width and (adjoins or all(map(is_number, record.cells))):
             raise _misfit(split.delimiter.join(record.cells), len(record.cells), split.width)
     first, more = layout.skipped[0], len(layout.skipped) - 1
     return f"Skipped {preview(first, split.delimiter)}{f' and {more} more' if more else ''} above the table."

@@ -98,9 +98,11 @@ def _find_start(split: Split, columns: _Columns) -> tuple[int, bool]:
 
 
 def _header_rank(records: list[Record], index: int) -> tuple[int, bool]:
-    """A header has more different cells than a title or a row of group names, and often follows an empty line."""
+    """A header has more different words than a title or a row of group names, and often follows an empty line."""
     record = records[index]
-    return len(set(record.cells) - {""}), index > 0 and records[index - 1].stop < record.start
+    return len({cell for cell in record.cells if cell and not is_number(cell)}), index > 0 and records[
+        index - 1
+    ].stop < record.start
 
 
 def _are_numbers_names(cells: list[str], columns: _Columns) -> bool | None:

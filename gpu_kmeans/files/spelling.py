@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 
 BLANKS = ("", "-", "--", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
 
+_COMMON_BLANKS = ("", "NA", "N/A", "n/a", "NULL", "null", "?")
 _OTHER_MARK = {".": ",", ",": "."}
 _GROUPING = " '\u2019"
 _UNIT = "[$€£¥₹%]"
@@ -27,12 +29,12 @@ def _pattern(mark: str) -> str:
 
 _PATTERNS = {mark: _pattern(mark) for mark in _OTHER_MARK}
 _ANY_NUMBER = re.compile("|".join(_PATTERNS.values()))
-_DECORATION = re.compile(rf"{_UNIT}|^[(\u2212\u2013]|[)-]$|[\u00a0\u202f]")
+_DECORATION = re.compile(rf"{_UNIT}|^[(\u2212\u2013]|[)-]$")
 
 
 def is_number(cell: str) -> bool:
     """Whether one cell is a number in some spelling. For a few lines only: columns go through `NumberStyle`."""
-    return _ANY_NUMBER.match(_DECORATION.sub("", cell).strip()) is not None
+    return _ANY_NUMBER.match(_DECORATION.sub("", unicodedata.normalize("NFKC", cell)).strip()) is not None
 
 
 def is_blank(cell: str) -> bool:
@@ -54,11 +56,25 @@ class NumberStyle:
 
     `mark` is the decimal mark, or None where nothing has shown it yet. Until it is shown, a point is taken as
     decimal, except with `doubt_points`. `unit` is a currency or percent sign that the cells carry.
+    `bare` says that they are expected to need no trimming.
     """
 
     mark: str | None = None
     unit: str | None = None
     doubt_points: bool = False
+    bare: bool = False
+
+    @classmethod
+    def of_bare(cls, sample: pa.Array) -> NumberStyle | None:
+        """The style of a sample of bare numbers, else None. It spares wide tables many regular expressions."""
+        values = _try_floats(sample)
+        if values is None or np.isnan(values).all():
+            return None
+        if not holds_any(sample, b"."):
+            return cls(bare=True)
+        # A point that cannot be a thousands mark is the decimal one.
+        shown = any(not re.match(_PATTERNS[","], cell) and "." in cell for cell in sample[:5].drop_null().to_pylist())
+        return cls(".", bare=True) if shown else None
 
     @classmethod
     def of(cls, sample: pa.Array) -> NumberStyle:
@@ -83,16 +99,17 @@ class NumberStyle:
         return _to_floats(pc.replace_substring(digits, ",", "."))
 
     def _parse_plain(self, cells: pa.Array) -> np.ndarray | None:
-        """The quick way, for a block in which every cell is a bare number."""
+        """The quick way, for a block in which every cell is an unadorned number or a common blank."""
         if self.mark == "," or (self.mark is None and self.doubt_points):
             if holds_any(cells, b"."):
                 return None
             if self.mark == ",":
                 cells = _commas_to_points(cells)
-        try:
-            return _to_floats(cells)
-        except pa.ArrowInvalid:
-            return None
+        # Arrow is slow to reject cells, so the cast is not tried on those that are likely to fail.
+        if self.bare and (values := _try_floats(cells)) is not None:
+            return values
+        cells = pc.ascii_trim_whitespace(cells)
+        return _try_floats(pc.if_else(pc.is_in(cells, pa.array(_COMMON_BLANKS)), None, cells))
 
     def _assumed_mark(self, cells: pa.Array) -> str:
         numbers = cells.filter(pc.match_substring_regex(cells, _ANY_NUMBER.pattern))
@@ -121,6 +138,13 @@ def _commas_to_points(cells: pa.Array) -> pa.Array:
 
 def _to_floats(cells: pa.Array) -> np.ndarray:
     return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _try_floats(cells: pa.Array) -> np.ndarray | None:
+    try:
+        return _to_floats(cells)
+    except pa.ArrowInvalid:
+        return None
 
 
 def _count(mask: pa.Array) -> int:

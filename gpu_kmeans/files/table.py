@@ -8,6 +8,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -33,10 +34,12 @@ class Table(ABC):
     """Rows under column names.
 
     `header` holds the names as the file has them, or is None if it has none. `names` makes them distinct and
-    calls a nameless column `column_3`. `notes` say what the reader passed over.
+    calls a nameless column `column_3`. `notes` say what the reader passed over. `delimiter` and `decimal` are a
+    text file's conventions, for writing it back.
     """
 
     delimiter: str | None = None
+    decimal = "."
 
     def __init__(
         self, shape: tuple[int, int], header: Sequence[str] | None, path: Path | None, notes: Sequence[str] = ()
@@ -68,11 +71,7 @@ class Table(ABC):
     def to_arrow(self) -> pa.Table:
         """Every cell as the file has it, under `names`."""
 
-    @property
-    def decimal(self) -> str:
-        """The decimal mark for numbers that are written beside these cells."""
-        return "."
-
+    @cached_property
     def sample_runs(self) -> list[slice]:
         """Runs of rows spread over the table, or all of a short one."""
         if self.n_rows <= _SAMPLE_RUNS * _SAMPLE_RUN_ROWS:

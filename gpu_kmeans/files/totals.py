@@ -32,4 +32,6 @@ def ends_in_totals(table: Table) -> bool:
             others = values[:-1][np.isfinite(values[:-1])]
             # The tolerance allows for totals of values that were rounded for display.
             sums.append(np.count_nonzero(others) > 1 and np.isclose(others.sum(), values[-1], rtol=1e-3, atol=0))
-    return any(sums) if labelled else len(sums) > 1 and all(sums)
+            if not (labelled or sums[-1]):
+                return False
+    return any(sums) if labelled else len(sums) > 1

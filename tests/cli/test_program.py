@@ -1,0 +1,36 @@
+import json
+import subprocess
+import sys
+
+from gpu_kmeans.backends.select import describe_backend
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "gpu_kmeans", "fit", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert result.stdout.startswith("Usage: gpu-kmeans fit")
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "click" in loaded
+    assert not loaded & {"numpy", "pyarrow", "sklearn", "PIL", "rich"}
+
+
+def test_no_arguments_list_the_commands(run):
+    assert "quantize" in run("").err
+
+
+def test_an_unknown_command_is_one_line(mistake):
+    assert "No such command" in mistake("frobnicate")
+
+
+def test_info_names_the_backend_and_why(run):
+    found, out = describe_backend(), run("info").out
+    for expected in (found.backend, found.kernels, found.reason or "", found.cure or ""):
+        assert expected in out
+    assert json.loads(run("info --device cpu --json").out)["backend"] == "NumPy"
+
+
+def test_the_example_has_four_clusters_and_replaces_nothing(run, mistake):
+    assert run("example").status == 0
+    centers = json.loads(run("fit example.csv -k 4 --json").out)["centers"]
+    assert sorted([round(x), round(y)] for x, y in centers) == [[-3, -3], [-3, 3], [3, -3], [3, 3]]
+    assert "exists already" in mistake("example")
