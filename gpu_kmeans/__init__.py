@@ -4,13 +4,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpu_kmeans.estimators.bisecting import BisectingKMeans as BisectingKMeans
+    from gpu_kmeans.estimators.choosing import choose_k as choose_k
     from gpu_kmeans.estimators.kmeans import KMeans as KMeans
+    from gpu_kmeans.estimators.many import fit_many as fit_many
+    from gpu_kmeans.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
     from gpu_kmeans.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
+    from gpu_kmeans.estimators.saving import load as load
+    from gpu_kmeans.files.reading import read_table as read_table
+    from gpu_kmeans.quantization import quantize as quantize
+    from gpu_kmeans.segmentation import segment as segment
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that the command line starts without importing scikit-learn.
 _HOMES = {
+    "read_table": "files.reading",
+    "segment": "segmentation",
+    "quantize": "quantization",
+    "BisectingKMeans": "estimators.bisecting",
+    "MiniBatchKMeans": "estimators.minibatch",
+    "choose_k": "estimators.choosing",
+    "fit_many": "estimators.many",
+    "load": "estimators.saving",
     "KMeans": "estimators.kmeans",
     "kmeans_plusplus": "estimators.plusplus",
 }

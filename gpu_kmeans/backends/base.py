@@ -12,8 +12,9 @@ from gpu_kmeans.backends.assignment import Assigner
 from gpu_kmeans.backends.block import Array, Block, Chunk, Positions
 from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
-from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.frame import Frame, frame_around, sample_positions
 from gpu_kmeans.backends.scoring import MetricScorer, Scorer, squared_norms
+from gpu_kmeans.backends.sparse_block import Compressed
 from gpu_kmeans.backends.tally import Tally
 
 Item = TypeVar("Item")
@@ -51,6 +52,10 @@ class Backend(ABC):
     def span_sums(self, block: Block, values: Array) -> np.ndarray:
         """Weighted sums of each line of `values` (lines, rows) over each span, in a fixed order."""
 
+    @abstractmethod
+    def sparse_product(self, rows: Compressed, table: Array) -> Array:
+        """`rows @ table`, each row summed in an order that depends on that row alone."""
+
     def upload(self, array: Array) -> Array:
         """A C-ordered array of this backend, copied only if need be."""
         return self.xp.ascontiguousarray(array)
@@ -68,9 +73,13 @@ class Backend(ABC):
         # Under a limit, leave room for several threads and for each one's temporaries.
         return int(max(1, min(max(least, self.chunk_bytes // row_bytes), self.spare_bytes / 64 / row_bytes)))
 
-    def sum_rows(self, n_features: int) -> int:
+    def sum_rows(self, row_width: int) -> int:
         """How many rows one `scatter_add` takes."""
-        return self.chunk_rows(16 * (n_features + 1))
+        return self.chunk_rows(16 * (row_width + 1))
+
+    def frame(self, block: Block, magnitudes: Magnitudes) -> Frame:
+        sample = self.to_host(block.gather(sample_positions(block)))
+        return Frame(*map(self.xp.asarray, frame_around(sample, magnitudes.largest, block.exact_type)))
 
     def scorer(self, block: Block, frame: Frame, dtype: Any, *, reused: bool = False) -> Scorer:
         if block.metric is not None:
@@ -91,17 +100,20 @@ class Backend(ABC):
     def coverage(self, block: Block, frame: Frame) -> Coverage:
         return Coverage(self, block, frame)
 
+    def stored_values(self, block: Block, positions: Positions) -> Array:
+        return block.read(positions, block.exact_type)
+
     def magnitudes(self, block: Block) -> Magnitudes:
         """The range of the block's absolute values. The largest is NaN or infinite if any value is."""
 
         def scan(chunk: Chunk) -> np.ndarray:
-            absolute = self.xp.abs(block.read(chunk.rows, block.exact_type))
+            absolute = self.xp.abs(self.stored_values(block, chunk.rows))
             smallest = absolute.min()
             if smallest == 0:
                 smallest = self.xp.where(absolute > 0, absolute, np.inf).min()
             return self.to_host(self.xp.stack([smallest, absolute.max()]))
 
-        return Magnitudes.over(np.array(self.map(scan, block.chunks(self.chunk_rows(16 * block.n_features)))))
+        return Magnitudes.over(np.array(self.map(scan, block.chunks(self.chunk_rows(16 * block.row_width)))))
 
     def direct_distances(self, block: Block, positions: Positions, centers: Array, labels: Array) -> Array:
         """Squared distances from rows to the centres named, by float64 differences: the last word on a label."""
@@ -116,7 +128,7 @@ class Backend(ABC):
         def measure(chunk: Chunk) -> None:
             distances[chunk.rows] = self.direct_distances(block, chunk.rows, centers, labels[chunk.rows])
 
-        self.map(measure, block.chunks(self.chunk_rows(16 * block.n_features)))
+        self.map(measure, block.chunks(self.chunk_rows(16 * block.row_width)))
         return distances
 
     def moments(self, block: Block, origin: Array) -> tuple[np.ndarray, Array]:
@@ -130,7 +142,7 @@ class Backend(ABC):
             return [(segment, self.to_host(ones[piece] @ shifted[piece])) for segment, piece in chunk.pieces]
 
         sums = np.zeros(origin.shape)
-        for pieces in self.map(scan, block.chunks(self.chunk_rows(16 * block.n_features))):
+        for pieces in self.map(scan, block.chunks(self.chunk_rows(16 * block.row_width))):
             for segment, part in pieces:
                 sums[segment] += part
         return sums, squares
@@ -138,6 +150,12 @@ class Backend(ABC):
     def weighted_sums(self, block: Block, values: Array) -> np.ndarray:
         """Each segment's weighted sum of one value a row."""
         return np.bincount(block.spans.segment, self.span_sums(block, values[None])[0], block.n_segments)
+
+    def subset(self, block: Block, positions: Array) -> Block:
+        """The rows at ascending `positions`, each in the segment that it was in."""
+        if block.n_segments == 1:
+            return block.select(positions, np.array([0, len(positions)]))
+        return block.select(positions, self.to_host(self.xp.searchsorted(positions, self.xp.asarray(block.offsets))))
 
     def by_row(self, block: Block, by_segment: Array) -> Array:
         """Give each row its segment's value."""

@@ -63,6 +63,11 @@ class Block:
     def n_features(self) -> int:
         return int(self.values.shape[1])
 
+    @cached_property
+    def row_width(self) -> int:
+        """How many numbers a row takes to store."""
+        return self.n_features
+
     @property
     def n_segments(self) -> int:
         return len(self.offsets) - 1
@@ -105,6 +110,10 @@ class Block:
         if self.inverse_norms is not None:
             rows = rows * self.inverse_norms[sources][:, None]
         return rows.astype(dtype, copy=False)
+
+    def gather(self, positions: np.ndarray) -> Array:
+        """The float64 rows at host `positions` of any shape."""
+        return self.read(self.xp.asarray(positions.ravel())).reshape(*positions.shape, -1)
 
     def weights_at(self, positions: Positions) -> Array | None:
         return None if self.weights is None else self.weights[self.sources(positions)]

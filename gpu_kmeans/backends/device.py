@@ -7,6 +7,9 @@ import numpy as np
 
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
+from gpu_kmeans.backends.sparse_block import Compressed
+
+SLAB_ENTRIES = 32
 
 
 class CupyBackend(Backend):
@@ -58,3 +61,17 @@ class CupyBackend(Backend):
                 weights *= block.weights_at(positions)
             sums[:, at : at + step] = (values.take(positions, axis=1) * weights).sum(axis=2)
         return self.to_host(sums)
+
+    def sparse_product(self, rows: Compressed, table: Array) -> Array:
+        # cuSPARSE does not promise the same bits on every run, so take a slab of each row's entries at a time.
+        xp, lengths = self.xp, self.xp.diff(rows.starts)
+        product = xp.zeros((len(lengths), table.shape[1]), table.dtype)
+        step = self.chunk_rows(2 * SLAB_ENTRIES * (table.shape[1] * table.dtype.itemsize + 8), least=1)
+        for done in range(0, int(lengths.max()), SLAB_ENTRIES):
+            unfinished, slab = xp.flatnonzero(lengths > done), done + xp.arange(SLAB_ENTRIES)
+            for live in (unfinished[at : at + step] for at in range(0, len(unfinished), step)):
+                length = lengths[live][:, None]
+                cells = rows.starts[live][:, None] + xp.minimum(slab, length - 1)
+                data = xp.where(slab < length, rows.data[cells], 0)
+                product[live] += (table.take(rows.columns[cells], axis=0) * data[..., None]).sum(axis=1)
+        return product

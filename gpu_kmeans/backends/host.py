@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 from joblib import cpu_count
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, csr_array
 from threadpoolctl import ThreadpoolController
 
 from gpu_kmeans.backends.base import Backend, Item, Result
 from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.fixed_point import EXACT_ROWS
+from gpu_kmeans.backends.sparse_block import Compressed
 
 # Below this many values, building a sparse matrix costs more than it saves.
 SMALL_SCATTER = 4096
@@ -101,12 +102,12 @@ class NumpyBackend(Backend):
             helper.result()
         return results
 
-    def sum_rows(self, n_features: int) -> int:
-        return min(super().sum_rows(n_features), EXACT_ROWS)
+    def sum_rows(self, row_width: int) -> int:
+        return min(super().sum_rows(row_width), EXACT_ROWS)
 
     def scatter_add(self, sums: Array, digits: Iterable[Array], new: Array, old: Array | None) -> None:
         count, width = len(new), sums.shape[2]
-        if count * width <= SMALL_SCATTER:
+        if width == 1 or count * width <= SMALL_SCATTER:
             cells = [
                 labels.astype(np.intp)[:, None] * width + np.arange(width)
                 for labels in (new, old)
@@ -138,3 +139,7 @@ class NumpyBackend(Backend):
         if weights is None:
             return np.add.reduceat(values, block.spans.start, axis=1).astype(np.float64)
         return np.array([np.add.reduceat(line * weights, block.spans.start) for line in values])
+
+    def sparse_product(self, rows: Compressed, table: Array) -> Array:
+        starts = rows.starts.astype(rows.columns.dtype)  # or SciPy would widen the columns to match
+        return csr_array((rows.data, rows.columns, starts), shape=rows.shape) @ table

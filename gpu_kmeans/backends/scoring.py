@@ -5,20 +5,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpu_kmeans.backends.block import Array, Block, Chunk
-from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame
 
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend
 
 # Up to here NumPy's loops run faster along the rows than along the columns.
 COLUMN_MAJOR_FEATURES = 16
-# Beyond this many candidates a row, a float64 product is cheaper than direct differences.
-DIRECT_CANDIDATES = 4
 
 
 def squared_norms(xp: Any, rows: Array) -> Array:
+    """Along the last axis."""
     # CuPy's einsum makes the product whole too, and is slower to start.
-    return np.einsum("ij,ij->i", rows, rows) if xp is np else (rows * rows).sum(axis=1)
+    return np.einsum("...j,...j->...", rows, rows) if xp is np else (rows * rows).sum(axis=-1)
 
 
 def distance_ceiling(dtype: Any) -> float:
@@ -27,11 +26,13 @@ def distance_ceiling(dtype: Any) -> float:
 
 
 class Probes(NamedTuple):
-    """Centres made ready for scoring."""
+    """Centres made ready for scoring. A row's nearest centre scores within `slope * |x|^2 + offset` of its best."""
 
     centers: Array
     packed: Array  # (segments, k, features + 1): the centre in the frame, then -|c|^2 / 2
-    norms: Array
+    wild: Array  # (segments, k): too far out to be scored
+    slope: Array
+    offset: Array
 
 
 class Scorer:
@@ -42,81 +43,86 @@ class Scorer:
     def __init__(self, backend: "Backend", block: Block, frame: Frame, dtype: Any, *, keep: bool = False) -> None:
         self.backend, self.block, self.frame, self.xp = backend, block, frame, block.xp
         self.dtype = np.dtype(dtype)
-        limits = np.finfo(self.dtype)
-        self._roundoff = (block.n_features + 8) * float(limits.eps) / 2 * 1.02
-        # Vectors longer than this could overflow. They are left out of the product and handled directly.
-        self._limit = 2.0 ** (40 if self.dtype == np.float32 else 490)
-        self._floor = 2.0 ** (-40 if self.dtype == np.float32 else -480)  # outweighs whatever underflows
+        self._roundoff = (block.n_features + 8) * float(np.finfo(self.dtype).eps) / 2 * 1.02
+        # A vector with a greater squared length could overflow. It is left out of the product and handled directly.
+        self._limit = 2.0 ** (80 if self.dtype == np.float32 else 980)
+        self._floor = 2.0 ** (-80 if self.dtype == np.float32 else -960)  # outweighs whatever underflows
         self._kept: tuple[Array, Array] | None = None
         if keep:
-            packed, norms = self._allocate(block.n_rows)
+            packed, squares = self._allocate(block.n_rows)
             chunks = block.chunks(backend.chunk_rows(8 * block.n_features))
-            backend.map(lambda chunk: self._pack(chunk, packed[:, chunk.rows], norms[chunk.rows]), chunks)
-            self._kept = packed, norms
+            backend.map(lambda chunk: self._pack(chunk, packed[:, chunk.rows], squares[chunk.rows]), chunks)
+            self._kept = packed, squares
+
+    def chunk_rows(self, k: int) -> int:
+        packing = 0 if self._kept else 8 * self.block.n_features
+        return self.backend.chunk_rows((self.dtype.itemsize + 1) * k + 16 + packing)
 
     def chunks(self, k: int, active: np.ndarray | None = None) -> list[Chunk]:
-        packing = 0 if self._kept else 8 * self.block.n_features
-        return self.block.chunks(self.backend.chunk_rows((self.dtype.itemsize + 1) * k + 16 + packing), active)
+        return self.block.chunks(self.chunk_rows(k), active)
 
     def prepare(self, centers: Array) -> Probes:
         xp = self.xp
-        shifted = (centers - self.frame.origin[:, None]) * self.frame.scale[:, None, None]
-        squares = squared_norms(xp, shifted.reshape(-1, shifted.shape[2])).reshape(shifted.shape[:2])
-        tame = squares < (4 * self._limit) ** 2
+        shifted = centers - self.frame.origin[:, None]
+        shifted *= self.frame.scale[:, None, None]
+        squares = squared_norms(xp, shifted)
+        wild = squares > 16 * self._limit
         packed = xp.empty((*squares.shape, shifted.shape[2] + 1), self.dtype)
-        packed[..., :-1] = xp.where(tame[..., None], shifted, 0.0)
-        packed[..., -1] = xp.where(tame, -0.5 * squares, -((64 * self._limit) ** 2))
-        norms = xp.where(squares < self._limit**2, xp.sqrt(squares) + self._floor, np.inf)
-        return Probes(centers, packed, norms.astype(self.dtype))
+        packed[..., :-1] = shifted
+        packed[..., -1] = -0.5 * squares
+        longest = squares.max(axis=1)
+        slope, offset = xp.ones_like(longest), 2 * longest
+        if longest.max() > 16 * 4.0**TYPICAL_NORM_EXPONENT:
+            # A centre far beyond the rows must not loosen the bound: the shortest centre limits which can be nearest.
+            shortest = squares.min(axis=1)
+            slope, offset = 11 * slope, xp.where(shortest < self._limit, 4 * shortest, np.inf)
+            packed[..., :-1] = xp.where(wild[..., None], 0.0, shifted)
+            packed[..., -1] = xp.where(wild, -4096 * self._limit, -0.5 * squares)
+        slope, offset = slope * self._roundoff, offset * self._roundoff + self._floor
+        return Probes(centers, packed, wild, slope.astype(self.dtype), offset.astype(self.dtype))
 
-    def nearest(self, chunk: Chunk, probes: Probes) -> Array:
-        """Each row's nearest centre, counted within its segment. The first wins a tie."""
-        xp, block = self.xp, self.block
-        scores, norms = self._scores(chunk, probes)
-        twice = norms + norms
-        reach = twice + block.spread(probes.norms.min(axis=1), chunk)
-        xp.minimum(reach, block.spread(probes.norms.max(axis=1), chunk), out=reach)
-        twice += reach
-        twice *= reach
-        twice *= self._roundoff
-        bar = scores.max(axis=0)
-        bar -= twice
-        candidates = scores >= bar
-        counter = np.min_scalar_type(len(scores))
-        flags = candidates.view(np.uint8)
-        labels = (flags * xp.arange(len(scores), dtype=counter)[:, None]).max(axis=0)
-        counts = flags.sum(axis=0, dtype=counter)
-        if counts.max() > 1:
-            doubtful = xp.flatnonzero(counts > 1)
-            labels[doubtful] = self._settle(chunk, doubtful, candidates.take(doubtful, axis=1), probes.centers)
-        return labels
+    def scores(self, chunk: Chunk, probes: Probes) -> tuple[Array, Array]:
+        """The (k, rows) scores, and how far below a row's best score its nearest centre's can be."""
+        scores, squares = self._product(chunk, probes)
+        slack = squares * self.block.spread(probes.slope, chunk)
+        slack += self.block.spread(probes.offset, chunk)
+        return scores, slack
 
     def distances(self, chunk: Chunk, probes: Probes, rtol: float) -> Array:
         """Squared distances in the frame's units, as (k, rows), each within `rtol`. Equal vectors give 0."""
-        xp = self.xp
-        distances, norms = self._scores(chunk, probes)
-        squares = norms * norms
+        xp, block = self.xp, self.block
+        distances, squares = self._product(chunk, probes)
         distances *= -2
         distances += squares
-        squares *= 8 * self._roundoff / rtol
-        squares += self._floor**2
-        unsure = distances <= squares
-        if xp.isinf(probes.norms).any():
-            unsure |= xp.isinf(self.block.spread(probes.norms, chunk)).T
+        unsure = distances <= squares * (8 * self._roundoff / rtol) + self._floor
+        if probes.wild.any():
+            unsure |= block.spread(probes.wild, chunk).T
         pairs = xp.flatnonzero(unsure)
         if len(pairs):
             center, row = pairs // chunk.size, pairs % chunk.size
-            segment = self._segments(chunk, row)
-            exact = self._direct(self._positions(chunk, row), segment, center, probes.centers)
-            exact *= self.frame.scale[segment] ** 2
+            exact = self.direct(chunk, row, center, probes.centers)
+            exact *= xp.broadcast_to(block.spread(self.frame.scale, chunk), (chunk.size,))[row] ** 2
             distances[center, row] = xp.minimum(exact, distance_ceiling(self.dtype))
         return distances
+
+    def direct(self, chunk: Chunk, row: Array, center: Array, centers: Array) -> Array:
+        """Squared distances between pairs of a chunk's row and a centre of its segment, by float64 differences."""
+        xp, block = self.xp, self.block
+        positions = row + chunk.rows.start if isinstance(chunk.rows, slice) else chunk.rows[row]
+        if block.n_segments > 1:
+            firsts = block.spread(xp.arange(block.n_segments) * centers.shape[1], chunk)
+            center = center + xp.broadcast_to(firsts, (chunk.size,))[row]
+        step = self.backend.chunk_rows(24 * block.row_width)
+        parts = [slice(at, at + step) for at in range(0, len(row), step)]
+        return xp.concatenate(
+            [self.backend.direct_distances(block, positions[at], centers, center[at]) for at in parts]
+        )
 
     def _allocate(self, n_rows: int) -> tuple[Array, Array]:
         order = "C" if self.block.n_features <= COLUMN_MAJOR_FEATURES else "F"
         return self.xp.empty((self.block.n_features + 1, n_rows), self.dtype, order), self.xp.empty(n_rows, self.dtype)
 
-    def _pack(self, chunk: Chunk, packed: Array, norms: Array) -> tuple[Array, Array]:
+    def _pack(self, chunk: Chunk, packed: Array, squares: Array) -> tuple[Array, Array]:
         xp, block = self.xp, self.block
         work = np.promote_types(block.exact_type, self.dtype)
         origin, scale = (block.spread(part, chunk).astype(work) for part in self.frame)
@@ -125,51 +131,22 @@ class Scorer:
         xp.subtract(block.read(chunk.rows, work).T, origin.T, out=shifted)
         xp.multiply(shifted, scale, out=target)
         packed[-1] = 1
-        xp.sqrt(squared_norms(xp, target.T), out=norms)
-        if not norms.max() < self._limit:
-            wild = xp.flatnonzero(~(norms < self._limit))
-            target[:, wild], norms[wild] = 0, np.inf
-        return packed, norms
+        squares[:] = squared_norms(xp, target.T)
+        if not squares.max() < self._limit:
+            wild = xp.flatnonzero(~(squares < self._limit))
+            target[:, wild], squares[wild] = 0, np.inf
+        return packed, squares
 
-    def _scores(self, chunk: Chunk, probes: Probes) -> tuple[Array, Array]:
+    def _product(self, chunk: Chunk, probes: Probes) -> tuple[Array, Array]:
+        """The scores, and the rows' squared lengths: infinite for a row too far out to be scored."""
         if self._kept:
-            packed, norms = self._kept[0][:, chunk.rows], self._kept[1][chunk.rows]
+            packed, squares = self._kept[0][:, chunk.rows], self._kept[1][chunk.rows]
         else:
-            packed, norms = self._pack(chunk, *self._allocate(chunk.size))
+            packed, squares = self._pack(chunk, *self._allocate(chunk.size))
         scores = self.xp.empty((probes.packed.shape[1], chunk.size), self.dtype)
         for segment, piece in chunk.pieces:
             self.xp.matmul(probes.packed[segment], packed[:, piece], out=scores[:, piece])
-        return scores, norms
-
-    def _settle(self, chunk: Chunk, doubtful: Array, candidates: Array, centers: Array) -> Array:
-        xp = self.xp
-        positions = self._positions(chunk, doubtful)
-        if self.dtype == np.float32 and xp.count_nonzero(candidates) > DIRECT_CANDIDATES * len(doubtful) + 256:
-            ends = xp.searchsorted(doubtful, xp.asarray([piece.stop for _, piece in chunk.pieces])).tolist()
-            pieces = zip(chunk.pieces, [0, *ends[:-1]], ends, strict=True)
-            subset = Chunk(positions, len(doubtful), [(s, slice(a, b)) for (s, _), a, b in pieces if b > a])
-            finer = Scorer(self.backend, self.block, self.frame, np.float64)
-            return finer.nearest(subset, finer.prepare(centers))
-        center, row = xp.nonzero(candidates)
-        table = xp.full(candidates.shape, np.inf)
-        table[center, row] = self._direct(positions[row], self._segments(chunk, doubtful)[row], center, centers)
-        return table.argmin(axis=0)
-
-    def _direct(self, positions: Array, segment: Array, center: Array, centers: Array) -> Array:
-        labels = segment * centers.shape[1] + center
-        step = self.backend.chunk_rows(24 * self.block.n_features)
-        parts = [
-            self.backend.direct_distances(self.block, positions[at : at + step], centers, labels[at : at + step])
-            for at in range(0, len(labels), step)
-        ]
-        return self.xp.concatenate(parts)
-
-    def _positions(self, chunk: Chunk, rows: Array) -> Array:
-        return rows + chunk.rows.start if isinstance(chunk.rows, slice) else chunk.rows[rows]
-
-    def _segments(self, chunk: Chunk, rows: Array) -> Array:
-        segments = self.block.spread(self.xp.arange(self.block.n_segments), chunk)
-        return self.xp.broadcast_to(segments, (chunk.size,))[rows]
+        return scores, squares
 
 
 class MetricScorer(Scorer):
@@ -177,12 +154,9 @@ class MetricScorer(Scorer):
 
     parallel = False  # the function need not be thread-safe
 
-    def chunks(self, k: int, active: np.ndarray | None = None) -> list[Chunk]:
+    def chunk_rows(self, k: int) -> int:
         # Such functions tend to broadcast to (rows, k, features).
-        return self.block.chunks(self.backend.chunk_rows(8 * k * self.block.n_features), active)
-
-    def nearest(self, chunk: Chunk, probes: Probes) -> Array:
-        return self.measure(chunk, probes.centers).argmin(axis=0)
+        return self.backend.chunk_rows(8 * k * self.block.n_features, least=16)
 
     def distances(self, chunk: Chunk, probes: Probes, rtol: float) -> Array:
         scaled = self.measure(chunk, probes.centers) * self.block.spread(self.frame.scale, chunk)

@@ -53,23 +53,20 @@ class Tally:
     def record(self, labels: Array, centers: Array, active: np.ndarray) -> None:
         """Take up the labels that `centers` gave to the active segments."""
         backend, block, xp, before = self.backend, self.block, self.block.xp, self.labels
-        step = backend.sum_rows(block.n_features)
+        step = backend.sum_rows(block.row_width)
         if before is None:
             self.labels = labels.copy()
             self._moved[:] = block.sizes
             backend.map(lambda chunk: self.add(self._sums, chunk.rows, labels[chunk.rows]), block.chunks(step))
             return
         positions = xp.flatnonzero(labels != before)
-        movers = block.select(positions, backend.to_host(xp.searchsorted(positions, xp.asarray(block.offsets))))
+        movers = backend.subset(block, positions)
         gains = xp.empty(len(positions))
-        flat = centers.reshape(-1, block.n_features)
 
         def move(chunk: Chunk) -> None:
             at = positions[chunk.rows]
-            rows, new, old = block.read(at), labels[at], before[at]
-            self.add(self._sums, at, new, old, rows)
-            gains[chunk.rows] = squared_norms(xp, rows - flat.take(old, axis=0))
-            gains[chunk.rows] -= squared_norms(xp, rows - flat.take(new, axis=0))
+            new = labels[at]
+            gains[chunk.rows] = self._move(at, new, before[at], centers)
             before[at] = new
 
         backend.map(move, movers.chunks(step))
@@ -114,6 +111,12 @@ class Tally:
     def last_gain(self) -> np.ndarray:
         """The fall in squared error at each segment's latest assignment."""
         return self._gain
+
+    def _move(self, at: Array, new: Array, old: Array, centers: Array) -> Array:
+        """Move rows between clusters, and return how much nearer each one's new centre is."""
+        xp, rows, flat = self.block.xp, self.block.read(at), centers.reshape(-1, self.block.n_features)
+        self.add(self._sums, at, new, old, rows)
+        return squared_norms(xp, rows - flat.take(old, axis=0)) - squared_norms(xp, rows - flat.take(new, axis=0))
 
     def _allocate(self) -> Array:
         shape = (self.grid.n_digits, self.block.n_segments * self.k, self.block.n_features + 1)

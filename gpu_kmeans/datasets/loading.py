@@ -8,6 +8,8 @@ import numpy as np
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block, DistanceFunction
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
+from gpu_kmeans.backends.sparse import SparseBackend
+from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.datasets.resident import Dataset
 
 Metric: TypeAlias = str | DistanceFunction
@@ -16,6 +18,11 @@ MAX_ROWS = 2**31 - 1
 # Squared distances between such values, and their sums, stay within float64's normal range.
 MAX_MAGNITUDE = 1e140
 ROW_STATE_BYTES = 32
+
+
+def is_compressed(values: Array) -> bool:
+    """Whether this is a sparse matrix, of SciPy or of CuPy."""
+    return hasattr(type(values), "tocsr")
 
 
 def load_dataset(
@@ -37,7 +44,15 @@ def load_dataset(
         if memory_limit < needed:
             raise ValueError(f"memory_limit is {memory_limit:,} bytes, but {n_rows:,} rows need at least {needed:,}.")
         backend = backend.within(memory_limit - ROW_STATE_BYTES * n_rows)
-    block = Block(backend.xp, backend.upload(values), precision, np.array([0, n_rows]), bfloat16=bfloat16)
+    block: Block
+    if is_compressed(values):
+        backend = SparseBackend(backend)
+        data, columns, starts = map(backend.upload, (values.data, values.indices, values.indptr))
+        block = SparseBlock(
+            backend.xp, Compressed(data, columns, starts, values.shape[1]), precision, np.array([0, n_rows])
+        )
+    else:
+        block = Block(backend.xp, backend.upload(values), precision, np.array([0, n_rows]), bfloat16=bfloat16)
     weight_range = None
     if weights is not None:
         block = replace(block, weights=backend.upload(weights))
@@ -54,17 +69,17 @@ def _value_range(backend: Backend, block: Block) -> Magnitudes:
     magnitudes = backend.magnitudes(block)
     if magnitudes.largest <= MAX_MAGNITUDE:
         return magnitudes
-    for chunk in block.chunks(backend.chunk_rows(16 * block.n_features)):
-        rows = block.read(chunk.rows)
-        faults = block.xp.flatnonzero(~(abs(rows) <= MAX_MAGNITUDE))
-        if len(faults):
-            row, column = divmod(int(faults[0]), block.n_features)
-            value = float(rows[row, column])
-            place = f"at row {chunk.rows.start + row}, column {column}"
-            if np.isfinite(value):
-                raise ValueError(f"Input X holds {value:g} {place}; the limit is {MAX_MAGNITUDE:g}. Rescale the data.")
-            raise ValueError(f"Input X contains {'NaN' if np.isnan(value) else 'infinity'}, first {place}.")
-    raise RuntimeError("X changed while it was being read.")
+    row, end = 0, block.n_rows
+    while end - row > 1:  # halve the range that holds the first bad row
+        middle = (row + end) // 2
+        half = backend.subset(block, block.xp.arange(row, middle, dtype=np.int32))
+        row, end = (middle, end) if backend.magnitudes(half).largest <= MAX_MAGNITUDE else (row, middle)
+    values = backend.to_host(block.read(slice(row, end))[0])
+    column = int((np.abs(values) <= MAX_MAGNITUDE).argmin())
+    value, place = values[column], f"at row {row}, column {column}"
+    if np.isfinite(value):
+        raise ValueError(f"Input X holds {value:g} {place}; the limit is {MAX_MAGNITUDE:g}. Rescale the data.")
+    raise ValueError(f"Input X contains {'NaN' if np.isnan(value) else 'infinity'}, first {place}.")
 
 
 def _weight_range(backend: Backend, weights: Array) -> Magnitudes:

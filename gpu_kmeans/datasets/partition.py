@@ -80,7 +80,7 @@ class Partition:
         if block.weights is not None:
             costs *= block.weights_at(slice(None)) > 0
         negligible = (centers * centers).sum(axis=2).reshape(-1) * ROUNDING**2
-        step = data.backend.sum_rows(block.n_features)
+        step = data.backend.sum_rows(block.row_width)
         for segment in np.flatnonzero(n_empty).tolist():
             rows = self._costliest(costs, *block.offsets[segment : segment + 2].tolist(), int(n_empty[segment]))
             rows = rows[costs[rows] > negligible[labels[rows]]]

@@ -10,7 +10,7 @@ from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block, Chunk
 from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
-from gpu_kmeans.backends.frame import Frame, frame_around, sample_positions
+from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.scoring import MetricScorer
 from gpu_kmeans.backends.tally import round_centers
 
@@ -49,9 +49,7 @@ class Dataset:
 
     @cached_property
     def frame(self) -> Frame:
-        sample = self.backend.to_host(self._gather(sample_positions(self.block)))
-        frame = frame_around(sample, self.magnitudes.largest, self.block.exact_type)
-        return Frame(*map(self.block.xp.asarray, frame))
+        return self.backend.frame(self.block, self.magnitudes)
 
     def select(self, positions: Array, sizes: np.ndarray) -> Self:
         """The rows at `positions`, in segments of `sizes`, none empty or larger than ours. Nothing is copied."""
@@ -77,7 +75,7 @@ class Dataset:
 
     def centers_at(self, positions: np.ndarray) -> Array:
         """The rows at host `positions` of any shape, as centres."""
-        rows = self._gather(positions)
+        rows = self.block.gather(positions)
         return self.as_centers(rows) if self.block.spherical else rows
 
     def host_weights(self) -> np.ndarray | None:
@@ -126,9 +124,7 @@ class Dataset:
         xp, weights = self.block.xp, self.block.weights_at(slice(None))
         if weights is None or weights.min() > 0:
             return self
-        positions = xp.flatnonzero(weights)
-        offsets = self.backend.to_host(xp.searchsorted(positions, xp.asarray(self.block.offsets)))
-        return self.select(positions, np.diff(offsets))
+        return replace(self, block=self.backend.subset(self.block, xp.flatnonzero(weights)))
 
     def tolerance_scale(self) -> np.ndarray:
         """What `tol` is relative to: each segment's mean column variance, over the rows that have any weight.
@@ -148,12 +144,9 @@ class Dataset:
         """Each segment's least and greatest value in each column, over the rows that have any weight."""
         block, xp = self.weighted_part().block, self.block.xp
         low, high = (xp.full((self.n_segments, self.n_features), start) for start in (np.inf, -np.inf))
-        for chunk in block.chunks(self.backend.chunk_rows(8 * self.n_features)):
+        for chunk in block.chunks(self.backend.chunk_rows(8 * self.n_features, least=1)):
             rows = block.read(chunk.rows, block.exact_type)
             for segment, piece in chunk.pieces:
                 low[segment] = xp.minimum(low[segment], rows[piece].min(axis=0))
                 high[segment] = xp.maximum(high[segment], rows[piece].max(axis=0))
         return self.backend.to_host(low), self.backend.to_host(high)
-
-    def _gather(self, positions: np.ndarray) -> Array:
-        return self.block.read(self.block.xp.asarray(positions.ravel())).reshape(*positions.shape, -1)

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpu_kmeans.algorithms.seeding import SEEDINGS, Generators, Seeding
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.loading import Metric
+from gpu_kmeans.datasets.loading import Metric, is_compressed
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy, unwrap
 from gpu_kmeans.estimators.inputs import check_centers, check_rows, opened
@@ -31,6 +31,14 @@ def warn_user(message: str, category: type[Warning]) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(package + os.sep):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def _segment_rows(data: Dataset, segment: int, rows: Unwrapped) -> Any:
+    """A segment's rows in the caller's kind of array: a copy, since a user's function may write to it."""
+    block, span = data.block, slice(*data.block.offsets[segment : segment + 2].tolist())
+    if is_compressed(rows.array):
+        return rows.array[rows.kind.wrap(block.sources(block.xp.arange(span.start, span.stop)))]
+    return rows.kind.wrap(block.read(span, block.precision).copy())
 
 
 class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -121,10 +129,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         def supplied(segments: Dataset, k: int, generators: Generators) -> Array:
             starts = [init] * len(generators)
             if callable(init):
-                block = segments.block
-                spans = zip(block.offsets.tolist(), block.offsets[1:].tolist(), strict=False)
-                # Copies, since the function may write to its argument.
-                parts = (rows.kind.wrap(block.read(slice(*span), block.precision).copy()) for span in spans)
+                parts = (_segment_rows(segments, segment, rows) for segment in range(segments.n_segments))
                 starts = [init(part, k, random_state=rng) for part, rng in zip(parts, generators, strict=True)]
             return data.block.xp.stack([check_centers(start, k, data) for start in starts])
 
@@ -174,5 +179,6 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

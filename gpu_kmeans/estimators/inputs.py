@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.select import select_backend
-from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, Metric, load_dataset
+from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, Metric, is_compressed, load_dataset
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy, unwrap
 
@@ -22,11 +22,12 @@ STORED_TYPES = [np.float64, np.float32, np.float16, np.uint8, np.int8]
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True, at_least: int = 1) -> Unwrapped:
     """A 2-D array of a stored type. Records or compares the estimator's feature names and count."""
-    given = unwrap(X)
+    given = _unwrap_compressed(X) if is_compressed(X) else unwrap(X)
     array = given.array
     if given.device is None and not given.bfloat16:
         _refuse_non_numbers(array)
-        array = check_array(array, dtype=STORED_TYPES, ensure_all_finite=False, estimator=estimator, input_name="X")
+        checks = {"accept_sparse": "csr", "ensure_all_finite": False, "estimator": estimator, "input_name": "X"}
+        array = check_array(array, dtype=STORED_TYPES, **checks)
     elif array.ndim != 2 or 0 in array.shape:
         raise ValueError(f"X must be a 2D array with at least 1 sample and 1 feature, not of shape {array.shape}.")
     elif array.dtype.kind not in "biuf":
@@ -38,6 +39,14 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     if estimator is not None:
         validate_data(estimator, X if hasattr(X, "columns") else array, reset=reset, skip_check_array=True)
     return replace(given, array=array)
+
+
+def _unwrap_compressed(matrix: Any) -> Unwrapped:
+    matrix = matrix.tocsr()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return replace(unwrap(matrix.data), array=matrix)
 
 
 def _refuse_non_numbers(X: Any) -> None:
@@ -117,13 +126,14 @@ def opened(
     """The checked `rows` as a dataset on the right device, for fitting or for a model of `model_precision`."""
     values = rows.array
     n_rows, n_features = values.shape
-    backend = select_backend(device, data_device=rows.device, work=n_rows * (n_features + 8) * k)
+    n_values = values.nnz if is_compressed(values) else n_rows * n_features
+    backend = select_backend(device, data_device=rows.device, work=(n_values + 8 * n_rows) * k)
     on_host = backend.xp is np
     precision = np.dtype(np.float64 if values.dtype == np.float64 else np.float32)
     with rows.kind.streams(), backend.activate():
         data = load_dataset(
             backend,
-            to_numpy(values) if on_host else values,
+            values.get() if on_host and rows.device is not None else values,
             precision if model_precision is None else np.promote_types(precision, model_precision),
             weights=check_weights(sample_weight, n_rows, on_host),
             metric=metric,

@@ -53,7 +53,7 @@ class FusedTally(Tally):
             return
         block = self.block
         arguments = (self._active.of(active), centers, labels, self.labels, self._movers, self._by_part)
-        constants: dict[str, Any] = {**tile_shape(block, 1024), "PART": self._part, "enable_fp_fusion": False}
+        constants: dict[str, Any] = {**tile_shape(block, 512), "PART": self._part, "enable_fp_fusion": False}
         constants["ROWS"] = min(constants["ROWS"], 128)  # few of a part's rows move
         launch(
             move_rows, len(self._by_part), *row_arguments(block), block.weights, *self._target, *arguments, **constants
@@ -95,7 +95,7 @@ class FusedTally(Tally):
         return block.xp.zeros((max(1, replicas), self.grid.n_digits, n_clusters, block.n_features + 1), np.int64)
 
     def _add_all(self, labels: Array) -> None:
-        block, shape = self.block, tile_shape(self.block, 2048)
+        block, shape = self.block, tile_shape(self.block, 1024)
         sorting = block.n_features >= SORT_FEATURES and block.n_rows >= 4 * shape["ROWS"] * len(self._by_cluster)
         step = self.backend.chunk_rows(32) if sorting else block.n_rows
         for start in range(0, block.n_rows, step):
