@@ -22,6 +22,11 @@ def _entries(block: Block, positions: Positions) -> Compressed:
     return cast(SparseBlock, block).entries(positions)
 
 
+def _zero_origin(block: Block) -> Array:
+    """Whatever a frame says: centring would fill in the zeros."""
+    return block.xp.broadcast_to(block.xp.zeros(1), (block.n_segments, block.n_features))
+
+
 def _row_sums(backend: Backend, rows: Compressed, terms: Array) -> Array:
     one_column = Compressed(terms, backend.xp.zeros(len(terms), np.int32), rows.starts, 1)
     return backend.sparse_product(one_column, backend.xp.ones((1, 1), terms.dtype))[:, 0]
@@ -61,10 +66,8 @@ class SparseBackend(Backend):
         return self._dense.sparse_product(rows, table)
 
     def frame(self, block: Block, magnitudes: Magnitudes) -> Frame:
-        # Centring would fill in the zeros.
         exponent = TYPICAL_NORM_EXPONENT - np.frexp(magnitudes.largest)[1]
-        origin = self.xp.broadcast_to(self.xp.zeros(1), (block.n_segments, block.n_features))
-        return Frame(origin, self.xp.full(block.n_segments, 2.0 ** min(int(exponent), 500)))
+        return Frame(_zero_origin(block), self.xp.full(block.n_segments, 2.0 ** min(int(exponent), 500)))
 
     def scorer(self, block: Block, frame: Frame, dtype: Any, *, reused: bool = False) -> Scorer:
         if block.metric is not None:
@@ -95,7 +98,7 @@ class SparseBackend(Backend):
         return distances
 
     def moments(self, block: Block, origin: Array) -> tuple[np.ndarray, Array]:
-        """The origin of a sparse frame is zero."""
+        """About zero, whatever the origin."""
         segments = self.by_row(block, self.xp.arange(block.n_segments, dtype=np.int32))
         tally = self.tally(block, Grid.covering(block, self.magnitudes(block), None), 1)
         tally.record(segments, origin, np.ones(block.n_segments, bool))
@@ -117,7 +120,7 @@ class SparseBackend(Backend):
 
 class SparseScorer(Scorer):
     def __init__(self, backend: Backend, block: Block, frame: Frame, dtype: Any, *, keep: bool) -> None:
-        super().__init__(backend, block, frame, dtype)
+        super().__init__(backend, block, frame._replace(origin=_zero_origin(block)), dtype)
         # A product has only a row's stored terms; the centres' lengths have all columns, but in float64.
         terms = cast(SparseBlock, block).longest_row + block.n_features * np.finfo(float).eps / np.finfo(dtype).eps
         self._roundoff *= min(1, (float(terms) + 8) / (block.n_features + 8))

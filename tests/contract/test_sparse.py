@@ -1,0 +1,102 @@
+"""Compressed rows give what the same rows give dense."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import gpu_kmeans
+from gpu_kmeans import KMeans
+from tests.oracle import assert_nearest, blobs
+
+ESTIMATORS = ["KMeans", "BisectingKMeans", "MiniBatchKMeans"]
+# Sparse rows go through array code on every backend.
+on_array_backends = pytest.mark.parametrize(
+    "device", ["numpy", "fake-arrays", pytest.param("gpu-kernels", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+def documents(dtype="f8", n=150, d=60):
+    X = blobs(n, d, 4, dtype, spread=3) * (np.random.default_rng(1).random((n, d)) < np.linspace(0.9, 0.02, d))
+    X[:, 0] += 1
+    return X
+
+
+@on_array_backends
+@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize(("dtype", "metric", "weighted"), [("f8", "euclidean", False), ("f4", "cosine", True)])
+def test_the_same_model_as_from_dense_rows(device, name, dtype, metric, weighted):
+    X, weights = documents(dtype), np.arange(150) % 4 if weighted else None
+    model, expected = (
+        getattr(gpu_kmeans, name)(5, metric=metric, random_state=0, device=device).fit(rows, sample_weight=weights)
+        for rows in (sparse.csr_array(X), X)
+    )
+    assert_array_equal(model.labels_, expected.labels_)
+    assert_array_equal(model.predict(sparse.coo_matrix(X)), expected.labels_)
+    assert_allclose(model.cluster_centers_, expected.cluster_centers_, rtol=1e-6 if dtype == "f4" else 1e-13)
+    assert_allclose(model.transform(sparse.csc_array(X)), expected.transform(X), rtol=1e-5)
+    assert model.inertia_ == pytest.approx(expected.inertia_, rel=1e-7)
+
+
+@pytest.mark.parametrize("case", ["empty rows", "far from zero", "outlier", "duplicates"])
+def test_awkward_rows(device, case):
+    X = documents("f4", 60, 40)
+    if case == "empty rows":
+        X[::3] = 0
+    elif case == "far from zero":
+        X[:, 0] += 1e6
+    elif case == "outlier":
+        X[7, 3] = 1e30
+    else:
+        X = X[np.arange(60) % 4]
+    model = KMeans(4, n_init=1, random_state=0, device=device).fit(sparse.csr_matrix(X))
+    own = assert_nearest(X, model.cluster_centers_, model.labels_)
+    assert model.inertia_ == pytest.approx(own.sum(), rel=1e-12, abs=0)
+
+
+def test_repeated_entries_add_up_and_the_matrix_is_left_alone():
+    X = sparse.csr_array(([1.0, 2.0, 4.0, 9.0], [1, 0, 1, 0], [0, 3, 4]), shape=(2, 2))
+    assert_array_equal(KMeans(2, init=[[0, 4], [8, 0]]).fit(X).cluster_centers_, [[2, 5], [9, 0]])
+    assert (X.data.tolist(), X.indices.tolist()) == ([1, 2, 4, 9], [1, 0, 1, 0])
+
+
+def test_bad_rows_are_named():
+    X = sparse.lil_array((9, 5))
+    X[6, 2] = np.nan
+    with pytest.raises(ValueError, match="NaN, first at row 6, column 2"):
+        KMeans(2).fit(X)
+    with pytest.raises(ValueError, match="Row 2 of X is all zeros"):
+        KMeans(2, metric="cosine").fit(sparse.eye_array(3, 2))
+
+
+def test_a_callable_init_gets_the_rows_still_sparse():
+    X = sparse.csr_array(documents())
+    model = KMeans(3, init=lambda rows, k, random_state: rows[:k].toarray(), n_init=2).fit(X)
+    assert_array_equal(model.labels_, KMeans(3, init=X[:3].toarray()).fit(X).labels_)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_rows_are_never_dense_all_at_once(name):
+    n, d = 4_000, 50_000
+    rng = np.random.default_rng(0)
+    X = sparse.csr_array((rng.random(8 * n), rng.zipf(1.2, 8 * n) % d, np.arange(n + 1) * 8), shape=(n, d))
+    tracemalloc.start()
+    try:
+        getattr(gpu_kmeans, name)(3, max_iter=2, random_state=0, device="cpu").fit(X).transform(X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < n * d * 8 / 20
+
+
+@pytest.mark.gpu
+def test_a_cupy_matrix_stays_on_its_device():
+    import cupy
+    from cupyx.scipy.sparse import csr_matrix
+
+    X = documents()
+    model = KMeans(4, random_state=0).fit(csr_matrix(sparse.csr_matrix(X)))
+    assert isinstance(model.labels_, cupy.ndarray)
+    assert_array_equal(model.labels_.get(), KMeans(4, random_state=0, device="cpu").fit(X).labels_)
