@@ -1,0 +1,60 @@
+"""The best of several seeded runs, for each segment on its own."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_kmeans.algorithms.lloyd import Clustering
+from gpu_kmeans.algorithms.restarts import BATCH_VALUES
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.resident import Dataset
+
+# A later run must win by more than the rounding of a float64 sum, or it is the same clustering in another order.
+MARGIN = 1e-12
+
+
+class Best(NamedTuple):
+    """A result for each segment. Labels are the flat cluster numbers `segment * k + j`."""
+
+    centers: Array
+    labels: Array
+    sse: np.ndarray
+    n_iter: np.ndarray
+
+
+def best_runs(data: Dataset, n_runs: int, solve: Callable[[Dataset, range], Clustering]) -> Best:
+    """`solve(copies, runs)` clusters all segments for the first of `runs`, then all for the next, and so on."""
+    room = min(BATCH_VALUES, data.backend.spare_bytes / 64)
+    batch = max(1, int(room // (data.block.n_rows * (data.n_features + 8))))
+    best = None
+    for done in range(0, n_runs, batch):
+        runs = range(done, min(done + batch, n_runs))
+        found = solve(data.repeated(len(runs)), runs)
+        for copy in range(len(runs)):
+            run = _one_copy(data, found, copy)
+            best = run if best is None else _better(data, best, run)
+    assert best is not None
+    return best
+
+
+def _one_copy(data: Dataset, found: Clustering, copy: int) -> Best:
+    segments = slice(copy * data.n_segments, (copy + 1) * data.n_segments)
+    labels = found.labels[copy * data.block.n_rows : (copy + 1) * data.block.n_rows]
+    if copy:
+        labels = labels - segments.start * found.centers.shape[1]
+    return Best(found.centers[segments], labels, found.sse[segments], found.n_iter[segments])
+
+
+def _better(data: Dataset, best: Best, run: Best) -> Best:
+    wins = run.sse < best.sse * (1 - MARGIN)
+    if not wins.any():
+        return best
+    xp = data.block.xp
+    flags = xp.asarray(wins)
+    return Best(
+        xp.where(flags[:, None, None], run.centers, best.centers),
+        xp.where(data.backend.by_row(data.block, flags), run.labels, best.labels),
+        np.where(wins, run.sse, best.sse),
+        np.where(wins, run.n_iter, best.n_iter),
+    )
