@@ -78,5 +78,8 @@ class Grid(NamedTuple):
         places = [2.0 ** (-self.bits * digit) for digit in range(self.n_digits)]
         weights = sum(sums[digit, :, -1] * (place * 2.0**-self.bits) for digit, place in enumerate(places))
         divisor = block.xp.where(weights > 0, weights, 1.0)[:, None]
-        means = sum(sums[digit, :, :-1] / divisor * place for digit, place in enumerate(places))
-        return means / self.value_scale, weights / self.weight_scale
+        means = sums[0, :, :-1] / divisor
+        for digit in range(1, self.n_digits):
+            means += sums[digit, :, :-1] / (divisor / places[digit])
+        means /= self.value_scale
+        return means, weights / self.weight_scale

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from joblib import cpu_count
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csc_array
 from threadpoolctl import ThreadpoolController
 
 from gpu_kmeans.backends.base import Backend, Item, Result
@@ -141,5 +141,6 @@ class NumpyBackend(Backend):
         return np.array([np.add.reduceat(line * weights, block.spans.start) for line in values])
 
     def sparse_product(self, rows: Compressed, table: Array) -> Array:
-        starts = rows.starts.astype(rows.columns.dtype)  # or SciPy would widen the columns to match
-        return csr_array((rows.data, rows.columns, starts), shape=rows.shape) @ table
+        if table.shape[1] == 2:  # two products with a vector take half the time of one with a matrix
+            return np.stack([rows.for_scipy() @ column for column in table.T], axis=1)
+        return rows.for_scipy() @ table

@@ -23,7 +23,7 @@ SMALL_WORK = 2**25
 OLDEST_FUSED_CAPABILITY = 80
 """Triton supports NVIDIA cards from Ampere (sm_80) on."""
 
-_INSTALL = 'Run `pip install "gpu-kmeans[cuda13]"`, or [cuda12] if `nvidia-smi` reports CUDA 12.'
+_INSTALL = 'Run `pip install "cupy-cuda13x[ctk]" triton`, or cupy-cuda12x if `nvidia-smi` reports CUDA 12.'
 
 
 class SlowPathWarning(RuntimeWarning):

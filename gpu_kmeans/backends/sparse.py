@@ -14,12 +14,18 @@ from gpu_kmeans.backends.scoring import Probes, Scorer
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.backends.tally import Tally
 
-# A distance under this share of the centre's squared length is lost in `|c|^2 - its part in the row's columns`.
+# A distance under this share of the centre's squared length loses digits in the expanded form.
 CANCELLATION = 2.0**-6
 
 
 def _entries(block: Block, positions: Positions) -> Compressed:
     return cast(SparseBlock, block).entries(positions)
+
+
+def _met(block: Block, rows: Compressed, centers: Array, labels: Array) -> Array:
+    """For each entry, its centre's value in the same column."""
+    cells = rows.per_entry(block.xp, labels.astype(np.int64) * block.n_features) + rows.columns
+    return centers.reshape(-1).take(cells)
 
 
 def _zero_origin(block: Block) -> Array:
@@ -28,6 +34,10 @@ def _zero_origin(block: Block) -> Array:
 
 
 def _row_sums(backend: Backend, rows: Compressed, terms: Array) -> Array:
+    if backend.xp is np:
+        sums, filled = np.zeros(rows.shape[0], terms.dtype), np.diff(rows.starts) > 0
+        sums[filled] = np.add.reduceat(terms, rows.starts[:-1][filled])
+        return sums
     one_column = Compressed(terms, backend.xp.zeros(len(terms), np.int32), rows.starts, 1)
     return backend.sparse_product(one_column, backend.xp.ones((1, 1), terms.dtype))[:, 0]
 
@@ -38,8 +48,9 @@ class SparseBackend(Backend):
     def __init__(self, dense: Backend) -> None:
         self._dense = dense
         self.name, self.xp = dense.name, dense.xp
-        self.chunk_bytes, self.spare_bytes = dense.chunk_bytes, dense.spare_bytes
-        self._measured: tuple[Array, Array, Array] | None = None
+        # Each chunk has more set-up than a dense one, and its gathers miss the cache anyway.
+        self.chunk_bytes, self.spare_bytes = 4 * dense.chunk_bytes, dense.spare_bytes
+        self._measured: tuple[Array, Array] | None = None
 
     def activate(self) -> AbstractContextManager[object]:
         return self._dense.activate()
@@ -54,7 +65,7 @@ class SparseBackend(Backend):
         return self._dense.map(work, items, parallel=parallel)
 
     def sum_rows(self, row_width: int) -> int:
-        return self._dense.sum_rows(row_width)
+        return min(super().sum_rows(row_width), self._dense.sum_rows(1))
 
     def scatter_add(self, sums: Array, digits: Iterable[Array], new: Array, old: Array | None) -> None:
         self._dense.scatter_add(sums, digits, new, old)
@@ -82,19 +93,30 @@ class SparseBackend(Backend):
         return data if len(data) else self.xp.zeros(1)
 
     def direct_distances(self, block: Block, positions: Positions, centers: Array, labels: Array) -> Array:
-        """Differences in the row's own columns, plus the centre's squares in all others."""
+        """`|c|^2 + x.(x - 2c)` in float64, or true differences where that would cancel."""
         xp, rows = self.xp, _entries(block, positions)
-        lengths, counts = (measure[labels] for measure in self._measures(centers))
-        met = centers.reshape(-1)[rows.per_entry(xp, labels.astype(np.int64) * block.n_features) + rows.columns]
+        lengths = self._lengths(centers)[labels]
+        terms = _met(block, rows, centers, labels)
+        terms *= -2
+        terms += rows.data
+        terms *= rows.data
+        distances = lengths + _row_sums(self, rows, terms)
+        close = xp.flatnonzero(distances < CANCELLATION * lengths)
+        if len(close):
+            at = close + positions.indices(block.n_rows)[0] if isinstance(positions, slice) else positions[close]
+            distances[close] = self._close_distances(block, at, centers, labels[close])
+        return distances
+
+    def _close_distances(self, block: Block, positions: Array, centers: Array, labels: Array) -> Array:
+        """A row with all its centre's columns, as a duplicate has, needs no others. The rest are made dense."""
+        xp, rows, flat = self.xp, _entries(block, positions), centers.reshape(-1, block.n_features)
+        met = _met(block, rows, centers, labels)
         distances = _row_sums(self, rows, (rows.data - met) ** 2)
-        covered = _row_sums(self, rows, (met != 0).astype(np.float64)) == counts
-        distances += xp.where(covered, 0.0, lengths - _row_sums(self, rows, met * met))
-        unsure = xp.flatnonzero(~covered & (distances < CANCELLATION * lengths))
-        if len(unsure):
-            at = unsure + positions.indices(block.n_rows)[0] if isinstance(positions, slice) else positions[unsure]
-            step = self.chunk_rows(16 * block.n_features, least=1)
-            for part in (slice(first, first + step) for first in range(0, len(at), step)):
-                distances[unsure[part]] = super().direct_distances(block, at[part], centers, labels[unsure[part]])
+        used, slot = xp.unique(labels, return_inverse=True)
+        others = xp.flatnonzero(_row_sums(self, rows, (met != 0) * 1.0) < (flat[used] != 0).sum(axis=1)[slot])
+        step = self.chunk_rows(16 * block.n_features, least=1)
+        for part in (others[at : at + step] for at in range(0, len(others), step)):
+            distances[part] = super().direct_distances(block, positions[part], centers, labels[part])
         return distances
 
     def moments(self, block: Block, origin: Array) -> tuple[np.ndarray, Array]:
@@ -106,16 +128,15 @@ class SparseBackend(Backend):
         zero = self.xp.zeros((1, 1, block.n_features))
         return self.to_host(means * counts[:, None]), self.own_distances(block, zero, self.xp.zeros_like(segments))
 
-    def _measures(self, centers: Array) -> tuple[Array, Array]:
-        """Each centre's squared length and number of non-zeros, worked out once for all chunks."""
+    def _lengths(self, centers: Array) -> Array:
+        """Each centre's squared length, worked out once for all chunks."""
         measured = self._measured
         if measured is None or measured[0] is not centers:
             flat = centers.reshape(-1, centers.shape[-1])
+            parts = (flat[at : at + 4] for at in range(0, len(flat), 4))
             # `sum` adds pairwise, so that its error does not grow with the columns.
-            parts = [flat[at : at + 16] for at in range(0, len(flat), 16)]
-            lengths = self.xp.concatenate([(part * part).sum(axis=1) for part in parts])
-            measured = self._measured = centers, lengths, (flat != 0).sum(axis=1)
-        return measured[1:]
+            measured = self._measured = centers, self.xp.concatenate([(part * part).sum(axis=1) for part in parts])
+        return measured[1]
 
 
 class SparseScorer(Scorer):

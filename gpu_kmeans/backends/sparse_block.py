@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpu_kmeans.backends.block import Array, Block, Positions
 
@@ -20,6 +21,10 @@ class Compressed(NamedTuple):
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.starts) - 1, self.n_features
+
+    def for_scipy(self) -> csr_array:
+        # SciPy would widen the columns to match wider starts.
+        return csr_array((self.data, self.columns, self.starts.astype(self.columns.dtype, copy=False)), self.shape)
 
     def per_entry(self, xp: Any, by_row: Array) -> Array:
         """Give each entry its row's value. One value serves all rows."""
@@ -46,18 +51,24 @@ class SparseBlock(Block):
     def entries(self, positions: Positions) -> Compressed:
         """The rows, still compressed. This may be a view of the caller's data: never write to it."""
         xp, stored, sources = self.xp, self.values, self.sources(positions)
-        begin, end = stored.starts[:-1][sources], stored.starts[1:][sources]
-        starts = xp.zeros(len(begin) + 1, np.int64)
-        starts[1:] = xp.cumsum(end - begin)
-        rows = stored._replace(starts=starts)
-        if isinstance(sources, slice):
-            cells = slice(int(begin[0]), int(end[-1]))
+        if xp is np and not isinstance(sources, slice):
+            taken = self._host_matrix[sources]  # SciPy copies whole rows, several times faster than an index does
+            rows = Compressed(taken.data, taken.indices, taken.indptr, self.n_features)
         else:
-            cells = xp.arange(int(starts[-1])) + rows.per_entry(xp, begin - starts[:-1])
-        data = stored.data[cells]
-        if self.inverse_norms is not None:
-            data = data * rows.per_entry(xp, self.inverse_norms[sources])
-        return rows._replace(data=data, columns=stored.columns[cells])
+            begin, end = stored.starts[:-1][sources], stored.starts[1:][sources]
+            rows = stored._replace(starts=xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(end - begin)]))
+            if isinstance(sources, slice):
+                cells = slice(int(begin[0]), int(end[-1]))
+            else:
+                cells = xp.arange(int(rows.starts[-1])) + rows.per_entry(xp, begin - rows.starts[:-1])
+            rows = rows._replace(data=stored.data[cells], columns=stored.columns[cells])
+        if self.inverse_norms is None:
+            return rows
+        return rows._replace(data=rows.data * rows.per_entry(xp, self.inverse_norms[sources]))
+
+    @cached_property
+    def _host_matrix(self) -> csr_array:
+        return self.values.for_scipy()
 
     def read(self, positions: Positions, dtype: Any = np.float64) -> Array:
         xp, rows = self.xp, self.entries(positions)
