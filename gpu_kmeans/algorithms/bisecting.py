@@ -14,7 +14,8 @@ from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
 from gpu_kmeans.algorithms.segment_restarts import best_runs
 from gpu_kmeans.algorithms.tree import Tree, leaf_labels
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.grouping import Grouping, measure_halves, rows_by_weight, total_weights
+from gpu_kmeans.datasets.cleaving import cleave, sample_size
+from gpu_kmeans.datasets.grouping import Grouping, measure_halves, total_weights
 from gpu_kmeans.datasets.partition import Step
 from gpu_kmeans.datasets.resident import Dataset
 
@@ -22,16 +23,19 @@ if TYPE_CHECKING:
     from gpu_kmeans.algorithms.seeding import Generators, Seeding
 
 
-def drawn_rows(data: Dataset, k: int, generators: "Generators") -> Array:
-    """Rows drawn in proportion to their weight. Should one come up twice, Lloyd's refill parts the two centres."""
-    return data.centers_at(rows_by_weight(data, np.array([generator.random_sample(k) for generator in generators])))
+def cleaved(data: Dataset, k: int, generators: "Generators") -> Array:
+    """The default seeding of a split: the two sides of a sample, with one row from each equal stretch of weight."""
+    assert k == 2
+    count = sample_size(data)
+    offsets = np.array([generator.random_sample(count) for generator in generators])
+    return cleave(data, (np.arange(count) + offsets) / count)
 
 
 class Splitting(NamedTuple):
     """How leaves are chosen and split."""
 
     strategy: str = "biggest_inertia"
-    seeding: "Seeding" = drawn_rows
+    seeding: "Seeding" = cleaved
     n_runs: int = 1
     max_iter: int = 300
     tol: float = 1e-4  # on an iteration's gain, as a share of the leaf's SSE
@@ -64,7 +68,7 @@ def bisect(
     return Forest(list(trees), grouping.labels(*np.concatenate(leaves, axis=1)))
 
 
-def bisecting_seeds(data: Dataset, k: int, generators: "Generators", split_seeding: "Seeding" = drawn_rows) -> Array:
+def bisecting_seeds(data: Dataset, k: int, generators: "Generators", split_seeding: "Seeding" = cleaved) -> Array:
     """The leaves of a bisecting fit as starting centres. Its splits can be rough, as Lloyd goes on from them."""
     trees = bisect(data, k, generators, Splitting(seeding=split_seeding, max_iter=10, tol=1e-3)).trees
     return data.block.xp.asarray(np.stack([tree.centers[tree.leaves()] for tree in trees]), np.float64)

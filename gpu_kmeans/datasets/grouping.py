@@ -1,11 +1,13 @@
 """Rows in groups that are halved again and again, as a tree's nodes are. Only row numbers move."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.frame import Frame, frame_around
+from gpu_kmeans.backends.sparse_block import SparseBlock
 from gpu_kmeans.datasets.resident import Dataset
 
 
@@ -20,6 +22,8 @@ class Groups(NamedTuple):
     def focus(self, centers: np.ndarray, mean_costs: np.ndarray) -> None:
         """Frame the groups by their known centres and spreads, which spares a sample of each a trip to the host."""
         data = self.data
+        if isinstance(data.block, SparseBlock):
+            return  # sparse rows cannot be shifted
         extremes = np.sqrt(mean_costs)[:, None, None] * np.array([[-1.0], [0.0], [1.0]])
         scale = frame_around(extremes, data.magnitudes.largest, data.block.exact_type).scale
         vars(data)["frame"] = Frame(data.block.xp.asarray(centers, np.float64), data.block.xp.asarray(scale))
@@ -94,8 +98,6 @@ def measure_halves(groups: Groups, halves: Halves, centers: Array, labels: Array
     return sse, weights
 
 
-def rows_by_weight(data: Dataset, fractions: np.ndarray) -> np.ndarray:
-    """The positions at which each segment's running weight passes `fractions`, of shape (segments, draws)."""
-    if data.block.weights is None:
-        return data.block.offsets[:-1, None] + (fractions * data.sizes[:, None]).astype(np.int64)
-    return data.coverage().sample(fractions)
+def in_equal_segments(data: Dataset, count: int) -> Dataset:
+    """The same rows as `count` segments of one size. Unlike a selection, they are read without an index."""
+    return replace(data, block=replace(data.block, offsets=np.arange(count + 1) * (data.block.n_rows // count)))

@@ -8,7 +8,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_kmeans.algorithms.bisecting import Splitting, bisect, drawn_rows
+from gpu_kmeans.algorithms.bisecting import Splitting, bisect, cleaved
 from gpu_kmeans.algorithms.greedy import STRATEGIES
 from gpu_kmeans.algorithms.seeding import is_small
 from gpu_kmeans.algorithms.tree import descend
@@ -99,7 +99,7 @@ class BisectingKMeans(BaseKMeans):
         """Grow the tree on the rows of `X`. `y` is ignored."""
         with self._fitting(X, sample_weight) as (data, rows), iteration_bar(self.verbose, "bisecting") as on_step:
             k, automatic = int(self.n_clusters), self.init == "auto"
-            seeding = drawn_rows if automatic else self._seeding(data, rows)
+            seeding = cleaved if automatic else self._seeding(data, rows)
             how = Splitting(self.bisecting_strategy, seeding, self._count_runs(self.n_init, 1), self.max_iter, self.tol)
             # Drawn in sorted order, seeds ignore the order of the rows, and a weight of 2 is as two rows.
             order = data.in_sorted_order().block.index if automatic and is_small(data, 2) else None

@@ -1,0 +1,70 @@
+"""Two starting centres for each segment, from a good plane through a small sample of it."""
+
+from typing import Any
+
+import numpy as np
+
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.grouping import total_weights
+from gpu_kmeans.datasets.resident import Dataset
+
+SAMPLE_ROWS = 256
+SAMPLE_VALUES = 1 << 16  # wide rows get a smaller sample
+LEAST_SAMPLE_ROWS = 16
+PLANES = 4
+TURNS = 5
+# Weights are counted in whole parts of their segment's total, as integers add up alike in any order.
+WEIGHT_PARTS = 2.0**36
+
+
+def sample_size(data: Dataset) -> int:
+    return min(max(SAMPLE_VALUES // data.n_features, LEAST_SAMPLE_ROWS), SAMPLE_ROWS)
+
+
+def cleave(data: Dataset, fractions: np.ndarray) -> Array:
+    """The means of the two sides of a sample: the rows at `fractions` (segments, draws) of the running weight."""
+    block, xp = data.block, data.block.xp
+    positions = _positions_by_weight(data, fractions)
+    step = data.backend.chunk_rows(16 * fractions.shape[1] * data.n_features, least=1)
+    seeds = xp.empty((data.n_segments, 2, data.n_features))
+
+    def seed(part: slice) -> None:
+        sample = block.read(positions[part].ravel()).reshape(-1, fractions.shape[1], data.n_features)
+        seeds[part] = _best_sides(xp, sample)
+
+    data.backend.map(seed, [slice(at, at + step) for at in range(0, data.n_segments, step)])
+    return data.as_centers(seeds)
+
+
+def _best_sides(xp: Any, sample: Array) -> Array:
+    """Turn a few planes towards the gap between their two sides, and take the one that lowers the SSE most.
+
+    In a centred sample the sum of one side gives both sides' means, and is the normal of the plane midway.
+    """
+    n_segments, count, _ = sample.shape
+    mean = xp.ones((1, count)) @ sample / count
+    sample -= mean
+    normals, levels = sample[:, count // (2 * PLANES) :: count // PLANES], 0.0
+    for _ in range(TURNS):
+        sides = (normals @ sample.transpose(0, 2, 1) > levels).astype(np.float64)
+        normals = sides @ sample
+        near = xp.clip(sides.sum(axis=2, keepdims=True), 1, count - 1)
+        lengths = (normals * normals).sum(axis=2, keepdims=True)
+        levels = lengths * (0.5 / near - 0.5 / (count - near))
+    # Two planes often part the sample alike. The first then wins, whatever the rounding.
+    gains = (lengths / (near * (count - near)))[:, :, 0]
+    best = xp.arange(n_segments), (gains >= gains.max(axis=1, keepdims=True) * (1 - 1e-9)).argmax(axis=1)
+    return mean + xp.stack([normals[best] / near[best], normals[best] / (near[best] - count)], axis=1)
+
+
+def _positions_by_weight(data: Dataset, fractions: np.ndarray) -> Array:
+    block, xp = data.block, data.block.xp
+    if block.weights is None:
+        within = np.minimum(fractions * data.sizes[:, None], data.sizes[:, None] - 1)
+        return xp.asarray(block.offsets[:-1, None] + within.astype(np.int64))
+    shares = block.weights_at(slice(None)) / data.backend.by_row(block, xp.asarray(total_weights(data)))
+    running = xp.ceil(shares * WEIGHT_PARTS).astype(np.int64).cumsum()
+    ends = running[xp.asarray(block.offsets[1:] - 1)][:, None]
+    starts = xp.concatenate([xp.zeros((1, 1), np.int64), ends[:-1]])
+    targets = xp.minimum(starts + (xp.asarray(fractions) * (ends - starts)).astype(np.int64), ends - 1)
+    return xp.searchsorted(running, targets.ravel(), side="right").reshape(fractions.shape)

@@ -1,0 +1,156 @@
+"""`fit_many`: a stack of independent k-means problems, solved in the same launches."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import validate_params
+
+from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
+from gpu_kmeans.algorithms.seeding import SEEDINGS, Seeding, is_small, plusplus
+from gpu_kmeans.algorithms.segment_restarts import best_runs
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.grouping import in_equal_segments, total_weights
+from gpu_kmeans.datasets.loading import Metric
+from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans, warn_user
+from gpu_kmeans.estimators.exchange import to_numpy, unwrap
+from gpu_kmeans.estimators.inputs import check_centers, check_rows, opened
+
+_SHARED = ("n_clusters", "max_iter", "tol", "metric", "device", "memory_limit", "random_state")
+
+
+class Fits(NamedTuple):
+    """One entry a problem, in arrays of the same kind as `X`."""
+
+    centers: Any  # (problems, n_clusters, features)
+    labels: Any  # (problems, rows)
+    inertia: Any
+    n_iter: Any
+
+
+@validate_params(
+    {
+        "init": [rule for rule in BaseKMeans._parameter_constraints["init"] if rule is not callable],
+        "n_init": [POSITIVE_INTEGER],
+        **{name: BaseKMeans._parameter_constraints[name] for name in _SHARED},
+    },
+    prefer_skip_nested_validation=True,
+)
+def fit_many(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    init: Any = "auto",
+    n_init: int = 1,
+    max_iter: int = 300,
+    tol: float = 1e-4,
+    metric: Metric = "euclidean",
+    device: str = "auto",
+    memory_limit: int | str | None = None,
+    random_state: int | np.random.RandomState | None = None,
+) -> Fits:
+    """Cluster each of the problems in `X`, of shape (problems, rows, features), on its own.
+
+    `sample_weight` has shape (problems, rows), and an `init` array (problems, n_clusters, features). Without their
+    first axis they serve every problem. Each problem has its own tolerance, stop and best of `n_init` runs. The
+    other parameters are those of `KMeans`.
+    """
+    given, k = unwrap(X), int(n_clusters)
+    stack = _as_array(given.array, "X")
+    if stack.ndim != 3 or 0 in stack.shape:
+        raise ValueError(f"X must have shape (problems, rows, features), each at least 1, not {stack.shape}.")
+    n_problems, n_rows, n_features = stack.shape
+    if n_rows < k:
+        raise ValueError(f"Each problem has n_samples={n_rows}, which should be >= n_clusters={k}.")
+    if not isinstance(init, str) and n_init > 1:
+        warn_user(f"Explicit initial centers passed: performing one init instead of n_init={n_init}.", RuntimeWarning)
+        n_init = 1
+
+    with ExitStack() as scope:
+        scope.enter_context(given.kind.streams())
+        flat = stack.reshape(-1, n_features)
+        rows = replace(given, array=flat if given.bfloat16 else check_rows(flat).array)
+        weights = None if sample_weight is None else _flat_weights(sample_weight, (n_problems, n_rows))
+        options: dict[str, Any] = {"metric": metric, "device": device, "memory_limit": memory_limit}
+        with _naming_problems(n_rows):
+            data = in_equal_segments(scope.enter_context(opened(rows, k, sample_weight=weights, **options)), n_problems)
+        if not (totals := total_weights(data)).all():
+            raise ValueError(f"Every sample weight of problem {totals.argmin()} is zero: at least one must not be.")
+
+        seed, generator = _seeding(init, data, k), check_random_state(random_state)
+        shift_tol = tol * data.tolerance_scale() if tol else np.zeros(n_problems)
+
+        def solve(copies: Dataset, runs: range) -> Clustering:
+            starts = seed(copies, k, [generator] * copies.n_segments)
+            return lloyd(copies, starts, Stopping(max_iter, np.tile(shift_tol, len(runs))))
+
+        best = best_runs(data, n_init, solve)
+        _warn_of_unused_clusters(data, best.labels, k)
+        labels = (best.labels % k).reshape(n_problems, n_rows)
+        return Fits(*map(given.kind.wrap, (best.centers.astype(data.block.precision), labels, best.sse, best.n_iter)))
+
+
+def _as_array(values: Any, name: str) -> Array:
+    if hasattr(values, "__cuda_array_interface__") and unwrap(values).device is not None:
+        return values
+    try:
+        return values if np.ma.isMaskedArray(values) else to_numpy(values)
+    except ValueError as error:
+        raise ValueError(f"The problems of {name} must all have one shape: {error}") from None
+
+
+def _flat_weights(sample_weight: Any, shape: tuple[int, int]) -> Array:
+    given = unwrap(sample_weight)
+    weights = to_numpy(sample_weight) if given.bfloat16 else _as_array(given.array, "sample_weight")
+    return _for_each_problem(weights, shape, "sample_weight").reshape(-1)
+
+
+def _for_each_problem(array: Array, shape: tuple[int, ...], name: str) -> Array:
+    if array.shape not in (shape, shape[1:]):
+        raise ValueError(f"{name} has shape {array.shape}, expected {shape}, or {shape[1:]} to serve every problem.")
+    return np.broadcast_to(array, shape)  # NumPy hands a CuPy array on to CuPy
+
+
+def _seeding(init: Any, data: Dataset, k: int) -> Seeding:
+    if isinstance(init, str):
+        # For a small problem "auto" first sorts the rows, which is too much for a whole stack.
+        return plusplus if init == "auto" and is_small(data, k) else SEEDINGS[init]
+    shape = (data.n_segments, k, data.n_features)
+    points = _for_each_problem(to_numpy(init), shape, "init").reshape(-1, data.n_features)
+    with _naming_problems(k):
+        centers = check_centers(points, len(points), data).reshape(shape)
+    return lambda *_: centers
+
+
+@contextmanager
+def _naming_problems(rows_each: int) -> Iterator[None]:
+    """The checks see the problems end to end. Turn the row that one of them names into a problem and its row."""
+
+    def place(match: re.Match[str]) -> str:
+        problem, row = divmod(int(match[2]), rows_each)
+        return f"{match[1]} {row} of problem {problem}"
+
+    try:
+        yield
+    except ValueError as error:
+        error.args = (re.sub(r"\b([Rr]ow) (\d+)", place, str(error)),)
+        raise
+
+
+def _warn_of_unused_clusters(data: Dataset, labels: Array, k: int) -> None:
+    used = data.block.xp.zeros(data.n_segments * k, bool)
+    used[labels] = True
+    short = np.flatnonzero(~data.backend.to_host(used.reshape(-1, k).all(axis=1)))
+    if len(short):
+        warn_user(
+            f"Number of distinct clusters found smaller than n_clusters ({k}) in {len(short)} of the problems, first "
+            f"in problem {short[0]}. Possibly due to duplicate points in X.",
+            ConvergenceWarning,
+        )
