@@ -35,6 +35,10 @@ class Chunk(NamedTuple):
     size: int
     pieces: list[tuple[int, slice]]
 
+    def positions(self, rows: Array) -> Array:
+        """Where some of its rows are in the block."""
+        return (rows + self.rows.start).astype(np.int32) if isinstance(self.rows, slice) else self.rows[rows]
+
 
 @dataclass(frozen=True)
 class Block:

@@ -35,6 +35,12 @@ class Probes(NamedTuple):
     offset: Array
 
 
+class Scores(NamedTuple):
+    table: Array  # (k, rows)
+    slack: Array  # how far below a row's best score its nearest centre's can be
+    squares: Array  # the rows' squared lengths
+
+
 class Scorer:
     """Scores `x.c - |c|^2 / 2` of a block's rows: the higher, the nearer."""
 
@@ -54,8 +60,8 @@ class Scorer:
             backend.map(lambda chunk: self._pack(chunk, packed[:, chunk.rows], squares[chunk.rows]), chunks)
             self._kept = packed, squares
 
-    def chunk_rows(self, k: int) -> int:
-        packing = 0 if self._kept else 8 * self.block.n_features
+    def chunk_rows(self, k: int, gathering: bool = False) -> int:
+        packing = (4 * gathering if self._kept else 8) * self.block.n_features
         return self.backend.chunk_rows((self.dtype.itemsize + 1) * k + 16 + packing)
 
     def chunks(self, k: int, active: np.ndarray | None = None) -> list[Chunk]:
@@ -81,12 +87,19 @@ class Scorer:
         slope, offset = slope * self._roundoff, offset * self._roundoff + self._floor
         return Probes(centers, packed, wild, slope.astype(self.dtype), offset.astype(self.dtype))
 
-    def scores(self, chunk: Chunk, probes: Probes) -> tuple[Array, Array]:
-        """The (k, rows) scores, and how far below a row's best score its nearest centre's can be."""
+    def scores(self, chunk: Chunk, probes: Probes) -> Scores:
         scores, squares = self._product(chunk, probes)
         slack = squares * self.block.spread(probes.slope, chunk)
         slack += self.block.spread(probes.offset, chunk)
-        return scores, slack
+        return Scores(scores, slack, squares)
+
+    def margins(self, scores: Scores, own: Array, rival: Array) -> Array:
+        """At least how much nearer a centre that scores `own` is than all that score up to `rival`. May be NaN."""
+        xp, doubt = self.xp, 2 * scores.slack
+        near = scores.squares - 2 * own + doubt
+        # The error of a centre beyond the slack's reach is relative to its own distance.
+        far = xp.minimum(scores.squares - 2 * rival - doubt, self._limit) * (1 - 16 * self._roundoff)
+        return xp.sqrt(far) - xp.sqrt(near)
 
     def distances(self, chunk: Chunk, probes: Probes, rtol: float) -> Array:
         """Squared distances in the frame's units, as (k, rows), each within `rtol`. Equal vectors give 0."""
@@ -108,7 +121,7 @@ class Scorer:
     def direct(self, chunk: Chunk, row: Array, center: Array, centers: Array) -> Array:
         """Squared distances between pairs of a chunk's row and a centre of its segment, by float64 differences."""
         xp, block = self.xp, self.block
-        positions = row + chunk.rows.start if isinstance(chunk.rows, slice) else chunk.rows[row]
+        positions = chunk.positions(row)
         if block.n_segments > 1:
             firsts = block.spread(xp.arange(block.n_segments) * centers.shape[1], chunk)
             center = center + xp.broadcast_to(firsts, (chunk.size,))[row]
@@ -140,7 +153,11 @@ class Scorer:
     def _product(self, chunk: Chunk, probes: Probes) -> tuple[Array, Array]:
         """The scores, and the rows' squared lengths: infinite for a row too far out to be scored."""
         if self._kept:
-            packed, squares = self._kept[0][:, chunk.rows], self._kept[1][chunk.rows]
+            packed, squares = self._kept[0], self._kept[1][chunk.rows]
+            if isinstance(chunk.rows, slice):
+                packed = packed[:, chunk.rows]
+            else:
+                packed = packed.take(chunk.rows, 1) if packed.flags.c_contiguous else packed.T.take(chunk.rows, 0).T
         else:
             packed, squares = self._pack(chunk, *self._allocate(chunk.size))
         scores = self.xp.empty((probes.packed.shape[1], chunk.size), self.dtype)
@@ -154,7 +171,7 @@ class MetricScorer(Scorer):
 
     parallel = False  # the function need not be thread-safe
 
-    def chunk_rows(self, k: int) -> int:
+    def chunk_rows(self, k: int, gathering: bool = False) -> int:
         # Such functions tend to broadcast to (rows, k, features).
         return self.backend.chunk_rows(8 * k * self.block.n_features, least=16)
 
