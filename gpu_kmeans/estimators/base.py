@@ -90,6 +90,12 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         with self._querying(X, sample_weight) as (data, centers, _):
             return -float(data.sse(centers, self._label(data, centers))[0])
 
+    def save(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Write the fitted model to a file for `gpu_kmeans.load`. The options are `features` and `labels`."""
+        from gpu_kmeans.estimators.saving import save  # which imports this module
+
+        save(self, path, **options)
+
     def _label(self, data: Dataset, centers: Array) -> Array:
         return data.nearest(centers)
 

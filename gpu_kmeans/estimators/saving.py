@@ -1,0 +1,204 @@
+"""`save` and `load`: fitted models as files that hold no code. docs/saved-models.md has the format."""
+
+import copy
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+import gpu_kmeans
+from gpu_kmeans.algorithms.tree import Tree, leaf_labels
+from gpu_kmeans.estimators.base import BaseKMeans, warn_user
+from gpu_kmeans.estimators.exchange import to_numpy
+from gpu_kmeans.files.archive import Archive, DamagedFileError, open_archive, write_archive
+from gpu_kmeans.files.paths import PathLike
+
+if TYPE_CHECKING:
+    from gpu_kmeans.features import Features
+
+FORMAT, VERSION = "gpu-kmeans model", 1
+
+# Names in the file, and the attributes that they stand for. The names outlive any renaming of the attributes.
+_COMMON = {
+    "centers": "cluster_centers_",
+    "inertia": "inertia_",
+    "n_features": "n_features_in_",
+    "device": "device_",
+}
+_REQUIRED = {
+    "KMeans": _COMMON,
+    "BisectingKMeans": _COMMON | {"tree": "tree_"},
+    "MiniBatchKMeans": _COMMON
+    | {"n_steps": "n_steps_", "history": "history_", "generator": "_generator", "counts": "_counts"}
+    | {"means": "_means", "rounded_means": "_published", "rows_since_revival": "_rows_since_revival"},
+}
+_OPTIONAL = {"labels": "labels_", "n_iter": "n_iter_", "history": "history_", "feature_names": "feature_names_in_"}
+_STATE_WORDS = 624  # of the Mersenne Twister
+
+
+def save(model: BaseKMeans, path: PathLike, *, features: "Features | None" = None, labels: bool = True) -> None:
+    """Write a fitted model to `path`, whole or not at all.
+
+    `features` is the columns and scaling of a table, by default the model's `features_` if it has that.
+    `labels=False` leaves out `labels_`, the only part that grows with the rows.
+    """
+    kind = type(model).__name__
+    if kind not in _REQUIRED or type(model) is not getattr(gpu_kmeans, kind):
+        raise TypeError(f"Only gpu_kmeans' own {', '.join(_REQUIRED)} can be saved, not {type(model)}.")
+    check_is_fitted(model)
+    model._validate_params()
+    features = features or getattr(model, "features_", None)
+    if features is not None and len(features.names) != model.n_features_in_:
+        raise ValueError(f"features describes {len(features.names)} features; the model has {model.n_features_in_}.")
+    parameters = model.get_params(deep=False)
+    if callable(parameters["init"]):
+        warn_user("A function cannot be saved, so the loaded model will have init='auto' for any refit.", UserWarning)
+        parameters["init"] = "auto"
+    elif not isinstance(parameters["init"], str):
+        init = parameters["init"]
+        parameters["init"] = to_numpy(init.toarray() if hasattr(init, "toarray") else init).astype(np.float64)
+    names = {name: held for name, held in (_REQUIRED[kind] | _OPTIONAL).items() if labels or name != "labels"}
+    fitted = {name: getattr(model, held) for name, held in names.items() if hasattr(model, held)}
+    arrays: dict[str, np.ndarray] = {}
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": gpu_kmeans.__version__,
+        "estimator": kind,
+        "parameters": {name: _encode(value, name, arrays) for name, value in parameters.items()},
+        "fitted": {name: _encode(value, name, arrays) for name, value in fitted.items()},
+        "features": None if features is None else features.to_dict(),
+    }
+    write_archive(path, document, arrays)
+
+
+def load(path: PathLike, **parameters: Any) -> Any:
+    """The model that `save` wrote, with NumPy arrays. It runs on a GPU if its device allows and there is one.
+
+    Keywords replace saved parameters, such as `device="cpu"`. A function as `metric` must be given again this way.
+    Saved columns and scaling become the model's `features_`.
+    """
+    with open_archive(path) as archive:
+        document = archive.document()
+        _check_version(path, document)
+        try:
+            model = _rebuild(document, archive)
+        except DamagedFileError:
+            raise
+        except KeyError as error:
+            raise DamagedFileError(path, f"it has no entry {error}") from error
+        except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
+            raise DamagedFileError(path, error) from error
+    if isinstance(model.metric, _AbsentFunction) and "metric" not in parameters:
+        raise ValueError(f"{path} was fitted with the function {model.metric} as its metric: give load metric=...")
+    if "device" not in parameters:
+        model._unpickled_on = model.device
+    model.set_params(**parameters)._validate_params()
+    return model
+
+
+class _AbsentFunction(str):
+    """The name of a function that a file could not hold."""
+
+
+def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """`value` for JSON. Anything but a plain value or a list becomes an object whose one key says what it is."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Tree):
+        return {"tree": {part: _encode(array, f"{name}.{part}", arrays) for part, array in value._asdict().items()}}
+    if isinstance(value, np.random.RandomState):
+        if value.get_state(legacy=False)["bit_generator"] != "MT19937":
+            value = np.random.RandomState(copy.deepcopy(value).randint(2**31))
+        _, arrays[name], *rest = value.get_state()
+        return {"random_state": [{"array": name}, *rest]}
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return {"names": value.tolist()}
+    if hasattr(value, "__dlpack__"):
+        arrays[name] = to_numpy(value)
+        return {"array": name}
+    return {"function": getattr(value, "__qualname__", type(value).__name__)} if callable(value) else value
+
+
+def _decode(value: Any, archive: Archive) -> Any:
+    match value:
+        case {"array": str(name)}:
+            return archive.array(name)
+        case {"tree": dict(parts)}:
+            return Tree(**{part: _decode(parts[part], archive) for part in Tree._fields})
+        case {"random_state": [words, int(position), int(has_gauss), float(gauss)]} if 0 <= position <= _STATE_WORDS:
+            generator = np.random.RandomState(0)
+            generator.set_state(("MT19937", _decode(words, archive), position, has_gauss, gauss))
+            return generator
+        case {"names": list(names)}:
+            return np.array(names, object)
+        case {"function": str(name)}:
+            return _AbsentFunction(name)
+        case dict():
+            raise ValueError(f"it has an entry of the unknown form {list(value)}")
+    return value
+
+
+def _check_version(path: PathLike, document: Any) -> None:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f"{path} is not a saved model: another program wrote it")
+    version = document.get("version")
+    if not isinstance(version, int) or version < 1:
+        raise DamagedFileError(path, f"its format version is {version!r}")
+    if version > VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, from gpu-kmeans {document.get('written_by')}, but this is "
+            f"{gpu_kmeans.__version__}, which reads up to version {VERSION}: upgrade gpu-kmeans"
+        )
+
+
+def _rebuild(document: dict[str, Any], archive: Archive) -> Any:
+    kind, fitted = document["estimator"], document["fitted"]
+    if kind not in _REQUIRED:
+        raise ValueError(f"it names the unknown estimator {kind!r}")
+    parameters = {name: _decode(value, archive) for name, value in document["parameters"].items()}
+    metric = parameters.pop("metric") if isinstance(parameters["metric"], _AbsentFunction) else None
+    model = getattr(gpu_kmeans, kind)(**parameters)
+    model._validate_params()
+    model.metric = metric or model.metric
+    for name, held in (_REQUIRED[kind] | _OPTIONAL).items():
+        if name in fitted or name in _REQUIRED[kind]:
+            setattr(model, held, _decode(fitted[name], archive))
+    if document["features"] is not None:
+        from gpu_kmeans.features import Features  # brings in Arrow, which only tables need
+
+        model.features_ = Features.from_dict(document["features"])
+    _check_parts(model)
+    return model
+
+
+def _check_parts(model: Any) -> None:
+    """Kernels index by these shapes, so a file that was edited must not reach them."""
+    centers, d = model.cluster_centers_, model.n_features_in_
+    k = len(centers)
+    _require(centers.shape == (k, d) and centers.size > 0, "centres")
+    _require(centers.dtype in (np.float32, np.float64) and np.isfinite(centers).all(), "centres")
+    _require(len(getattr(model, "feature_names_in_", range(d))) == d, "feature names")
+    if hasattr(model, "labels_"):
+        labels = model.labels_
+        _require(labels.dtype.kind == "i" and labels.ndim == 1 and 0 <= labels.min() <= labels.max() < k, "labels")
+    if hasattr(model, "features_"):
+        features = model.features_
+        _require(len(features.names) == len(features.means) == len(features.scales or range(d)) == d, "columns")
+    if hasattr(model, "_counts"):
+        _require(model._counts.shape == (k,) and model._means.shape == model._published.shape == (k, d), "means")
+    if hasattr(model, "tree_"):
+        tree, n_nodes = model.tree_, 2 * k - 1
+        _require(all(len(part) == n_nodes for part in tree) and tree.centers.shape == (n_nodes, d), "tree's nodes")
+        splits = tree.splits()
+        linked = np.array_equal(tree.children[splits], np.arange(1, n_nodes).reshape(-1, 2))
+        _require(linked and (splits < tree.children[splits, 0]).all(), "tree's links")
+        _require(np.array_equal(tree.labels, leaf_labels(tree.children)), "tree's leaves")
+
+
+def _require(sound: Any, part: str) -> None:
+    if not sound:
+        raise ValueError(f"its {part} do not fit the rest of the model")
