@@ -1,6 +1,6 @@
 """Time reading a large CSV file beside `pyarrow.csv`.
 
-    python benchmarks/reading.py [--megabytes 1000] [--columns 20] [--folder DIR]
+    python benchmarks/reading.py [--megabytes 1000] [--columns 20] [--style plain] [--folder DIR]
 
 `pyarrow.csv` stops at typed columns, and `read_table` at cells of text. So the fair line is the last, which
 goes on to convert every cell and to lay the numbers out as the row-major matrix that a fit takes.
@@ -9,6 +9,7 @@ goes on to convert every cell and to lay the numbers out as the row-major matrix
 from __future__ import annotations
 
 import argparse
+import functools
 import io
 import tempfile
 import time
@@ -21,14 +22,22 @@ import pyarrow.csv
 
 from gpu_kmeans.files.reading import read_table
 
+# Each style's separator and decimal mark. "blanks" leaves one cell in a hundred empty.
+STYLES = {"plain": (",", "."), "blanks": (",", "."), "spaced": (", ", "."), "decimal-commas": (";", ",")}
 
-def write_file(path: Path, megabytes: int, columns: int) -> None:
-    block = io.BytesIO()
-    np.savetxt(block, np.random.default_rng(0).normal(size=(20_000, columns)), fmt="%.6f", delimiter=",")
+
+def write_file(path: Path, megabytes: int, columns: int, style: str) -> None:
+    separator, mark = STYLES[style]
+    random, text = np.random.default_rng(0), io.StringIO()
+    values = random.normal(size=(20_000, columns))
+    if style == "blanks":
+        values[random.random(values.shape) < 0.01] = np.nan
+    np.savetxt(text, values, fmt="%.6f", delimiter=separator)
+    block = text.getvalue().replace("nan", "").replace(".", mark).encode()
     with path.open("wb") as stream:
-        stream.write(",".join(f"x{index}" for index in range(columns)).encode() + b"\n")
+        stream.write(separator.join(f"x{index}" for index in range(columns)).encode() + b"\n")
         while stream.tell() < megabytes * 10**6:
-            stream.write(block.getbuffer())
+            stream.write(block)
 
 
 def read_matrix(path: Path) -> np.ndarray:
@@ -40,19 +49,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--megabytes", type=int, default=1000)
     parser.add_argument("--columns", type=int, default=20)
+    parser.add_argument("--style", choices=STYLES, default="plain")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="where to put the temporary file")
     arguments = parser.parse_args()
 
+    separator, mark = STYLES[arguments.style]
     readers: dict[str, Callable[[Path], object]] = {
-        "pyarrow.csv.read_csv": pyarrow.csv.read_csv,
+        "pyarrow.csv.read_csv": functools.partial(
+            pyarrow.csv.read_csv,
+            parse_options=pyarrow.csv.ParseOptions(delimiter=separator[0]),
+            convert_options=pyarrow.csv.ConvertOptions(decimal_point=mark),
+        ),
         "read_table": read_table,
         "read_table and matrix": read_matrix,
     }
     best = dict.fromkeys(readers, np.inf)
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         path = Path(folder) / "rows.csv"
-        write_file(path, arguments.megabytes, arguments.columns)
+        write_file(path, arguments.megabytes, arguments.columns, arguments.style)
         print(f"{path.stat().st_size / 1e6:.0f} MB, {arguments.columns} columns, {pa.cpu_count()} threads")
         # Taking turns spreads any other load on the machine over all the readers.
         for _ in range(arguments.repeats):

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 
 BLANKS = ("", "-", "--", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
 
-_COMMON_BLANKS = ("", "NA", "N/A", "n/a", "NULL", "null", "?")
 _OTHER_MARK = {".": ",", ",": "."}
 _GROUPING = " '\u2019"
 _UNIT = "[$€£¥₹%]"
@@ -99,7 +98,7 @@ class NumberStyle:
         return _to_floats(pc.replace_substring(digits, ",", "."))
 
     def _parse_plain(self, cells: pa.Array) -> np.ndarray | None:
-        """The quick way, for a block in which every cell is an unadorned number or a common blank."""
+        """The quick way, for a block in which every cell is an unadorned number, a word or empty."""
         if self.mark == "," or (self.mark is None and self.doubt_points):
             if holds_any(cells, b"."):
                 return None
@@ -108,8 +107,9 @@ class NumberStyle:
         # Arrow is slow to reject cells, so the cast is not tried on those that are likely to fail.
         if self.bare and (values := _try_floats(cells)) is not None:
             return values
-        cells = pc.ascii_trim_whitespace(cells)
-        return _try_floats(pc.if_else(pc.is_in(cells, pa.array(_COMMON_BLANKS)), None, cells))
+        if holds_any(cells, b" \t"):
+            cells = pc.ascii_trim_whitespace(cells)
+        return _try_floats(_without_words(cells))
 
     def _assumed_mark(self, cells: pa.Array) -> str:
         numbers = cells.filter(pc.match_substring_regex(cells, _ANY_NUMBER.pattern))
@@ -132,8 +132,21 @@ def holds_any(cells: pa.Array, characters: bytes) -> bool:
 def _commas_to_points(cells: pa.Array) -> pa.Array:
     # Every cell keeps its length, so the offsets can be reused.
     validity, offsets, text = cells.buffers()
-    replaced = pa.py_buffer(text.to_pybytes().replace(b",", b"."))
+    codes = np.frombuffer(text, np.uint8)
+    replaced = pa.py_buffer(codes + (codes == ord(",")).view(np.uint8) * (ord(".") - ord(",")))
     return pa.Array.from_buffers(cells.type, len(cells), [validity, offsets, replaced], offset=cells.offset)
+
+
+def _without_words(cells: pa.Array) -> pa.Array:
+    """Nulls for the cells that are empty or begin as no number does, such as NA: one byte of each cell tells."""
+    _, offsets, text = cells.buffers()
+    if not text:
+        return pa.nulls(len(cells), cells.type)
+    width = np.int64 if pa.types.is_large_string(cells.type) else np.int32
+    edges: np.ndarray = np.frombuffer(offsets, width)[cells.offset : cells.offset + len(cells) + 1]
+    first = np.frombuffer(text, np.uint8).take(edges[:-1], mode="clip")
+    unfit = (edges[1:] == edges[:-1]) | ((first > ord("9")) & (first <= ord("z")))
+    return pc.if_else(unfit, None, cells) if unfit.any() else cells
 
 
 def _to_floats(cells: pa.Array) -> np.ndarray:

@@ -1,12 +1,14 @@
 import gzip
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
 from gpu_kmeans.features import prepare
 from gpu_kmeans.files import delimited
 from gpu_kmeans.files.reading import read_table
+from gpu_kmeans.files.spelling import NumberStyle
 
 pytestmark = pytest.mark.filterwarnings("ignore:column .* of the variance")
 
@@ -196,3 +198,12 @@ def test_many_blocks_keep_their_order_and_a_late_dirty_cell_is_found(saved, monk
     lines[4321] = f"1{delimiter}oops"
     with pytest.raises(ValueError, match="'column_2', row 4322 holds 'oops'"):
         matrix(saved("\n".join(lines)))
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+@pytest.mark.parametrize("mark", ".,")
+def test_blanks_and_words_are_gaps_in_any_slice_of_a_column(kind, mark):
+    cells = ["9", f" 1{mark}5", "", "NA", "?", "unknown", f"-{mark}5\t", "2e1", " ", None, ""]
+    expected = [1.5, np.nan, np.nan, np.nan, np.nan, -0.5, 20, np.nan, np.nan, np.nan]
+    assert_array_equal(NumberStyle(mark).parse(pa.array(cells, kind)[1:]), expected)
+    assert_array_equal(NumberStyle(mark).parse(pa.array(["", ""], kind)), [np.nan, np.nan])
