@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.files.layout import quoted
-from gpu_kmeans.files.table import Table
+from gpu_kmeans.files.table import EMPTY, Table
 
 Missing: TypeAlias = Literal["stop", "drop", "mean"]
 
@@ -50,16 +50,20 @@ class Features:
         scales = None if saved["scales"] is None else tuple(saved["scales"])
         return cls(tuple(saved["columns"]), tuple(saved["widths"]), tuple(saved["means"]), scales)
 
-    def apply(self, table: Table, missing: Missing = "stop") -> Prepared:
-        """Prepare another table in the same way, matching its columns by name."""
-        names = [table.find(name) for name in self.columns]
-        for name, width in zip(names, self.widths, strict=True):
-            found = _width(table, name)
-            if found != width:
-                raise ValueError(f"column {name!r} has {found} numbers in a cell, but the fit had {width}")
+    def apply(self, table: Table, missing: Missing = "stop", columns: Sequence[str] | None = None) -> Prepared:
+        """Prepare another table in the same way. Its columns are matched by name, unless `columns` lists them."""
+        if not columns and table.header is None and self.widths == (len(table.names),):
+            columns = table.names  # A bare matrix of embeddings has no names, and only one order.
+        if columns:
+            names = table.select(_listed(columns))
+            widths = _check_widths(table, names, len(self.means))
+        else:
+            names, widths = _match(table, self.columns), self.widths
+            for name, width in zip(names, widths, strict=True):
+                if (found := _width(table, name)) != width:
+                    raise ValueError(f"column {name!r} has {found} numbers in a cell, but the fit had {width}")
         values, kept = _usable_rows(table, names, missing)
-        left_out = {name: "not used by the fit" for name in table.names if name not in names}
-        return Prepared(table, self, self.transform(values), kept, None, left_out, _count_gaps(values))
+        return _for_fitted(table, replace(self, columns=tuple(names), widths=widths), values, kept)
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         """Values in the original units as the model sees them, with the fit's means in any gaps."""
@@ -92,6 +96,19 @@ class Prepared:
     left_out: dict[str, str]
     n_filled: int
 
+    def summary(self) -> dict[str, Any]:
+        """The rows and columns that were used, ready for JSON."""
+        n_rows, n_features = self.matrix.shape
+        return {
+            "n_rows": n_rows,
+            "n_features": n_features,
+            "columns": list(self.features.columns),
+            "left_out": self.left_out,
+            "scaled": self.features.scales is not None,
+            "n_dropped": self.table.n_rows - n_rows,
+            "n_filled": self.n_filled,
+        }
+
 
 def prepare(
     table: Table,
@@ -106,7 +123,10 @@ def prepare(
     weight_column = None if weights is None else _weight_column(table, weights)
     names, left_out = choose_columns(table, _listed(columns or ()), _listed(exclude), weight_column)
     widths = tuple(_width(table, name) for name in names)
-    values, kept = _usable_rows(table, names, missing)
+    for name in names:
+        if table.column(name) == EMPTY:
+            raise ValueError(f"column {name!r} does not hold numbers ({EMPTY.remark})")
+    values, kept = _usable_rows(table, names, missing, can_exclude=True)
     row_weights = None
     if weight_column is not None:
         row_weights = _read_weights(table, weight_column, missing)
@@ -123,6 +143,24 @@ def prepare(
     if not scale:
         _warn_of_dominance(features, variances)
     return Prepared(table, features, features.transform(values), kept, row_weights, left_out, _count_gaps(values))
+
+
+def prepare_for(model: Any, table: Table, columns: Sequence[str] | None = None, missing: Missing = "stop") -> Prepared:
+    """Prepare a table for a fitted model. `predict_table` describes how its columns are found."""
+    if hasattr(model, "features_"):
+        return model.features_.apply(table, missing, columns)
+    if columns:
+        names = table.select(_listed(columns))
+    elif hasattr(model, "feature_names_in_"):
+        names = _match(table, model.feature_names_in_)
+    else:
+        names, _ = choose_columns(table)
+    widths = _check_widths(table, names, model.n_features_in_)
+    values, kept = _usable_rows(table, names, missing)
+    # The means of the fit's own rows are not known, so this table's fill any gaps.
+    if missing == "mean" and (blank := np.repeat(names, widths)[~np.isfinite(values).any(axis=0)].tolist()):
+        raise ValueError(f"column {blank[0]!r} has no number to take a mean of, and the model holds no means")
+    return _for_fitted(table, Features(tuple(names), widths, tuple(_moments(values, None)[0].tolist())), values, kept)
 
 
 def row_blocks(values: np.ndarray) -> Iterator[slice]:
@@ -142,6 +180,35 @@ def _width(table: Table, name: str) -> int:
     return column.width
 
 
+def _match(table: Table, fitted: Sequence[str]) -> list[str]:
+    try:
+        return [table.find(name) for name in fitted]
+    except ValueError as error:
+        raise ValueError(
+            f"the model needs {_some(fitted)}, but {error} (--columns lists the columns to use in their place)"
+        ) from None
+
+
+def _check_widths(table: Table, names: Sequence[str], n_features: int) -> tuple[int, ...]:
+    widths = tuple(_width(table, name) for name in names)
+    if sum(widths) != n_features:
+        raise ValueError(
+            f"the model takes {n_features} numbers a row, but gets {sum(widths)} from {_some(names)}: "
+            "list the columns with --columns, in the order of the fit"
+        )
+    return widths
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
+
+
+def _for_fitted(table: Table, features: Features, values: np.ndarray, kept: np.ndarray) -> Prepared:
+    used = set(features.columns)
+    left_out = {name: "not used by the fit" for name in table.names if name not in used}
+    return Prepared(table, features, features.transform(values), kept, None, left_out, _count_gaps(values))
+
+
 def _gaps_by_row(values: np.ndarray) -> np.ndarray:
     gaps = np.zeros(len(values), np.int32)
     for rows in row_blocks(values):
@@ -155,12 +222,15 @@ def _count_gaps(values: np.ndarray) -> int:
     return int(_gaps_by_row(values).sum())
 
 
-def _usable_rows(table: Table, names: list[str], missing: Missing) -> tuple[np.ndarray, np.ndarray]:
+def _usable_rows(
+    table: Table, names: list[str], missing: Missing, *, can_exclude: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """The values of the rows to cluster, in which gaps remain only for "mean", and a mask of those rows."""
     if missing not in ("stop", "drop", "mean"):
         raise ValueError(f"missing must be 'stop', 'drop' or 'mean', not {missing!r}")
     values = table.matrix(names)
     gaps = _gaps_by_row(values)
+    or_exclude = ", or leave the column out with --exclude" if can_exclude else ""
     if missing == "stop" and gaps.any():
         row = int(gaps.astype(bool).argmax())
         owners = np.repeat(names, [table.column(name).width for name in names])
@@ -173,12 +243,12 @@ def _usable_rows(table: Table, names: list[str], missing: Missing) -> tuple[np.n
         count = np.count_nonzero(gaps)
         raise ValueError(
             f"{_describe_gap(table, row, name)} ({count:,} {'row has' if count == 1 else 'rows have'} such a cell): "
-            "give --missing drop or --missing mean, or leave the column out with --exclude"
+            f"give --missing drop or --missing mean{or_exclude}"
         )
     # A row with no number at all, such as a line of units, would be made up entirely.
     kept = (gaps < values.shape[1]) if missing == "mean" else (gaps == 0)
     if not kept.any():
-        raise ValueError("every row has a cell that is not a number: try --missing mean or --exclude")
+        raise ValueError(f"every row has a cell that is not a number: try --missing mean{or_exclude}")
     return values if kept.all() else values[kept], kept
 
 

@@ -1,35 +1,43 @@
-"""`segment`: cluster the rows of a table, and give the answer in the table's own terms."""
+"""Clustering the rows of a table, with the answer in the table's own terms."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import scipy.sparse
+from sklearn.utils.validation import check_is_fitted
 
 import gpu_kmeans
 from gpu_kmeans.columns import RESULT_COLUMNS
-from gpu_kmeans.features import Missing, Prepared, prepare, row_blocks
-from gpu_kmeans.files.paths import PathLike
+from gpu_kmeans.estimators.exchange import to_numpy
+from gpu_kmeans.features import Missing, Prepared, prepare, prepare_for, row_blocks
+from gpu_kmeans.files.paths import PathLike, check_output
 from gpu_kmeans.files.reading import as_table
 from gpu_kmeans.files.writing import write_table
+
+if TYPE_CHECKING:
+    from gpu_kmeans.estimators.choosing import KChoice
 
 
 @dataclass(frozen=True)
 class Segmentation:
-    """A fitted model together with the rows of a table, which need not be the rows that it was fitted on."""
+    """A fitted model together with the rows of a table. `is_fit` says whether it was fitted on these rows."""
 
     model: Any
     prepared: Prepared
+    is_fit: bool = True
+    _assignment: tuple[np.ndarray, np.ndarray] = field(init=False, repr=False)
 
-    @cached_property
-    def _assignment(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.model.assign(self.prepared.matrix)
+    def __post_init__(self) -> None:
+        # At once, so that an error comes before any output.
+        object.__setattr__(self, "_assignment", self.model.assign(self.prepared.matrix))
 
     @property
     def labels(self) -> np.ndarray:
@@ -46,38 +54,46 @@ class Segmentation:
     def sizes(self) -> np.ndarray:
         return np.bincount(self._assignment[0], minlength=len(self.model.cluster_centers_))
 
+    @property
+    def sse(self) -> float:
+        """The SSE of these rows, in the model's units."""
+        costs, weights = self._assignment[1], self.prepared.weights
+        return float(costs.sum() if weights is None else costs @ weights)
+
     @cached_property
     def centers(self) -> np.ndarray:
         """The centres in the table's units. A cosine centre is only a direction, so its rows' mean stands for it."""
-        centers = self._mean_rows() if self._is_cosine else self.model.cluster_centers_
+        centers = self._mean_rows() if self._is_cosine else to_numpy(self.model.cluster_centers_)
         return self.prepared.features.original_units(np.asarray(centers, np.float64))
 
     def summary(self) -> dict[str, Any]:
-        """The fit as plain values, ready for JSON."""
-        prepared = self.prepared
-        n_rows, n_features = prepared.matrix.shape
-        return {
-            "n_rows": n_rows,
-            "n_features": n_features,
-            "k": len(self.centers),
-            "sse": float(self.model.inertia_),
-            "n_iter": int(self.model.n_iter_),
-            "device": self.model.device_,
-            "centers": self.centers.tolist(),
-            "sizes": self.sizes.tolist(),
-            "columns": list(prepared.features.columns),
-            "left_out": prepared.left_out,
-            "scaled": prepared.features.scales is not None,
-            "n_dropped": prepared.table.n_rows - n_rows,
-            "n_filled": prepared.n_filled,
-        }
+        """The result as plain values, ready for JSON. A dropped row's label and distance are None."""
+        summary = self.prepared.summary() | {"k": len(self.sizes), "sse": self.sse, "sizes": self.sizes.tolist()}
+        if not self.is_fit:
+            return summary | dict(zip(("labels", "distances"), map(pa.Array.to_pylist, self._results()), strict=True))
+        model = self.model
+        return summary | {"n_iter": int(model.n_iter_), "device": model.device_, "centers": self.centers.tolist()}
+
+    def save_model(self, path: PathLike) -> None:
+        """Save the model with its columns and scaling, and without the rows' labels."""
+        check_output(path, [self.prepared.table.path])
+        self.model.save(path, features=self.prepared.features, labels=False)
+
+    def plot(self, path: PathLike) -> None:
+        """Draw the rows and centres into a picture file. It needs the `plot` extra."""
+        from gpu_kmeans import plot
+
+        check_output(path, [self.prepared.table.path])
+        plot.save(plot.clusters(self.model, self.prepared.matrix, features=self.prepared.features), path)
 
     def write(self, path: PathLike) -> None:
         """Write the table's rows, in order, with their cluster and distance."""
-        table, dropped = self.prepared.table, ~self.prepared.kept
-        results = [pa.array(values, mask=dropped) for values in (self.labels, self.distances)]
+        table = self.prepared.table
         numeric = [table.find(name) for name in self.prepared.features.columns]
-        write_table(path, table, dict(zip(RESULT_COLUMNS, results, strict=True)), numeric)
+        write_table(path, table, dict(zip(RESULT_COLUMNS, self._results(), strict=True)), numeric)
+
+    def _results(self) -> list[pa.Array]:
+        return [pa.array(values, mask=~self.prepared.kept) for values in (self.labels, self.distances)]
 
     @property
     def _is_cosine(self) -> bool:
@@ -114,6 +130,7 @@ def segment(
     ----------
     source : a file name, the result of `read_table`, a DataFrame, an Arrow table or a NumPy array.
     model : an estimator of this package, which is fitted in place, or the number of clusters for a `KMeans`.
+        It gets the columns and scaling as `features_`, which `save` keeps and `predict_table` uses.
     columns : names, or positions from 1 as text. By default, every numeric column that is not an id.
     exclude : columns to leave out.
     weights : the column that holds each row's weight.
@@ -126,4 +143,49 @@ def segment(
     prepared = prepare(table, columns=columns, exclude=exclude, weights=weights, scale=scale, missing=missing)
     if len(prepared.matrix) < model.n_clusters:
         raise ValueError(f"cannot make {model.n_clusters} clusters of {len(prepared.matrix)} rows: lower k")
-    return Segmentation(model.fit(prepared.matrix, sample_weight=prepared.weights), prepared)
+    model.fit(prepared.matrix, sample_weight=prepared.weights)
+    model.features_ = prepared.features
+    return Segmentation(model, prepared)
+
+
+def predict_table(
+    model: Any, source: Any, *, columns: Sequence[str] | None = None, missing: Missing = "stop"
+) -> Segmentation:
+    """Give each row of a table its cluster under a fitted model, scaled as the fit's rows were.
+
+    Parameters
+    ----------
+    model : a fitted estimator of this package, or the name of a saved one.
+    source, missing : as for `segment`. A mean is the fit's if the model came from `segment`, else this table's.
+    columns : the table's columns in the order of the fit. By default they are matched by name, or for a model
+        that knows no names, chosen as `segment` would.
+    """
+    model = gpu_kmeans.load(model) if isinstance(model, str | os.PathLike) else model
+    check_is_fitted(model)
+    prepared = prepare_for(model, as_table(source), columns, missing)
+    # The names have been matched already, and the model would warn that a bare matrix has none.
+    nameless = object.__new__(type(model))
+    vars(nameless).update({name: value for name, value in vars(model).items() if name != "feature_names_in_"})
+    return Segmentation(nameless, prepared, is_fit=False)
+
+
+def choose_k_table(
+    source: Any,
+    ks: Iterable[int] | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+    weights: str | None = None,
+    scale: bool = False,
+    missing: Missing = "stop",
+    **parameters: Any,
+) -> tuple[KChoice, Prepared]:
+    """`choose_k` on a table, prepared as by `segment`. Other keywords go to `choose_k`.
+
+    Returns its result, in scaled units with `scale`, and the columns and rows that were used.
+    """
+    prepared = prepare(
+        as_table(source), columns=columns, exclude=exclude, weights=weights, scale=scale, missing=missing
+    )
+    parameters = {"random_state": 0} | parameters
+    return gpu_kmeans.choose_k(prepared.matrix, ks, sample_weight=prepared.weights, **parameters), prepared

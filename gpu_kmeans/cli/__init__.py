@@ -13,16 +13,18 @@ from collections.abc import Sequence
 import click
 
 from gpu_kmeans import __version__
+from gpu_kmeans.cli.choose_k import choose_k
 from gpu_kmeans.cli.example import example
 from gpu_kmeans.cli.fit import fit
 from gpu_kmeans.cli.info import info
+from gpu_kmeans.cli.predict import predict
 from gpu_kmeans.cli.quantize import quantize
 
 _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[fit, quantize, info, example],
+    commands=[fit, predict, choose_k, quantize, info, example],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
 )
 @click.version_option(__version__)

@@ -3,32 +3,70 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from gpu_kmeans.cli import options
 from gpu_kmeans.cli.options import Keywords
 
+# Spelled out, because importing the library's own lists would slow `--help`. A test keeps them equal.
+ESTIMATORS = {"lloyd": "KMeans", "breathing": "KMeans", "bisecting": "BisectingKMeans", "minibatch": "MiniBatchKMeans"}
+SEEDINGS = ("auto", "k-means++", "k-means||", "bisecting", "random", "uniform")
+STRATEGIES = ("biggest_inertia", "largest_cluster", "best_gain")
+_SHELL_SAFE = {"parallel": "k-means||"}
+
+_OWN_OPTIONS = (
+    click.Option(
+        ["--init"],
+        type=click.Choice([*SEEDINGS, *_SHELL_SAFE]),
+        callback=lambda context, option, name: _SHELL_SAFE.get(name, name),
+        metavar="NAME",
+        help="The seeding: auto, k-means++, parallel (k-means||), bisecting, random or uniform.  [default: auto]",
+    ),
+    click.Option(
+        ["--strategy", "bisecting_strategy"],
+        type=click.Choice(STRATEGIES),
+        help="For bisecting: which cluster to split next.  [default: biggest_inertia]",
+    ),
+    click.Option(
+        ["--batch-size"], type=click.IntRange(1), metavar="N", help="For minibatch: rows a step.  [default: 1024]"
+    ),
+    click.Option(
+        ["--cost-tol"],
+        type=click.FloatRange(0),
+        metavar="X",
+        help="For lloyd and breathing: stop when the SSE changes by less.",
+    ),
+)
+
 
 @options.reading_options
 @options.run_options
-@options.model_options
+@options.search_options
+@options.option_group("parameters", *_OWN_OPTIONS)
 @options.missing_option
 @options.column_options
 @click.command()
 @click.argument("file", type=Path)
 @click.option("-k", "n_clusters", type=click.IntRange(1), required=True, metavar="K", help="The number of clusters.")
 @click.option(
-    "--out",
-    type=Path,
-    metavar="FILE",
-    help="Write the rows with their cluster and distance: .csv, .tsv or .parquet, or .npy for labels alone.",
+    "--algorithm",
+    type=click.Choice(list(ESTIMATORS)),
+    default="lloyd",
+    help="breathing finds better clusters, bisecting grows a tree, and minibatch learns from samples.",
 )
+@options.out_option
+@click.option("--model", type=Path, metavar="FILE", help="Save the model, with its columns and scaling, for predict.")
+@click.option("--plot", type=Path, metavar="FILE", help="Draw the clusters: .png, .svg or .pdf.")
 @options.json_option
 def fit(
     file: Path,
     n_clusters: int,
+    algorithm: str,
     out: Path | None,
+    model: Path | None,
+    plot: Path | None,
     as_json: bool,
     reading: Keywords,
     preparing: Keywords,
@@ -38,20 +76,38 @@ def fit(
 
     FILE is delimited text (which may be gzipped), Parquet or .npy.
     """
-    import gpu_kmeans
     from gpu_kmeans.cli import report
+    from gpu_kmeans.files.figures import check_figure_output
+    from gpu_kmeans.files.paths import check_distinct, check_output
     from gpu_kmeans.files.writing import check_table_output
     from gpu_kmeans.segmentation import segment
 
-    if out is not None:
-        check_table_output(out, [file])
-    table = report.read(file, reading, parameters["verbose"])
-    result = segment(table, gpu_kmeans.KMeans(n_clusters, **parameters), **preparing)
-    if out is not None:
-        with report.step(f"Writing {out}", parameters["verbose"]):
-            result.write(out)
+    estimator, show_progress = _estimator(algorithm, n_clusters, parameters), parameters["verbose"]
+    check_distinct(out, model, plot)
+    for path, check in ((out, check_table_output), (model, check_output), (plot, check_figure_output)):
+        if path is not None:
+            check(path, [file])
+    result = segment(report.read(file, reading, show_progress), estimator, **preparing)
+    for path, writer in ((model, result.save_model), (out, result.write), (plot, result.plot)):
+        report.write(path, writer, show_progress)
     if as_json:
         report.print_json(result.summary())
     else:
         report.print_columns(result.prepared)
         report.print_fit(result)
+
+
+def _estimator(algorithm: str, n_clusters: int, parameters: Keywords) -> Any:
+    """The estimator for these options. One that it would ignore or refuse is a mistake, found before any reading."""
+    import gpu_kmeans
+
+    estimator = getattr(gpu_kmeans, ESTIMATORS[algorithm])(n_clusters)
+    for option in _OWN_OPTIONS:
+        if option.name in parameters and option.name not in estimator.get_params():
+            raise click.UsageError(f"{option.opts[0]} does not go with --algorithm {algorithm}")
+    estimator.set_params(**parameters, **({"algorithm": algorithm} if algorithm == "breathing" else {}))
+    offered = estimator._parameter_constraints["init"][0].options
+    if estimator.init not in offered:
+        choices = ", ".join(name for name in SEEDINGS if name in offered)
+        raise click.UsageError(f"--init {estimator.init} does not go with --algorithm {algorithm}: choose {choices}")
+    return estimator

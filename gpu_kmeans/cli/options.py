@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import click
@@ -73,40 +74,49 @@ missing_option = option_group(
     ),
 )
 
+_device = click.Option(["--device"], default="auto", metavar="DEVICE", help="auto, cpu, cuda or cuda:N.")
+_verbose = click.Option(
+    ["--progress/--no-progress", "verbose"],
+    default=None,
+    callback=_progress,
+    help="Show progress on stderr.  [default: on a terminal]",
+)
+_memory_limit = click.Option(["--memory-limit"], metavar="SIZE", help="Working memory to stay within, such as 4GB.")
+
 run_options = option_group(
     "parameters",
     click.Option(
         ["--seed", "random_state"], type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="The random seed."
     ),
-    click.Option(["--device"], default="auto", metavar="DEVICE", help="auto, cpu, cuda or cuda:N."),
-    click.Option(
-        ["--progress/--no-progress", "verbose"],
-        default=None,
-        callback=_progress,
-        help="Show progress on stderr.  [default: on a terminal]",
-    ),
+    _device,
+    _verbose,
 )
 """Estimator parameters that every command with a fit takes."""
 
-model_options = option_group(
+query_options = option_group("parameters", _memory_limit, _device, _verbose)
+"""Estimator parameters that matter to a fitted model."""
+
+search_options = option_group(
     "parameters",
     click.Option(["--metric"], type=click.Choice(["euclidean", "cosine"]), default="euclidean", help="The distance."),
+    click.Option(["--n-init"], type=click.IntRange(1), metavar="N", help="Starts to try, of which the best is kept."),
     click.Option(
-        ["--init"],
-        type=click.Choice(["auto", "k-means++", "random", "uniform"]),
-        help="How the first centres are chosen.  [default: auto]",
+        ["--max-iter"], type=click.IntRange(1), metavar="N", help="Most iterations.  [default: 300; minibatch: 100]"
     ),
-    click.Option(["--n-init"], type=click.IntRange(1), metavar="N", help="Starts to try.  [default: by the size]"),
-    click.Option(["--max-iter"], type=click.IntRange(1), metavar="N", help="Most iterations.  [default: 300]"),
     click.Option(
         ["--tol"],
         type=click.FloatRange(0),
         metavar="X",
-        help="Stop when the centres move less than this, relative to the variance.  [default: 0.0001]",
+        help="Stop at a relative change smaller than this.  [default: 0.0001; minibatch: 0]",
     ),
-    click.Option(["--cost-tol"], type=click.FloatRange(0), metavar="X", help="Stop when the SSE changes by less."),
-    click.Option(["--memory-limit"], metavar="SIZE", help="Working memory to stay within, such as 4GB."),
+    _memory_limit,
 )
-"""Estimator parameters that shape the search."""
+"""Parameters of every estimator and of `choose_k`."""
 
+out_option = click.option(
+    "--out",
+    type=Path,
+    metavar="FILE",
+    help="Write the rows with their cluster and distance: .csv, .tsv or .parquet, or .npy for labels alone.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")

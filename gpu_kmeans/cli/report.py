@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gpu_kmeans.cli.options import Keywords
+from gpu_kmeans.columns import RESULT_COLUMNS
 from gpu_kmeans.files.reading import read_table
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 _MOST_NAMES = 30
 _MOST_CLUSTERS = 1000
 _FEATURES_OF_A_WIDE_TABLE = 6
+_MOST_ROWS = 20
+_LONGEST_ID = 40
 _GAP = 2
 
 
@@ -46,11 +49,20 @@ def read(file: Path, reading: Keywords, show_progress: bool) -> Table:
     return table
 
 
+def write(out: Path | None, writer: Callable[[Path], object], show_progress: bool) -> None:
+    """Write a file if it was asked for."""
+    if out is not None:
+        with step(f"Writing {out}", show_progress):
+            writer(out)
+        if show_progress:
+            click.echo(f"Wrote {out}", err=True)
+
+
 def print_json(result: dict[str, Any]) -> None:
     click.echo(json.dumps(result))
 
 
-def print_columns(prepared: Prepared) -> None:
+def print_columns(prepared: Prepared, *, with_reasons: bool = True) -> None:
     """The rows and columns that were used, and the reasons for the others."""
     features, n_rows = prepared.features, len(prepared.matrix)
     dropped = prepared.table.n_rows - n_rows
@@ -63,7 +75,7 @@ def print_columns(prepared: Prepared) -> None:
     ]
     click.echo(f"Columns{'' if features.scales is None else ' (scaled)'}: {_listing(used)}")
     by_reason = defaultdict(list)
-    for name, reason in prepared.left_out.items():
+    for name, reason in prepared.left_out.items() if with_reasons else ():
         by_reason[reason].append(name)
     for reason, names in by_reason.items():
         click.echo(f"Left out ({reason}): {_listing(names)}")
@@ -71,9 +83,39 @@ def print_columns(prepared: Prepared) -> None:
 
 def print_fit(result: Segmentation) -> None:
     model = result.model
-    units = "" if result.prepared.features.scales is None else " in scaled units"
-    click.echo(f"SSE: {model.inertia_:.6g}{units}, after {_counted(model.n_iter_, 'iteration')} on {model.device_}")
+    work = _counted(model.n_iter_, "iteration")
+    if hasattr(model, "tree_"):
+        work = _counted(len(result.sizes) - 1, "split")
+    elif hasattr(model, "n_steps_"):
+        work = _counted(model.n_steps_, "mini-batch step")
+    click.echo(f"{_sse(result)}, after {work} on {model.device_}")
     print_clusters(result)
+
+
+def print_prediction(result: Segmentation) -> None:
+    """How the rows fall into the model's clusters."""
+    click.echo(f"{_sse(result)}\n")
+    sizes = result.sizes[:_MOST_CLUSTERS]
+    shares = ["share", *(f"{share:.1%}" for share in sizes / result.sizes.sum())]
+    print_table([*_size_columns(sizes), shares])
+    if len(sizes) < len(result.sizes):
+        click.echo(f"\nThis is a part: --json gives all {len(result.sizes):,} clusters.")
+
+
+def print_first_rows(result: Segmentation) -> None:
+    """The first rows' clusters, beside the table's first column where that is likely to identify them."""
+    table, kept = result.prepared.table, result.prepared.kept[:_MOST_ROWS]
+    rows, first = range(len(kept)), table.names[0]
+    columns = [["row", *(str(row + 1) for row in rows)]]
+    if first in result.prepared.left_out:
+        columns.append([_printable(first), *(_printable(str(table.cell(row, first)))[:_LONGEST_ID] for row in rows)])
+    results = (list(map(str, result.labels[:_MOST_ROWS])), _formatted(np.nan_to_num(result.distances[:_MOST_ROWS])))
+    for name, cells in zip(RESULT_COLUMNS, results, strict=True):
+        columns.append([name, *np.where(kept, cells, "-").tolist()])
+    click.echo()
+    print_table(columns)
+    if len(kept) < table.n_rows:
+        click.echo(f"\nThese are the first {len(kept)} of {table.n_rows:,} rows: --out FILE writes them all.")
 
 
 def print_clusters(result: Segmentation) -> None:
@@ -81,7 +123,7 @@ def print_clusters(result: Segmentation) -> None:
     names, sizes = result.prepared.features.names, result.sizes[:_MOST_CLUSTERS]
     shown = names if len(names) <= _MOST_NAMES else names[:_FEATURES_OF_A_WIDE_TABLE]
     centers = result.centers[: len(sizes)]
-    lead = [["cluster", *map(str, range(len(sizes)))], ["size", *(f"{size:,}" for size in sizes)]]
+    lead = _size_columns(sizes)
     room = Console().width - _width(lead)
     pages: list[list[list[str]]] = [[]]
     for index, name in enumerate(shown):
@@ -118,6 +160,14 @@ def print_table(columns: Sequence[Sequence[str | Text]]) -> None:
     for row in list(zip(*columns, strict=True))[1:]:
         table.add_row(*row)
     Console(width=_width(columns), markup=False, emoji=False, highlight=False).print(table)
+
+
+def _sse(result: Segmentation) -> str:
+    return f"SSE: {result.sse:.6g}{'' if result.prepared.features.scales is None else ' in scaled units'}"
+
+
+def _size_columns(sizes: np.ndarray) -> list[list[str]]:
+    return [["cluster", *map(str, range(len(sizes)))], ["size", *(f"{size:,}" for size in sizes)]]
 
 
 def _width(columns: Iterable[Sequence[str | Text]]) -> int:

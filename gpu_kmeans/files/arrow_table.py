@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from gpu_kmeans.files.layout import quoted
 from gpu_kmeans.files.spelling import AmbiguousNumberError, NumberStyle, filled, is_blank, is_number
-from gpu_kmeans.files.table import Column, Table
+from gpu_kmeans.files.table import EMPTY, Column, Table
 
 
 class ArrowTable(Table):
@@ -87,7 +87,8 @@ class ArrowTable(Table):
         if style is None:
             cells = _filled(cells)
             if not len(cells):
-                return Column(0, "empty")
+                self._styles[name] = NumberStyle()
+                return EMPTY
             style = NumberStyle.of(cells)
             if 2 * style.count_numbers(cells) < len(cells):
                 return Column(0, _describe_text(cells))
@@ -154,7 +155,7 @@ def _describe_text(cells: pa.Array) -> str:
 def _judge_typed(sample: pa.Array) -> Column:
     kind = sample.type
     if sample.null_count == len(sample):
-        return Column(0, "empty")
+        return EMPTY if _is_numeric(kind) or pa.types.is_null(kind) else Column(0, EMPTY.remark)
     if _is_numeric(kind):
         return Column(1)
     if pa.types.is_boolean(kind):

@@ -40,6 +40,15 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
         raise ValueError(f"cannot write {path}: permission denied")
 
 
+def check_distinct(*paths: PathLike | None) -> None:
+    """Raise a ValueError if one of several results would take the place of another."""
+    taken = set()
+    for path in filter(None, paths):
+        if (target := Path(path).resolve()) in taken:
+            raise ValueError(f"cannot write two results to {path}: give each its own name")
+        taken.add(target)
+
+
 @contextmanager
 def atomic_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> Iterator[Path]:
     """Give a temporary path to write to, which takes the place of `path` if the block succeeds."""

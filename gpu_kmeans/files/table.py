@@ -23,11 +23,15 @@ class Column:
     """What a column holds, judged by rows from all through the table.
 
     `width` is how many numbers a cell gives: 1, the length of an embedding, or 0 if the column is not numeric.
-    `remark` says what it holds where that is a reason not to cluster it unasked.
+    `remark` says what it holds where that is a reason not to cluster it unasked. An `EMPTY` column has width 1,
+    since in a few new rows for a saved model it is only a run of missing values.
     """
 
     width: int
     remark: str | None = None
+
+
+EMPTY = Column(1, "empty")
 
 
 class Table(ABC):

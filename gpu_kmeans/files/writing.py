@@ -17,7 +17,7 @@ from gpu_kmeans.files.arrow_table import is_text
 from gpu_kmeans.files.paths import PathLike, atomic_output, check_output, compression_of, format_of
 from gpu_kmeans.files.reading import PARQUET_FORMATS
 from gpu_kmeans.files.spelling import holds_any
-from gpu_kmeans.files.table import Table, distinct_names
+from gpu_kmeans.files.table import EMPTY, Table, distinct_names
 
 _TEXT_DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _FORMULA = r"^(\s*[=@]|\s*[+-].|[\t\r])"
@@ -63,7 +63,7 @@ def write_table(path: PathLike, table: Table, results: Mapping[str, pa.Array], n
 def _as_array(table: Table, results: Mapping[str, pa.Array]) -> np.ndarray:
     if results:
         return next(iter(results.values())).fill_null(-1).to_numpy()
-    return table.matrix([name for name in table.names if table.column(name).width])
+    return table.matrix([name for name in table.names if table.column(name).width and table.column(name) != EMPTY])
 
 
 def _as_numbers(table: Table, name: str) -> pa.ChunkedArray:

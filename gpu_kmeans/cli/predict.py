@@ -1,0 +1,63 @@
+"""`gpu-kmeans predict`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from gpu_kmeans.cli import options
+from gpu_kmeans.cli.options import Keywords
+
+_columns_option = options.option_group(
+    "preparing",
+    click.Option(
+        ["--columns"],
+        multiple=True,
+        metavar="LIST",
+        help="The columns that stand for the fit's, in its order.  [default: those of the same names]",
+    ),
+)
+
+
+@options.reading_options
+@options.query_options
+@options.missing_option
+@_columns_option
+@click.command()
+@click.argument("model", type=Path)
+@click.argument("file", type=Path)
+@options.out_option
+@options.json_option
+def predict(
+    model: Path,
+    file: Path,
+    out: Path | None,
+    as_json: bool,
+    reading: Keywords,
+    preparing: Keywords,
+    parameters: Keywords,
+) -> None:
+    """Assign new rows to a saved model's clusters.
+
+    MODEL comes from `fit --model`, or from `save` in Python. FILE's columns are matched by name, and scaled as
+    they were in the fit.
+    """
+    import gpu_kmeans
+    from gpu_kmeans.cli import report
+    from gpu_kmeans.files.writing import check_table_output
+    from gpu_kmeans.segmentation import predict_table
+
+    if out is not None:
+        check_table_output(out, [model, file])
+    # A limit that suited the machine of the fit says nothing about this one.
+    fitted = gpu_kmeans.load(model, **{"memory_limit": None} | parameters)
+    result = predict_table(fitted, report.read(file, reading, parameters["verbose"]), **preparing)
+    report.write(out, result.write, parameters["verbose"])
+    if as_json:
+        report.print_json(result.summary())
+        return
+    report.print_columns(result.prepared, with_reasons=False)
+    report.print_prediction(result)
+    if out is None:
+        report.print_first_rows(result)

@@ -1,0 +1,84 @@
+"""`fit` reaches every estimator and seeding, and writes models and plots."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, load, segment
+from gpu_kmeans.algorithms.greedy import STRATEGIES
+from gpu_kmeans.algorithms.seeding import SEEDINGS
+from gpu_kmeans.cli.fit import SEEDINGS as OFFERED_SEEDINGS
+from gpu_kmeans.cli.fit import STRATEGIES as OFFERED_STRATEGIES
+
+
+@pytest.fixture(autouse=True)
+def example(run):
+    run("example points.csv")
+
+
+def test_the_choices_are_the_librarys():
+    assert set(OFFERED_SEEDINGS) == set(SEEDINGS)
+    assert set(OFFERED_STRATEGIES) == set(STRATEGIES)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--algorithm breathing --metric cosine", KMeans(algorithm="breathing", metric="cosine")),
+        ("--algorithm bisecting --strategy best_gain", BisectingKMeans(bisecting_strategy="best_gain")),
+        ("--algorithm minibatch --batch-size 64 --tol 0.01", MiniBatchKMeans(batch_size=64, tol=0.01)),
+        ("--init parallel", KMeans(init="k-means||")),
+        *((f"--init {name}", KMeans(init=name)) for name in SEEDINGS),
+    ],
+)
+def test_options_give_the_model_that_python_gives(run, options, expected):
+    result = run(f"fit points.csv -k 5 --seed 3 --model m.kmeans --json {options}")
+    assert result.status == 0, result.err
+    fitted = segment("points.csv", expected.set_params(n_clusters=5, random_state=3))
+    saved = load("m.kmeans")
+    assert saved.get_params() == expected.get_params()
+    assert_array_equal(saved.cluster_centers_, expected.cluster_centers_)
+    assert json.loads(result.out) == fitted.summary()
+    assert fitted.sse == pytest.approx(expected.inertia_)
+
+
+def test_the_report_counts_each_algorithms_own_work(run):
+    assert "after 3 splits" in run("fit points.csv -k 4 --algorithm bisecting").out
+    assert "mini-batch steps" in run("fit points.csv -k 4 --algorithm minibatch --batch-size 32").out
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--strategy best_gain", "--strategy does not go with --algorithm lloyd"),
+        ("--algorithm bisecting --batch-size 9", "--batch-size does not go with"),
+        ("--algorithm minibatch --cost-tol 1", "--cost-tol does not go with"),
+        ("--algorithm bisecting --init parallel", "choose auto, k-means++, random, uniform"),
+        ("--model points.csv", "would change the input"),
+        ("--model same.csv --out ./same.csv", "two results"),
+        ("--out o.csv --plot plot.csv", "must end in .png"),
+        ("--out o.csv --model absent/m.kmeans", "no folder"),
+    ],
+)
+def test_mistakes_leave_no_file(mistake, options, expected):
+    assert expected in mistake(f"fit points.csv -k 4 {options}")
+    assert [path.name for path in Path().iterdir()] == ["points.csv"]
+
+
+def test_plots(run):
+    assert run("fit points.csv -k 4 --scale --plot p.PNG").status == 0
+    with Image.open("p.PNG") as picture:
+        assert picture.format == "PNG"
+    assert run("fit points.csv -k 4 --plot p.svg").status == 0
+    assert "4 clusters, 400 rows" in Path("p.svg").read_text()
+
+
+def test_a_missing_matplotlib_is_found_before_the_fit(mistake, monkeypatch):
+    monkeypatch.delitem(sys.modules, "gpu_kmeans.plot", raising=False)
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    assert "Matplotlib" in mistake("fit points.csv -k 4 --model m.kmeans --plot p.png")
+    assert not Path("m.kmeans").exists()
