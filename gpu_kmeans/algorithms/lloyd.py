@@ -13,7 +13,7 @@ from gpu_kmeans.datasets.resident import Dataset
 class Stopping(NamedTuple):
     max_iter: int
     shift_tol: float | np.ndarray = 0.0  # on the centres' summed squared shift; one value, or one a segment
-    cost_tol: float | None = None  # on the change in SSE
+    cost_tol: float | np.ndarray | None = None  # on the change in SSE; likewise
 
 
 class Iteration(TypedDict):

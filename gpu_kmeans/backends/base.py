@@ -35,6 +35,7 @@ class Backend(ABC):
     xp: Any
     chunk_bytes: int
     runs_ahead = False  # whether an assignment returns before it is done
+    screen_type: Any = np.float32  # of the first, fast product in array code
     spare_bytes: float = np.inf  # what `memory_limit` leaves for scratch and packed copies
 
     @abstractmethod
@@ -92,7 +93,7 @@ class Backend(ABC):
         return block.values.dtype.itemsize >= 4 and copy_bytes <= self.spare_bytes / 2
 
     def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:
-        return Assigner(self.scorer(block, frame, np.float32, reused=reused))
+        return Assigner(self.scorer(block, frame, self.screen_type, reused=reused))
 
     def tally(self, block: Block, grid: Grid, k: int) -> Tally:
         return Tally(self, block, grid, k)

@@ -1,5 +1,6 @@
 """The CuPy backend in array code: what runs on a GPU where the fused kernels cannot."""
 
+import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
@@ -21,6 +22,8 @@ class CupyBackend(Backend):
         self.xp = cupy
         self.device_id = device_id
         self.name = f"cuda:{device_id}"
+        if os.environ.get("CUPY_TF32", "0") != "0":
+            self.screen_type = np.float64  # float32 products would have 10 bits, and break the error bound
 
     def activate(self) -> AbstractContextManager[object]:
         return self.xp.cuda.Device(self.device_id)

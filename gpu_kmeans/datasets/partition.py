@@ -77,12 +77,13 @@ class Partition:
         sums = tally.totals().copy()
         empty = data.backend.to_host(~(sums[:, :, -1] != 0).any(axis=0)).reshape(centers.shape[:2])
         costs = data.costs(centers, labels)
-        if block.weights is not None:
-            costs *= block.weights_at(slice(None)) > 0
+        if (weights := block.weights_at(slice(None))) is not None:
+            costs *= weights > 0
         negligible = (centers * centers).sum(axis=2).reshape(-1) * ROUNDING**2
         step = data.backend.sum_rows(block.row_width)
         for segment in np.flatnonzero(n_empty).tolist():
-            rows = self._costliest(costs, *block.offsets[segment : segment + 2].tolist(), int(n_empty[segment]))
+            start, stop = block.offsets[segment : segment + 2].tolist()
+            rows = self._costliest(costs, start, stop, int(n_empty[segment]))
             rows = rows[costs[rows] > negligible[labels[rows]]]
             takers = xp.asarray(np.flatnonzero(empty[segment])[: len(rows)] + segment * tally.k, np.int32)
             for part in (slice(at, at + step) for at in range(0, len(rows), step)):

@@ -152,3 +152,19 @@ def test_rows_sorted_by_cluster_before_the_first_sum(device):
     weights = np.random.default_rng(0).random(700)
     model = KMeans(2, init=X[:2], tol=0, device=device).fit(X, sample_weight=weights)
     assert_centers_are_means(model, X, weights)
+
+
+@pytest.mark.parametrize("device", ["numpy", "fake-arrays"], indirect=True)
+@pytest.mark.parametrize(("d", "k"), [(2, 60), (30, 6)])
+@pytest.mark.parametrize("outlier", [1, 1e4, 1e30])
+def test_long_runs_skip_no_row_that_moves(device, d, k, outlier):
+    """Late in a run most rows are not scored. Restarted at every iteration, a run scores them all."""
+    X = blobs(1500, d, k // 2, "f4", spread=2) + 100
+    X[9] *= outlier
+    model = KMeans(k, init=X[:k], tol=0, device=device).fit(X)
+    centers = X[:k]
+    for _ in range(model.n_iter_):
+        centers = KMeans(k, init=centers, max_iter=1, device="cpu").fit(X).cluster_centers_
+    assert model.n_iter_ > 6
+    assert_array_equal(model.cluster_centers_, centers)
+    assert_exact(model, X)

@@ -19,7 +19,7 @@ def _scan(
 ) -> tl.tuple:
     """The first nearest centre and the two least squared distances, in the centres' type."""
     TYPE: tl.constexpr = centers.dtype.element_ty
-    row = ()
+    row = ()  # type: tl.tuple
     for column in tl.static_range(D):
         row = row + (load_values(values, inverse_norms, sources, tl.full([1], column, tl.int32), D, TYPE),)  # noqa: RUF005
     best = tl.full(sources.shape, float("inf"), TYPE)

@@ -24,7 +24,7 @@ def _operands(
 ) -> tl.tuple:
     """A tile of `rows` = (sources, origin, scale) in two float16 parts. Packed rows have only the first."""
     columns = first + tl.arange(0, COLUMNS)[None, :]
-    if TYPE != tl.float16:
+    if TYPE.is_fp32() or TYPE.is_fp64():
         high, rest = split(load_framed(values, inverse_norms, rows[0], rows[1], rows[2], columns, D, TYPE))
         low = rest.to(tl.float16)
     else:

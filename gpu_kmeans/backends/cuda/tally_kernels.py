@@ -203,7 +203,7 @@ def move_centers(
 ) -> None:
     """`Tally.update` for one cluster: its new centre, squared shift, fall in SSE, and whether it is empty."""
     cluster = tl.program_id(0).to(tl.int64)
-    source = (sums + cluster * (D + 1), grid, n_replicas, n_digits, n_clusters.to(tl.int64) * (D + 1))
+    source = (sums + cluster * (D + 1), grid, n_replicas, n_digits, tl.cast(n_clusters, tl.int64) * (D + 1))
     running = tl.load(active + cluster // k) != 0
     weight = tl.sum(_quotient(source, D + tl.arange(0, 1), D + 1, tl.load(grid), REPLICAS), 0)
     usable = running & (weight > 0)
