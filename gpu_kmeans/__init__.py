@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from gpu_kmeans.estimators.saving import load as load
     from gpu_kmeans.files.reading import read_table as read_table
     from gpu_kmeans.quantization import quantize as quantize
+    from gpu_kmeans.segmentation import choose_k_table as choose_k_table
+    from gpu_kmeans.segmentation import predict_table as predict_table
     from gpu_kmeans.segmentation import segment as segment
 
 __version__ = "0.1.0"
@@ -21,6 +23,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "read_table": "files.reading",
     "segment": "segmentation",
+    "predict_table": "segmentation",
+    "choose_k_table": "segmentation",
     "quantize": "quantization",
     "BisectingKMeans": "estimators.bisecting",
     "MiniBatchKMeans": "estimators.minibatch",

@@ -181,7 +181,7 @@ def _find_cuda_obstacle() -> _Obstacle | None:
     if "Driver" in detail:
         return _Obstacle(
             f"the NVIDIA driver is missing or does not suit this CuPy ({detail})",
-            "Install or update the driver, or use the cuda12 extra with a driver for CUDA 12.",
+            "A container needs `--gpus all`. Else install or update the driver, or use CuPy for its CUDA version.",
             is_fault=_nvidia_gpu_present(),
         )
     return _Obstacle(

@@ -108,6 +108,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         self._validate_params()
         before = dict(vars(self))
         try:
+            self.__dict__.pop("features_", None)  # an earlier table's columns and scaling do not describe X
             rows = check_rows(X, self, at_least=self.n_clusters)
             with self._open(rows, self.n_clusters, self.device, sample_weight=sample_weight) as data:
                 yield data, rows
