@@ -9,6 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from gpu_kmeans.algorithms.bisecting import bisecting_seeds
+from gpu_kmeans.algorithms.scalable import scalable_seeds
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.resident import Dataset
 
@@ -17,6 +19,11 @@ Seeding: TypeAlias = Callable[[Dataset, int, Generators], Array]
 
 # Up to this rows * (features + 8) * (clusters + 8), ten runs take milliseconds.
 SMALL_JOB = 1 << 20
+# k-means++ makes a pass for each centre. On the CPU it became slower than k-means|| between 16 and 32 centres, on
+# 5,000 x 8, 100,000 x 3 and 40,000 x 128 alike.
+FEW_CLUSTERS = 24
+# k-means|| peaked this many float32 copies of the centres above k-means++, on 50,000 x 50,000 TF-IDF at k=50.
+CANDIDATE_COPIES = 14
 
 
 def plusplus_positions(data: Dataset, k: int, generators: Generators, n_trials: int | None = None) -> np.ndarray:
@@ -49,7 +56,7 @@ def random_rows(data: Dataset, k: int, generators: Generators) -> Array:
             rows = _distinct(size, min(k, size), generator)
         else:
             odds = weights[start : start + size] / weights[start : start + size].sum()
-            rows = generator.choice(size, min(k, np.count_nonzero(odds)), replace=False, p=odds)
+            rows = generator.choice(size, min(k, int(np.count_nonzero(odds))), replace=False, p=odds)
         chosen[segment] = start + np.resize(rows, k)
     return data.centers_at(chosen)
 
@@ -76,13 +83,28 @@ def is_small(data: Dataset, k: int) -> bool:
     return int(data.sizes.max()) * (data.n_features + 8) * (k + 8) <= SMALL_JOB
 
 
+def _has_room_for_candidates(data: Dataset, k: int) -> bool:
+    """Candidates are dense. Beside sparse rows they may take about as much memory as the rows, and no more."""
+    width = data.block.row_width
+    return width >= data.n_features or CANDIDATE_COPIES * k * data.n_features <= width * int(data.sizes.max())
+
+
 def auto(data: Dataset, k: int, generators: Generators) -> Array:
     """The default. The choice depends on the shape alone."""
     if not is_small(data, k):
-        return plusplus(data, k, generators)
+        return (scalable_seeds if k > FEW_CLUSTERS and _has_room_for_candidates(data, k) else plusplus)(
+            data, k, generators
+        )
     # Drawn and numbered in sorted order, seeds ignore the order of the rows, and a weight of 2 is as two rows.
     ordered = data.in_sorted_order()
     return ordered.centers_at(np.sort(plusplus_positions(ordered, k, generators), axis=1))
 
 
-SEEDINGS: dict[str, Seeding] = {"auto": auto, "k-means++": plusplus, "random": random_rows, "uniform": uniform}
+SEEDINGS: dict[str, Seeding] = {
+    "auto": auto,
+    "k-means++": plusplus,
+    "k-means||": scalable_seeds,
+    "bisecting": bisecting_seeds,
+    "random": random_rows,
+    "uniform": uniform,
+}

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions
 
+from gpu_kmeans.algorithms.breathing import breathe
 from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
 from gpu_kmeans.algorithms.restarts import best_run
 from gpu_kmeans.algorithms.seeding import is_small
@@ -23,9 +24,10 @@ class KMeans(BaseKMeans):
     Parameters
     ----------
     n_clusters : int
-    init : {"auto", "k-means++", "random", "uniform"}, array of shape (n_clusters, n_features) or callable
-        Greedy k-means++ (also for "auto"), distinct rows, points within each column's range, the centres
-        themselves, or `init(X, n_clusters, random_state)`.
+    init : {"auto", "k-means++", "k-means||", "bisecting", "random", "uniform"}, array or callable
+        Greedy k-means++, a seeding of like quality in a few passes, the leaves of a bisecting fit, distinct rows,
+        points within each column's range, the (n_clusters, n_features) centres themselves, or
+        `init(X, n_clusters, random_state)`. "auto" is "k-means++" for small jobs and few clusters, else "k-means||".
     n_init : int or "auto"
         Seeded runs, of which the best is kept. "auto" is 10 for small jobs and for "random", "uniform" and a
         callable, else 1.
@@ -34,8 +36,10 @@ class KMeans(BaseKMeans):
         Stop when the centres' summed squared shift is at most `tol` times the mean column variance.
     cost_tol : float or None
         Stop when an iteration changes the SSE by less than this.
-    algorithm : {"lloyd", "elkan"}
-        Elkan's method gives Lloyd's result, so both run the same code.
+    algorithm : {"lloyd", "elkan", "breathing"}
+        Elkan's method gives Lloyd's result, so both run the same code. "breathing" goes on from that result, and
+        moves centres to where they are more use while that lowers the SSE by more than the share `tol`. `max_iter`
+        then limits each of its runs of Lloyd's algorithm, and `history_` joins those that gave a new best.
     metric : {"euclidean", "cosine"} or callable
         A callable takes (rows, centers) as the backend's arrays and returns their (rows, centers) distances.
     device : {"auto", "cpu", "cuda", "cuda:N"}
@@ -63,7 +67,7 @@ class KMeans(BaseKMeans):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseKMeans._parameter_constraints,
         "cost_tol": [NOT_NEGATIVE, None],
-        "algorithm": [StrOptions({"lloyd", "elkan"})],
+        "algorithm": [StrOptions({"lloyd", "elkan", "breathing"})],
         "checkpoint": [None],
         "copy_x": ["boolean"],
     }
@@ -114,6 +118,8 @@ class KMeans(BaseKMeans):
                 return lloyd(runs, seed(runs, k, [generator] * runs.n_segments), stop, on_step)
 
             best = best_run(data, k, n_runs, solve)
+            if self.algorithm == "breathing":
+                best = breathe(data, best, stop, self.tol, generator, on_step)
             self._keep(data, rows, best.centers, best.labels, best.sse)
             self.history_ = best.history
             self.n_iter_ = len(best.history)

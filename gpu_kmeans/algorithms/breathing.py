@@ -1,0 +1,86 @@
+"""Fritzke's breathing k-means: add centres where the error is high, remove the least useful, and keep what is best."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpu_kmeans.algorithms.lloyd import Stopping, lloyd
+from gpu_kmeans.algorithms.restarts import Run
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.masses import draw_rows, utilities
+from gpu_kmeans.datasets.neighbors import nearest_others
+from gpu_kmeans.datasets.partition import Step
+from gpu_kmeans.datasets.resident import Dataset
+
+# The first breath moves this many centres, or one in CENTERS_PER_MOVE if that is more.
+LEAST_DEPTH = 5
+CENTERS_PER_MOVE = 20
+# Draws for each centre. They estimate the clusters' errors, and their noise makes one try differ from the next.
+DRAWS = 8
+# A new centre starts this far along the way from its parent to one of the parent's rows.
+OFFSET = 0.1
+# Within a breath, Lloyd stops at an iteration that gains less than these shares of the SSE. On the sets of
+# benchmarks/quality.py, three times more or less changed little.
+GAIN_AFTER_ADDING, GAIN_AFTER_REMOVING = 3e-3, 3e-4
+# Up to this rows * (features + 8) * clusters, a breath takes milliseconds, and each depth may fail TRIES times.
+# That doubled the time on pcb3038, and took its SSE from 0.7% to 0.5% above the best known.
+CHEAP_BREATH = 1 << 23
+TRIES = 3
+
+
+def breathe(
+    data: Dataset,
+    start: Run,
+    stop: Stopping,
+    tol: float,
+    generator: np.random.RandomState,
+    on_step: Callable[[Step], None] | None = None,
+) -> Run:
+    """Improve a run on one segment. A breath fails unless it lowers the best SSE by more than the share `tol`."""
+    k, n_rows = len(start.centers), int(data.sizes[0])
+    depth = min(max(LEAST_DEPTH, k // CENTERS_PER_MOVE), k, n_rows - k) if k > 1 else 0
+    tries = TRIES if n_rows * (data.n_features + 8) * k <= CHEAP_BREATH else 1
+
+    def settle(centers: Array, least_gain: float | np.ndarray | None) -> Run:
+        found = lloyd(data, centers[None], Stopping(stop.max_iter, 0.0, least_gain), on_step)
+        return Run(found.centers[0], found.labels, float(found.sse[0]), found.history())
+
+    def better(best: Run, run: Run) -> Run:
+        return run._replace(history=best.history + run.history) if run.sse < best.sse else best
+
+    best = run = start
+    failures = 0
+    while depth > 0 and best.sse > 0:
+        run = settle(_breathe_in(data, run, depth, generator), GAIN_AFTER_ADDING * best.sse)
+        run = settle(_breathe_out(data, run, k), GAIN_AFTER_REMOVING * best.sse)
+        if not run.sse < best.sse * (1 - tol):
+            failures += 1
+            if failures % tries == 0:
+                depth -= max(1, depth // 4)
+        best = better(best, run)
+    return better(best, settle(best.centers, stop.cost_tol))
+
+
+def _breathe_in(data: Dataset, run: Run, depth: int, generator: np.random.RandomState) -> Array:
+    """The centres, and a new one beside each of the `depth` that have the most error."""
+    xp, costs = data.block.xp, data.costs(run.centers[None], run.labels)
+    positions = draw_rows(data, costs, np.array([run.sse]), generator.random_sample((1, DRAWS * len(run.centers))))[0]
+    labels = data.backend.to_host(run.labels[xp.asarray(positions)])
+    clusters, first, hits = np.unique(labels, return_index=True, return_counts=True)
+    worst = np.lexsort((first, -hits))[:depth]
+    parents = run.centers[xp.asarray(clusters[worst])]
+    added = parents + OFFSET * (data.centers_at(positions[first[worst]]) - parents)
+    return xp.concatenate([run.centers, data.as_centers(added)])
+
+
+def _breathe_out(data: Dataset, run: Run, k: int) -> Array:
+    """The `k` most useful centres. Two neighbours each look useless beside the other, so only one of them may go."""
+    count = len(run.centers)
+    neighbors, _ = nearest_others(data, run.centers, np.zeros(count, int))
+    removed: list[int] = []
+    frozen: set[int] = set()
+    for center in np.argsort(utilities(data, run.centers[None], run.labels), kind="stable").tolist():
+        if center not in frozen and len(removed) < count - k:
+            removed.append(center)
+            frozen.add(int(neighbors[center]))
+    return run.centers[data.block.xp.asarray(np.delete(np.arange(count), removed))]

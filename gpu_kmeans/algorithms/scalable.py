@@ -1,0 +1,123 @@
+"""k-means||: draw too many candidates in a few passes over the rows, then merge their cells down to k.
+
+The drawing follows Bahmani and others. Their reduction by k-means++ takes k steps, one after the other. Merging by
+Ward's criterion takes a few, and keeps a small, distant cluster when the SSE would suffer without it.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.cells import Cells
+from gpu_kmeans.datasets.masses import draw_rows
+from gpu_kmeans.datasets.neighbors import nearest_others
+from gpu_kmeans.datasets.resident import Dataset
+
+if TYPE_CHECKING:
+    from gpu_kmeans.algorithms.seeding import Generators
+
+# A round adds k / 2 candidates. After ROUNDS, it takes a round that halved the cost to earn another: rows at very
+# different scales are found one scale at a time.
+ROUNDS, MAX_ROUNDS = 4, 16
+LEAST_BATCH = 16
+# A round draws POOL times too many rows and prefers the far ones. This gives small, distant clusters the extra chances
+# that greedy k-means++ gives them by its trials.
+POOL = 8
+# Merges up to this much dearer than the last one that is surely needed are made along with it. On nine generated sets,
+# 1.1 took a round or two more and lowered the final SSE by under 0.1%.
+SLACK = 1.5
+# Taking in a cell of up to this share of its weight hardly moves a cell. On those sets, 0.25 and 0.9 did much the same.
+NUDGE = 0.5
+
+
+def scalable_seeds(data: Dataset, k: int, generators: "Generators") -> Array:
+    # One draw from each generator, so that a segment's seeds do not depend on the segments beside it.
+    candidates, labels = _oversample(data, k, [np.random.default_rng(each.randint(2**31 - 1)) for each in generators])
+    count = candidates.shape[1]
+    cells = Cells(data, labels, count)
+    del labels
+
+    alive = cells.occupied()
+    while (excess := np.bincount(alive // count) - k).max() > 0:
+        crowded = alive[excess[alive // count] > 0]
+        means, weights = cells.means(crowded)
+        neighbors, squares = nearest_others(data, means, crowded // count)
+        takers = crowded[_merge(crowded // count, data.backend.to_host(weights), neighbors, squares, excess)]
+        leaving = takers != crowded
+        cells.join(crowded[leaving], takers[leaving])
+        alive = np.setdiff1d(alive, crowded[leaving], assume_unique=True)
+
+    # Where there are too few cells the last is repeated, and Lloyd's algorithm refills what is then empty.
+    sizes = (excess + k)[:, None]
+    chosen = alive[sizes.cumsum(axis=0) - sizes + np.minimum(np.arange(k), sizes - 1)]
+    means = cells.means(chosen.ravel())[0].reshape(*chosen.shape, -1)
+    if data.block.spherical:  # rows that cancel out give no direction
+        means = data.block.xp.where(means.any(axis=2, keepdims=True), means, data.centers_at(candidates.take(chosen)))
+    return data.as_centers(means)
+
+
+def _oversample(data: Dataset, k: int, streams: list[np.random.Generator]) -> tuple[np.ndarray, Array]:
+    """The candidates' positions as (segments, count), and each row's nearest candidate as a flat label."""
+    backend, block, xp = data.backend, data.block, data.block.xp
+    batch = max(LEAST_BATCH, -(-k // 2))
+    costs, nearest = xp.ones(block.n_rows), xp.zeros(block.n_rows, np.int32)
+    drawn: list[np.ndarray] = []
+    active, before = np.ones(data.n_segments, bool), np.zeros(data.n_segments)
+    while len(drawn) < MAX_ROUNDS:
+        masses = backend.weighted_sums(block, costs)
+        active &= (masses > 0) & ((len(drawn) < ROUNDS) | (masses < before / 2))
+        if not active.any():
+            break
+        pool = draw_rows(data, costs, masses, np.stack([stream.random(POOL * batch) for stream in streams]))
+        positions = pool[:, :batch]
+        if drawn:  # A segment that has finished repeats a candidate, which then takes no row.
+            picked = _pick(pool, backend.to_host(costs[xp.asarray(pool)]), batch)
+            positions = np.where(active[:, None], picked, drawn[0][:, :1])
+        centers = data.centers_at(positions)
+        labels = data.nearest(centers)
+        offered = data.costs(centers, labels)
+        if drawn:
+            xp.copyto(nearest, labels % batch + len(drawn) * batch, where=offered < costs)
+            xp.minimum(costs, offered, out=costs)
+        else:
+            costs, nearest = offered, labels % batch
+        del labels, offered  # makes room for the next assignment
+        drawn.append(positions)
+        before = masses
+    nearest += backend.by_row(block, xp.arange(data.n_segments, dtype=np.int32) * (len(drawn) * batch))
+    return np.concatenate(drawn, axis=1), nearest
+
+
+def _pick(pool: np.ndarray, costs: np.ndarray, count: int) -> np.ndarray:
+    """`count` of each segment's pool, with odds in proportion to cost: the order of the draws is the chance in it."""
+    priorities = costs / np.arange(1, pool.shape[1] + 1)
+    return np.take_along_axis(pool, np.argsort(-priorities, axis=1, kind="stable")[:, :count], axis=1)
+
+
+def _merge(
+    segments: np.ndarray, weights: np.ndarray, neighbors: np.ndarray, squares: np.ndarray, excess: np.ndarray
+) -> np.ndarray:
+    """The cell that each cell ends up in, once the links to nearest neighbours that raise the SSE least are closed.
+
+    However the cells fall into k distant groups, half of a segment's `excess` can be merged by links inside groups.
+    So that many links are safe to close, and further ones only if they cost about the same.
+    """
+    cells = np.arange(len(segments))
+    rises = squares * weights * (weights[neighbors] / (weights + weights[neighbors]))
+    links = cells[(neighbors[neighbors] != cells) | (neighbors < cells)]  # a mutual pair has one link
+    links = links[np.lexsort((rises[links], segments[links]))]
+    owners = segments[links]
+    first, wanted = np.searchsorted(owners, owners), excess[owners]
+    bar = SLACK * rises[links[first + (wanted - 1) // 2]]
+    links = links[(np.arange(len(links)) - first < wanted) & (rises[links] <= bar)]
+    # A cell that a cheaper link moves is no longer where its other links were priced.
+    ends, turns = np.stack([links, neighbors[links]]), np.arange(len(links))
+    moved_at = np.full(len(cells), len(links))
+    np.minimum.at(moved_at, ends, np.where(weights[ends[::-1]] > NUDGE * weights[ends], turns, len(links)))
+    links = links[turns <= moved_at[ends].min(axis=0)]
+    graph = coo_array((np.ones(len(links)), (links, neighbors[links])), shape=(len(cells), len(cells)))
+    groups = connected_components(graph, directed=False)[1]
+    return np.unique(groups, return_index=True)[1][groups]

@@ -1,0 +1,61 @@
+"""Each centre's nearest other centre, found by the assignment step, so with no k x k matrix."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpu_kmeans.backends.block import Array, Block
+from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.sparse import SparseBackend
+from gpu_kmeans.datasets.resident import Dataset
+
+
+def nearest_others(data: Dataset, points: Array, segments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of (count, features) `points`, the nearest other one of its segment and the squared distance to it.
+
+    `segments` is ascending and holds each of its values at least twice. An assignment cannot leave out a row's own
+    point. So the points are numbered, and halved by each bit of their numbers in turn, and each half is assigned to
+    the other: any two points differ in some bit. The halves are segments, and share their launches.
+    """
+    count = len(segments)
+    owners, group, sizes = np.unique(segments, return_inverse=True, return_counts=True)
+    ranks = np.arange(count) - (sizes.cumsum() - sizes)[group]
+    depths = np.frexp(sizes - 1)[1][group]
+    # Spread over the whole range, the numbers have each bit set about half the time.
+    numbers = (ranks << depths) // sizes[group]
+    sides = (numbers >> np.arange(depths.max())[:, None] % depths) & 1
+    halves = 2 * (np.arange(len(sides))[:, None] * len(owners) + group) + sides
+    order = np.argsort(halves.ravel().astype(np.min_scalar_type(halves.max())), kind="stable")
+    members, lengths = order % count, np.bincount(halves.ravel())
+    offsets = np.concatenate([[0], lengths.cumsum()])
+
+    values = points.astype(data.block.precision)
+    found, squares = np.empty(sides.size, np.int64), np.empty(sides.size)
+    step = data.backend.chunk_rows(8 * data.n_features * int(lengths.max()), least=1)
+    for start in range(0, len(lengths), step):
+        batch = np.arange(start, min(start + step, len(lengths)))
+        rows, bounds, opposite = slice(offsets[start], offsets[batch[-1] + 1]), offsets[start:], batch ^ 1
+        # A shorter half repeats its last point.
+        slots = np.minimum(np.arange(lengths[opposite].max()), lengths[opposite, None] - 1)
+        choices = members[offsets[opposite, None] + slots]
+        sources = owners[batch // 2 % len(owners)]
+        labels, squares[order[rows]] = _assign(
+            data, values, members[rows], bounds[: len(batch) + 1] - bounds[0], choices, sources
+        )
+        found[order[rows]] = choices.ravel()[labels]
+    best = squares.reshape(sides.shape).argmin(axis=0) * count + np.arange(count)
+    return found[best], squares[best]
+
+
+def _assign(
+    data: Dataset, values: Array, rows: np.ndarray, offsets: np.ndarray, choices: np.ndarray, sources: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Labels and costs of `values[rows]` among `values[choices]`, in the frames of `data`'s segments `sources`."""
+    xp = data.block.xp
+    backend = data.backend._dense if isinstance(data.backend, SparseBackend) else data.backend  # centres are dense
+    block = Block(xp, values, data.block.precision, offsets, xp.asarray(rows, np.int32), metric=data.block.metric)
+    centers, picked = values[xp.asarray(choices)].astype(np.float64, copy=False), xp.asarray(sources)
+    frame = Frame(data.frame.origin[picked], data.frame.scale[picked])
+    labels = backend.assigner(block, frame, choices.shape[1], reused=False).assign(centers, np.ones(len(sources), bool))
+    costs = replace(data, backend=backend, block=block).costs(centers, labels)
+    return backend.to_host(labels), backend.to_host(costs)
