@@ -59,7 +59,7 @@ def bisect(
     keys = [int(generator.randint(2**63, dtype=np.int64)) for generator in generators]
     growths = [Growth(root, k, how.strategy) for root in _roots(data)]
     while wanted := [(node, key) for growth, key in zip(growths, keys, strict=True) for node in growth.advance()]:
-        _split(grouping, *zip(*wanted, strict=True), how, on_step)
+        _split(grouping, [node for node, _ in wanted], [key for _, key in wanted], how, on_step)
 
     trees, starts = zip(*(_flatten(growth, data.block.precision) for growth in growths), strict=True)
     leaves = [

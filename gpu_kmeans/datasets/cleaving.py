@@ -11,7 +11,8 @@ from gpu_kmeans.datasets.resident import Dataset
 SAMPLE_ROWS = 256
 SAMPLE_VALUES = 1 << 16  # wide rows get a smaller sample
 LEAST_SAMPLE_ROWS = 16
-PLANES = 4
+# On the benchmarks' mixtures of 17 to 769 columns, 8 planes gave up to 0.8% less SSE than 4, and 16 no less than 8.
+PLANES = 8
 TURNS = 5
 # Weights are counted in whole parts of their segment's total, as integers add up alike in any order.
 WEIGHT_PARTS = 2.0**36
