@@ -1,0 +1,120 @@
+"""Scores of the clusterings at several k, and the rule that says whether one of them stands out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.members import cluster_means, cluster_sums
+from gpu_kmeans.datasets.panel import Panel
+from gpu_kmeans.datasets.resident import Dataset
+
+# Rows count as at a border, or level with their centre, within a band this wide, in units of `Panel.depths`.
+BAND = 0.4
+# Set on the data of `python -m benchmarks.choosing`, where noise passes one limit or the other but not both.
+MAX_BORDER = 0.6
+MIN_ELBOW = 3.0
+MIN_STANDARD_ERRORS = 3.0
+CENTERS_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Each field has an entry for each k."""
+
+    ks: np.ndarray
+    sse: np.ndarray
+    silhouette: np.ndarray
+    calinski_harabasz: np.ndarray
+    davies_bouldin: np.ndarray
+    elbow: np.ndarray
+    border: np.ndarray
+    distinct: np.ndarray
+    centers: dict[int, np.ndarray]
+
+
+class Scatter(NamedTuple):
+    within: float  # squared Euclidean error about the means
+    n_clusters: int  # that hold any row
+    davies_bouldin: float
+
+
+Solver = Callable[[int], tuple[Array, Array]]
+"""From k to (1, k, features) centres and their labels."""
+
+
+def _with_neighbours(ks: Sequence[int], n_rows: int) -> list[int]:
+    """The k to fit for the ascending `ks`: an elbow at either end shows only against the k beyond it."""
+    return sorted({1, max(1, ks[0] - 1), *ks, min(n_rows, ks[-1] + 1)})
+
+
+def score_ks(data: Dataset, ks: Sequence[int], solve: Solver, panel: Panel) -> Scores:
+    """Cluster at each of the ascending `ks`. Only the panel's labels are kept, so memory does not grow with `ks`."""
+    n_rows = data.block.n_rows
+    fitted = _with_neighbours(ks, n_rows)
+    sse, scatters, labellings, borders, kept = [], [], [], [], []
+    for k in fitted:
+        centers, labels = solve(k)
+        sse.append(float(data.sse(centers, labels)[0]))
+        scatters.append(_scatter(data, centers, labels))
+        labellings.append(panel.labels_among(labels))
+        borders.append(_border(panel.depths(centers, labels), panel.weights) if k > 1 else (np.nan, np.nan))
+        kept.append(data.backend.to_host(centers[0]).astype(data.block.precision))
+
+    asked = np.searchsorted(fitted, ks)
+    within, used, davies_bouldin = np.array(scatters)[asked].T
+    border, standard_errors = np.array(borders)[asked].T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        calinski_harabasz = (scatters[0].within - within) / within * (n_rows - used) / (used - 1)
+        gains = np.maximum(-np.diff(sse), 0) / np.diff(fitted)
+        elbow = (np.append(np.nan, gains) / np.append(gains, np.nan))[asked]
+    distinct = (elbow >= MIN_ELBOW) & (border <= MAX_BORDER) & (standard_errors >= MIN_STANDARD_ERRORS) & (used == ks)
+    silhouette = panel.silhouettes([labellings[at] for at in asked])
+    scores = (silhouette, np.where(used > 1, calinski_harabasz, np.nan), davies_bouldin, elbow, border, distinct)
+    return Scores(np.array(ks), np.array(sse)[asked], *scores, {fitted[at]: kept[at] for at in asked})
+
+
+def suggest(scores: Scores) -> int | None:
+    """Of the k whose clusters are distinct, the one with the best Calinski-Harabasz score.
+
+    The silhouette would prefer a few far-apart groups to the distinct clusters within them.
+    """
+    candidates = np.flatnonzero(scores.distinct)
+    return int(scores.ks[candidates[scores.calinski_harabasz[candidates].argmax()]]) if len(candidates) else None
+
+
+def _border(depths: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The weight at the borders over that level with the centres, and by how many standard errors it is less.
+
+    Cuts through one even cloud run where rows are as dense as anywhere. Cuts between real clusters run in valleys.
+    """
+    edge, core = weights[depths < BAND], weights[np.abs(depths - 1) < BAND / 2]
+    if not len(core):
+        return np.inf, 0.0
+    return edge.sum() / core.sum(), (core.sum() - edge.sum()) / np.sqrt(edge @ edge + core @ core)
+
+
+def _scatter(data: Dataset, centers: Array, labels: Array) -> Scatter:
+    """Euclidean figures about the clusters' means, which the centres only approach and, under cosine, are not."""
+    backend, block = data.backend, data.block
+    means, weights = cluster_means(data, centers, labels)
+    squares = backend.own_distances(block, means[None], labels)
+    within = float(backend.weighted_sums(block, squares)[0])
+    radii = cluster_sums(data, labels, block.xp.sqrt(squares), len(means))
+    means, weights = backend.to_host(means), backend.to_host(weights)
+    used = weights > 0
+    return Scatter(within, int(used.sum()), _davies_bouldin(means[used], radii[used] / weights[used]))
+
+
+def _davies_bouldin(means: np.ndarray, radii: np.ndarray) -> float:
+    if len(means) < 2:
+        return np.nan
+    worst = np.empty(len(means))
+    for at in range(0, len(means), CENTERS_AT_ONCE):
+        part = slice(at, at + CENTERS_AT_ONCE)
+        apart = cdist(means[part], means)
+        worst[part] = ((radii[part, None] + radii) / np.where(apart > 0, apart, np.inf)).max(axis=1)
+    return float(worst.mean())

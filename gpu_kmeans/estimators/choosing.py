@@ -1,0 +1,167 @@
+"""`choose_k`: cluster at several k, score each, and say whether one stands out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions, validate_params
+
+from gpu_kmeans.algorithms.breathing import breathe
+from gpu_kmeans.algorithms.choosing import Scores, score_ks, suggest
+from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
+from gpu_kmeans.algorithms.restarts import best_run
+from gpu_kmeans.algorithms.seeding import SEEDINGS
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.panel import Panel
+from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans
+from gpu_kmeans.estimators.inputs import check_rows, opened
+from gpu_kmeans.estimators.progress import iteration_bar
+
+PANEL_ROWS, PANEL_ROWS_PER_CLUSTER, MAX_PANEL_ROWS = 3000, 30, 20_000
+
+_SHARED = ("max_iter", "tol", "device", "memory_limit", "verbose", "random_state")
+# Each score's heading and format in the table.
+_COLUMNS = {
+    "sse": ("SSE", ".6g"),
+    "silhouette": ("Silhouette", ".3f"),
+    "calinski_harabasz": ("Calinski-Harabasz", ".6g"),
+    "davies_bouldin": ("Davies-Bouldin", ".3f"),
+    "elbow": ("Elbow", ".1f"),
+    "border": ("Border", ".2f"),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KChoice(Scores):
+    """What `choose_k` found, as NumPy arrays with an entry for each of `ks`. A score without meaning is NaN.
+
+    Attributes
+    ----------
+    ks : ascending
+    sse, silhouette, calinski_harabasz, davies_bouldin : the usual scores
+    elbow : what the last cluster took off the SSE, over what the next would
+    border : the density of rows at the clusters' borders over that level with their centres
+    distinct : whether the elbow is sharp and the borders are sparse
+    centers : for each k, its centres, which can be passed as `init`
+    suggested : the distinct k with the best Calinski-Harabasz score, or None
+    sample_size : the rows behind `silhouette` and `border`
+    device : where the work was done
+    """
+
+    suggested: int | None
+    sample_size: int
+    device: str
+
+    @property
+    def verdict(self) -> str:
+        """The conclusion in words."""
+        if self.suggested is None:
+            return "No k stands out: none of those tried has both an elbow in the SSE and sparse borders."
+        others = [str(k) for k in self.ks[self.distinct] if k != self.suggested]
+        also = f" Clusters are also distinct at k = {', '.join(others)}." if others else ""
+        return f"Suggested k: {self.suggested}.{also}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON. A score that is not finite is None."""
+        scores = [
+            {"k": int(k), "distinct": bool(self.distinct[at])}
+            | {name: float(value) if np.isfinite(value := getattr(self, name)[at]) else None for name in _COLUMNS}
+            for at, k in enumerate(self.ks)
+        ]
+        facts = ("suggested", "verdict", "sample_size", "device")
+        return {**{name: getattr(self, name) for name in facts}, "scores": scores}
+
+    def __repr__(self) -> str:
+        columns = [["k", *map(str, self.ks)]]
+        for name, (heading, style) in _COLUMNS.items():
+            columns.append(
+                [heading, *("-" if np.isnan(value) else f"{value:{style}}" for value in getattr(self, name))]
+            )
+        aligned = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
+        marks = ["", *("  <- suggested" if k == self.suggested else "" for k in self.ks)]
+        lines = ["  ".join(cells) + mark for *cells, mark in zip(*aligned, marks, strict=True)]
+        return "\n".join([*lines, "", self.verdict])
+
+
+@validate_params(
+    {
+        "metric": [StrOptions({"euclidean", "cosine"})],
+        "algorithm": [StrOptions({"breathing", "lloyd"})],
+        "n_init": [POSITIVE_INTEGER],
+        "sample_size": [StrOptions({"auto"}), Interval(Integral, 2, None, closed="left")],
+        **{name: BaseKMeans._parameter_constraints[name] for name in _SHARED},
+    },
+    prefer_skip_nested_validation=True,
+)
+def choose_k(
+    X: Any,
+    ks: Iterable[int] | None = None,
+    *,
+    sample_weight: Any = None,
+    metric: str = "euclidean",
+    algorithm: str = "breathing",
+    n_init: int = 1,
+    max_iter: int = 300,
+    tol: float = 1e-4,
+    sample_size: int | str = "auto",
+    device: str = "auto",
+    memory_limit: int | str | None = None,
+    verbose: int = 0,
+    random_state: int | np.random.RandomState | None = None,
+) -> KChoice:
+    """Cluster `X` at each of `ks`, with the data loaded once. Print the result for a table of the scores.
+
+    Parameters
+    ----------
+    ks : the numbers of clusters to try. By default 1 to 12, or to the number of rows if that is less.
+    metric : {"euclidean", "cosine"}
+    algorithm : {"breathing", "lloyd"}
+        Lloyd's algorithm is quicker, but its poor minima blur the scores unless `n_init` is large.
+    sample_size : int or "auto"
+        Rows behind the silhouette and the border density. "auto" is 30 a cluster, but from 3,000 to 20,000.
+    sample_weight, n_init, max_iter, tol, device, memory_limit, verbose, random_state : as for `KMeans`
+    """
+    rows = check_rows(X)
+    generator = check_random_state(random_state)
+    asked = _check_ks(range(1, 13) if ks is None else ks)
+    options = {"sample_weight": sample_weight, "metric": metric, "device": device, "memory_limit": memory_limit}
+    with opened(rows, sum(asked), **options) as everything, iteration_bar(verbose, "choosing k") as on_step:
+        data = everything.weighted_part()
+        n_rows = data.block.n_rows
+        if ks is None:
+            asked = asked[:n_rows]
+        if asked[-1] > n_rows:
+            counted = "rows" if data is everything else "rows with any weight"
+            raise ValueError(f"ks goes up to {asked[-1]}, but X has only {n_rows} {counted}.")
+        if isinstance(sample_size, str):
+            sample_size = int(np.clip(PANEL_ROWS_PER_CLUSTER * asked[-1], PANEL_ROWS, MAX_PANEL_ROWS))
+        stop = Stopping(max_iter, tol and tol * float(data.tolerance_scale()[0]))
+
+        def solve(k: int) -> tuple[Array, Array]:
+            def refine(runs: Dataset) -> Clustering:
+                return lloyd(runs, SEEDINGS["auto"](runs, k, [generator] * runs.n_segments), stop, on_step)
+
+            best = best_run(data, k, n_init, refine)
+            if algorithm == "breathing":
+                best = breathe(data, best, stop, tol, generator, on_step)
+            return best.centers[None], best.labels
+
+        panel = Panel(data, int(sample_size), generator)
+        scores = score_ks(data, asked, solve, panel)
+    return KChoice(**vars(scores), suggested=suggest(scores), sample_size=panel.size, device=data.backend.name)
+
+
+def _check_ks(ks: Any) -> list[int]:
+    if not isinstance(ks, Iterable) or isinstance(ks, str):
+        raise ValueError(f"ks must be several numbers of clusters, such as range(2, 11), not {ks!r}.")
+    given = list(ks)
+    if not given:
+        raise ValueError("ks is empty: give at least one number of clusters.")
+    for k in given:
+        if not isinstance(k, Integral) or isinstance(k, bool) or int(k) < 1:
+            raise ValueError(f"Each of ks must be a whole number of at least 1, not {k!r}.")
+    return sorted(set(map(int, given)))
