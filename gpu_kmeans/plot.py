@@ -1,0 +1,215 @@
+"""Pictures of fitted models. Each function draws on the Matplotlib axes given, or on new ones, and returns them."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from gpu_kmeans import projection
+from gpu_kmeans.estimators.exchange import to_numpy
+from gpu_kmeans.files.paths import PathLike, atomic_output
+
+try:
+    import matplotlib.pyplot as plt
+    from matplotlib import colormaps, patheffects
+    from matplotlib.axes import Axes
+    from matplotlib.collections import LineCollection
+    from matplotlib.ticker import MaxNLocator
+except ImportError as error:
+    raise ImportError("Plots need Matplotlib: pip install 'gpu-kmeans[plot]'") from error
+
+if TYPE_CHECKING:
+    from gpu_kmeans.estimators.choosing import KChoice
+    from gpu_kmeans.features import Features
+
+# More numbers than this would cover each other.
+MAX_NUMBERED = 40
+_PANELS = {
+    "sse": "SSE",
+    "silhouette": "Silhouette (higher is better)",
+    "calinski_harabasz": "Calinski-Harabasz (higher is better)",
+    "davies_bouldin": "Davies-Bouldin (lower is better)",
+}
+
+
+def clusters(
+    model: Any,
+    X: Any,
+    *,
+    columns: Sequence[int | str] | None = None,
+    features: "Features | None" = None,
+    max_points: int = 20_000,
+    ax: Axes | None = None,
+) -> Axes:
+    """The rows of `X` coloured by cluster, and the centres.
+
+    Parameters
+    ----------
+    X : anything that `model.predict` takes
+    columns : one or two names or positions to draw. By default, data of more than two columns is projected.
+    features : a table's columns and scaling, for names and original units. By default the model's `features_`.
+    max_points : more rows than this are sampled, and the title says so.
+    """
+    check_is_fitted(model)
+    if not isinstance(max_points, Integral) or max_points < 1:
+        raise ValueError(f"max_points must be a whole number of at least 1, not {max_points!r}.")
+    sample, n_rows = projection.sample_rows(X, max_points)
+    labels = to_numpy(model.predict(sample))
+    spherical = getattr(model, "metric", None) == "cosine"
+    rows, centers = projection.host_rows(sample, spherical), to_numpy(model.cluster_centers_).astype(np.float64)
+    k, n_features = centers.shape
+    if columns is None and n_features > 2:
+        plane = projection.projected(rows, centers, np.bincount(labels, minlength=k))
+    else:
+        features = features or getattr(model, "features_", None)
+        numbered = [f"column {column}" for column in range(n_features)]
+        names = features.names if features else list(getattr(model, "feature_names_in_", numbered))
+        if features and not spherical:
+            rows, centers = features.original_units(rows), features.original_units(centers)
+        chosen = _positions(range(n_features) if columns is None else columns, names)
+        plane = projection.along_columns(rows, centers, chosen, names)
+
+    ax, colors = _axes(ax), _colors(k)
+    size = float(np.clip(30_000 / len(labels), 3, 30))
+    ax.scatter(*plane.rows.T, c=colors[labels], s=size, alpha=0.6, linewidths=0, rasterized=True)
+    if k <= MAX_NUMBERED:
+        ax.scatter(*plane.centers.T, c=colors, s=80, marker="X", edgecolors="black", zorder=3)
+        outline = [patheffects.withStroke(linewidth=2.5, foreground="white")]
+        for cluster, place in enumerate(plane.centers):
+            ax.annotate(str(cluster), place, (6, 5), textcoords="offset points", color="black", path_effects=outline)
+    else:
+        ax.scatter(*plane.centers.T, c="black", s=float(np.clip(1500 / k, 1, 12)), linewidths=0, zorder=3)
+    shown = f"a sample of {len(labels):,} of {n_rows:,}" if len(labels) < n_rows else f"{n_rows:,}"
+    ax.set_title(f"{k:,} {'cluster' if k == 1 else 'clusters'}, {shown} rows")
+    # A column may have dollar signs in its name.
+    ax.set_xlabel(plane.titles[0], parse_math=False)
+    ax.set_ylabel(plane.titles[1], parse_math=False)
+    if not plane.titles[1]:
+        ax.set_yticks([])
+    return ax
+
+
+def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The SSE after each iteration of `KMeans`, with the rows that moved, or at each step of `MiniBatchKMeans`.
+
+    For `BisectingKMeans` it is the SSE after each split.
+    """
+    check_is_fitted(model)
+    if hasattr(model, "tree_"):
+        sse, title, last = model.inertias_, "clusters", len(model.inertias_)
+    else:
+        sse = np.array([record["sse"] for record in model.history_])
+        title, last = ("step", model.n_steps_) if hasattr(model, "n_steps_") else ("iteration", len(sse))
+    ax, steps = _axes(ax), np.arange(last - len(sse), last) + 1
+    _curve(ax, steps, sse, title, wide=True)
+    ax.set(ylabel="SSE, estimated from the batches" if title == "step" else "SSE", title=f"SSE {model.inertia_:.6g}")
+    if title == "iteration":
+        moved = ax.twinx()
+        moved.plot(steps, [record["moved"] for record in model.history_], ".--", color="C1", clip_on=False)
+        moved.set_yscale("symlog", linthresh=1, linscale=0.3)
+        moved.set_ylim(bottom=0)
+        moved.set_ylabel("rows that changed cluster", color="C1")
+        ax.yaxis.label.set_color("C0")
+    return ax
+
+
+def choice_of_k(choice: "KChoice", *, axes: Sequence[Axes] | np.ndarray | None = None) -> np.ndarray:
+    """The scores of `choose_k` on four axes, with a line at each distinct k: solid if it is the suggested one."""
+    if axes is None:
+        figure, axes = plt.subplots(2, 2, figsize=(9, 6), sharex=True, layout="constrained")
+        figure.suptitle(choice.verdict, fontsize="medium")
+    panels = np.ravel(np.array(axes, object))
+    if len(panels) != len(_PANELS):
+        raise ValueError(f"axes must hold {len(_PANELS)} axes, one for each score, not {len(panels)}.")
+    for ax, (score, title) in zip(panels, _PANELS.items(), strict=True):
+        _curve(ax, choice.ks, getattr(choice, score), "k", wide=score == "sse")
+        ax.set_title(title, fontsize="medium")
+        for k in choice.ks[choice.distinct]:
+            ax.axvline(k, color="C1", linestyle="-" if k == choice.suggested else ":", zorder=1)
+    return panels
+
+
+def dendrogram(model: Any, *, max_leaves: int = MAX_NUMBERED, ax: Axes | None = None) -> Axes:
+    """The splits of a `BisectingKMeans`, each at the total SSE before it was made: a level line is a `cut`.
+
+    A larger tree is drawn as it was with `max_leaves` leaves, each named by the range of clusters that it became.
+    """
+    check_is_fitted(model)
+    if not hasattr(model, "tree_"):
+        raise ValueError(f"A dendrogram needs a BisectingKMeans, not a {type(model).__name__}.")
+    if not isinstance(max_leaves, Integral) or max_leaves < 1:
+        raise ValueError(f"max_leaves must be a whole number of at least 1, not {max_leaves!r}.")
+    whole = model.tree_
+    k = min(whole.n_leaves, int(max_leaves))
+    tree, sse = whole.cut(k), whole.sse_by_k()[:k]
+    x, y = tree.labels.astype(np.float64), np.full(len(tree.labels), sse[-1])
+    brackets = []
+    for node, height in zip(tree.splits()[::-1], sse[:-1][::-1], strict=True):
+        left, right = tree.children[node]
+        x[node], y[node] = (x[left] + x[right]) / 2, height
+        brackets.append([(x[left], y[left]), (x[left], height), (x[right], height), (x[right], y[right])])
+
+    ax = _axes(ax, width=max(7.0, min(k, MAX_NUMBERED) / 4))
+    ax.add_collection(LineCollection(brackets, colors="0.35", linewidths=1.2))
+    colors = _colors(k) if k == whole.n_leaves else "0.35"
+    ax.scatter(np.arange(k), np.full(k, sse[-1]), c=colors, s=min(40, 1600 / k), zorder=3)
+    if sse[-1] > 0:
+        _log_if_wide(ax, sse)
+    bounds = np.searchsorted(whole.merged_labels(k), np.arange(k + 1))
+    names = [
+        f"{first}{f'-{stop - 1}' if stop - first > 1 else ''} ({size:,})"
+        for first, stop, size in zip(bounds, bounds[1:], tree.sizes[tree.leaves()], strict=False)
+    ]
+    step = -(-k // MAX_NUMBERED)
+    ax.set_xticks(range(0, k, step), names[::step], rotation=90 if k > 6 else 0, fontsize="small")
+    title = f"{k:,} clusters" if k == whole.n_leaves else f"The first {k - 1:,} of {whole.n_leaves - 1:,} splits"
+    ax.set(xlabel="cluster (rows)", ylabel="total SSE before the split", title=title, xlim=(-0.7, k - 0.3))
+    return ax
+
+
+def save(axes: Axes | np.ndarray, path: PathLike) -> None:
+    """Write the figure that `axes` belong to, whole or not at all, in the format that the name asks for. Closes it."""
+    figure, kind = np.ravel(np.array(axes, object))[0].figure, Path(path).suffix.lower().removeprefix(".")
+    if kind not in figure.canvas.get_supported_filetypes():
+        raise ValueError(f"cannot write {path}: the name must end in a picture's extension, such as .png, .svg or .pdf")
+    with atomic_output(path) as temporary:
+        figure.savefig(temporary, format=kind, dpi=130)
+    plt.close(figure)
+
+
+def _axes(ax: Axes | None, width: float = 7) -> Axes:
+    return ax or plt.subplots(figsize=(width, 5), layout="constrained")[1]
+
+
+def _colors(k: int) -> np.ndarray:
+    if k <= 20:
+        return colormaps["tab20"](np.r_[0:20:2, 1:20:2][:k])  # the strong shades first
+    # Golden-ratio steps keep consecutive clusters, which bisecting makes neighbours, far apart in hue.
+    return colormaps["turbo"](0.05 + 0.9 * (np.arange(k) * 0.618034 % 1))
+
+
+def _curve(ax: Axes, x: np.ndarray, y: np.ndarray, title: str, *, wide: bool) -> None:
+    ax.plot(x, y, marker="o" if len(x) <= 60 else None, markersize=4, color="C0")
+    ax.set_xlabel(title)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    ax.grid(alpha=0.25)
+    if wide and y.min() > 0:
+        _log_if_wide(ax, y)
+
+
+def _log_if_wide(ax: Axes, values: np.ndarray) -> None:
+    if values.max() > 10 * values.min():
+        ax.set_yscale("log")
+
+
+def _positions(columns: Sequence[int | str], names: list[str]) -> list[int]:
+    columns = [columns] if isinstance(columns, str | int) else columns
+    if len(columns) not in (1, 2):
+        raise ValueError(f"columns must name one or two columns, not {len(columns)}.")
+    for column in columns:
+        if column not in (names if isinstance(column, str) else range(len(names))):
+            raise ValueError(f"There is no column {column!r} among the model's {len(names)}.")
+    return [names.index(column) if isinstance(column, str) else int(column) for column in columns]
