@@ -101,7 +101,8 @@ def _split(
 
     best = best_runs(groups.data, how.n_runs, solve)
     halves = grouping.halve(groups, best.labels)
-    sse_of_halves, weights_of_halves = measure_halves(groups, halves, best.centers, best.labels)
+    costs = groups.data.costs(best.centers, best.labels) if best.costs is None else best.costs
+    sse_of_halves, weights_of_halves = measure_halves(groups, halves, costs)
     paths = [2 * node.path + side for node in nodes for side in (0, 1)]
     figures = halves.starts, halves.sizes, weights_of_halves, sse_of_halves, best.n_iter.repeat(2)
     children = _nodes(groups.data, paths, best.centers, *figures)

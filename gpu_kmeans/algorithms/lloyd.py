@@ -33,6 +33,7 @@ class Clustering(NamedTuple):
     n_iter: np.ndarray
     steps: list[Step]
     last_gain: np.ndarray
+    costs: Array = None  # each row's, where the dataset has them at hand
 
     def history(self, segment: int = 0) -> list[Iteration]:
         """SSE is added up backwards from the final one: no pass over the data, and no cancellation."""
@@ -65,5 +66,5 @@ def lloyd(data: Dataset, centers: Array, stop: Stopping, on_step: Callable[[Step
         if on_step is not None:
             on_step(step)
 
-    labels, sse, last_gain = partition.finish()
-    return Clustering(centers, labels, sse, n_iter, steps, last_gain)
+    labels, costs, sse, last_gain = partition.finish()
+    return Clustering(centers, labels, sse, n_iter, steps, last_gain, costs)

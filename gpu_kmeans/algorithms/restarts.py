@@ -32,13 +32,17 @@ def best_run(data: Dataset, k: int, n_runs: int, solve: Callable[[Dataset], Clus
     return best
 
 
+def batches(data: Dataset, n_runs: int) -> list[range]:
+    """The runs that go side by side."""
+    room = min(BATCH_VALUES, data.backend.spare_bytes / 64)
+    size = max(1, int(room // (int(data.sizes.sum()) * (data.n_features + 8))))
+    return [range(done, min(done + size, n_runs)) for done in range(0, n_runs, size)]
+
+
 def _runs(data: Dataset, k: int, n_runs: int, solve: Callable[[Dataset], Clustering]) -> Iterator[Run]:
     n_rows = int(data.sizes[0])
-    room = min(BATCH_VALUES, data.backend.spare_bytes / 64)
-    batch = max(1, int(room // (n_rows * (data.n_features + 8))))
-    for done in range(0, n_runs, batch):
-        count = min(batch, n_runs - done)
-        found = solve(data.repeated(count))
+    for count in map(len, batches(data, n_runs)):
+        found = solve(data.repeated(count))._replace(costs=None)
         for run in range(count):
             labels = found.labels if count == 1 else found.labels[run * n_rows : (run + 1) * n_rows] - run * k
             yield Run(found.centers[run], labels, float(found.sse[run]), found.history(run))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_kmeans.algorithms.lloyd import Clustering
-from gpu_kmeans.algorithms.restarts import BATCH_VALUES
+from gpu_kmeans.algorithms.restarts import batches
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.resident import Dataset
 
@@ -21,16 +21,16 @@ class Best(NamedTuple):
     labels: Array
     sse: np.ndarray
     n_iter: np.ndarray
+    costs: Array = None  # each row's, if there was only one run
 
 
 def best_runs(data: Dataset, n_runs: int, solve: Callable[[Dataset, range], Clustering]) -> Best:
     """`solve(copies, runs)` clusters all segments for the first of `runs`, then all for the next, and so on."""
-    room = min(BATCH_VALUES, data.backend.spare_bytes / 64)
-    batch = max(1, int(room // (data.block.n_rows * (data.n_features + 8))))
     best = None
-    for done in range(0, n_runs, batch):
-        runs = range(done, min(done + batch, n_runs))
+    for runs in batches(data, n_runs):
         found = solve(data.repeated(len(runs)), runs)
+        if n_runs == 1:
+            return Best(found.centers, found.labels, found.sse, found.n_iter, found.costs)
         for copy in range(len(runs)):
             run = _one_copy(data, found, copy)
             best = run if best is None else _better(data, best, run)

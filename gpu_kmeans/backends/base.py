@@ -64,6 +64,9 @@ class Backend(ABC):
     def map(self, work: Callable[[Item], Result], items: Sequence[Item], *, parallel: bool = True) -> list[Result]:
         return [work(item) for item in items]
 
+    def product(self, left: Array, right: Array, out: Array) -> Array:
+        return self.xp.matmul(left, right, out=out)
+
     def within(self, spare_bytes: float) -> Self:
         limited = copy(self)
         limited.spare_bytes = spare_bytes
@@ -76,7 +79,7 @@ class Backend(ABC):
 
     def sum_rows(self, row_width: int) -> int:
         """How many rows one `scatter_add` takes."""
-        return self.chunk_rows(16 * (row_width + 1))
+        return self.chunk_rows(8 * (row_width + 1))
 
     def frame(self, block: Block, magnitudes: Magnitudes) -> Frame:
         sample = self.to_host(block.gather(sample_positions(block)))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -133,8 +132,8 @@ class Block:
         end = -1
         for segment in range(self.n_segments) if active is None else np.flatnonzero(active).tolist():
             low, high = offsets[segment], offsets[segment + 1]
-            parts = -(-(high - low) // size)
-            for start, stop in pairwise(low + (high - low) * part // max(parts, 1) for part in range(parts + 1)):
+            for start in range(low, high, size):
+                stop = min(start + size, high)
                 if start != end or stop - found[-1][0] > size:
                     found.append((start, []))
                 origin, pieces = found[-1]

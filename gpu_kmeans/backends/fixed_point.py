@@ -55,9 +55,13 @@ class Grid(NamedTuple):
         return cls(-(-min(depth, MAX_DEPTH_BITS) // bits), bits, 2.0 ** (bits - top), 2.0**-weight_top)
 
     def scaled(self, block: Block, positions: Positions, rows: Array) -> Array:
-        """The float64 `rows` and their weights in units of the first digit."""
-        scaled = block.xp.empty((len(rows), block.n_features + 1))
-        block.xp.multiply(rows, self.value_scale, out=scaled[:, :-1])
+        """The `rows` and their weights in units of the first digit."""
+        # Cutting a float32 into digits is exact in float32, while every place stays within its range.
+        narrow = block.weights is None and self.n_digits <= 3 and 2.0**-100 < self.value_scale < 2.0**100
+        scaled = block.xp.empty((len(rows), block.n_features + 1), rows.dtype if narrow else np.float64)
+        scaled[:, :-1] = rows
+        scaled[:, -1] = 0
+        scaled *= self.value_scale
         scaled[:, -1] = 2.0**self.bits
         weights = block.weights_at(positions)
         if weights is not None:
@@ -65,7 +69,7 @@ class Grid(NamedTuple):
         return scaled
 
     def digits(self, block: Block, scaled: Array) -> Iterator[Array]:
-        """Whole numbers as float64, highest digit first. Uses `scaled` up."""
+        """Whole numbers as floats, highest digit first. Uses `scaled` up."""
         for _ in range(self.n_digits - 1):
             digit = block.xp.trunc(scaled)
             yield digit

@@ -18,8 +18,10 @@ from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.fixed_point import EXACT_ROWS
 from gpu_kmeans.backends.sparse_block import Compressed
 
-# Below this many values, building a sparse matrix costs more than it saves.
-SMALL_SCATTER = 4096
+# Up to either size, a dense matrix of memberships is quicker than a sparse one (2-core Zen 5).
+DENSE_CLUSTERS, DENSE_CELLS = 4, 2048
+# Up to here, a product for each line is quicker than one for all, for which BLAS repacks its operands.
+VECTOR_LINES = 3
 
 
 class _Threads:
@@ -57,6 +59,23 @@ def _threads_of(process: int) -> _Threads:
 def _quiet() -> Any:
     # Overflow in the low-precision pass is expected and handled.
     return np.errstate(over="ignore", under="ignore", invalid="ignore")
+
+
+def _membership(clusters: np.ndarray) -> tuple[Any, Any]:
+    """The clusters touched, and their (clusters, rows) matrix: 1 where a row joins and -1 where it leaves."""
+    (count, ends), low, high = clusters.shape, int(clusters.min()), int(clusters.max()) + 1
+    touched: Any = slice(low, high)
+    slots, size = clusters - low, high - low
+    if size > count:
+        touched, slots = np.unique(clusters, return_inverse=True)
+        slots, size = slots.reshape(count, ends), len(touched)
+    if size <= DENSE_CLUSTERS or size * count <= DENSE_CELLS:
+        matches = slots.T[:, None] == np.arange(size, dtype=slots.dtype)[:, None]
+        return touched, matches[0].astype(np.float64) if ends == 1 else np.subtract(*matches, dtype=np.float64)
+    signs = np.ones((count, ends))
+    signs[:, 1:] = -1
+    columns = np.arange(0, count * ends + 1, ends, dtype=np.int32)
+    return touched, csc_array((signs.ravel(), slots.ravel(), columns), shape=(size, count))
 
 
 class NumpyBackend(Backend):
@@ -102,37 +121,33 @@ class NumpyBackend(Backend):
             helper.result()
         return results
 
+    def product(self, left: Array, right: Array, out: Array) -> Array:
+        if len(left) > VECTOR_LINES:
+            return super().product(left, right, out)
+        np.matmul(left[:, None], right, out=out[:, None])
+        return out
+
     def sum_rows(self, row_width: int) -> int:
         return min(super().sum_rows(row_width), EXACT_ROWS)
 
     def scatter_add(self, sums: Array, digits: Iterable[Array], new: Array, old: Array | None) -> None:
-        count, width = len(new), sums.shape[2]
-        if width == 1 or count * width <= SMALL_SCATTER:
-            cells = [
-                labels.astype(np.intp)[:, None] * width + np.arange(width)
-                for labels in (new, old)
-                if labels is not None
-            ]
-            with self._sums_lock:
-                for total, digit in zip(sums, digits, strict=True):
-                    for operation, where in zip((np.add, np.subtract), cells, strict=False):
-                        operation.at(total.reshape(-1), where.ravel(), digit.astype(np.int64).ravel())
-            return
         clusters = new[:, None] if old is None else np.stack([new, old], axis=1)
-        ends = clusters.shape[1]
-        touched: Any = slice(None)
-        n_touched = sums.shape[1]
-        if n_touched > count:
-            touched, clusters = np.unique(clusters, return_inverse=True)
-            n_touched = len(touched)
-        signs = np.ones((count, ends))
-        signs[:, 1:] = -1
-        columns = np.arange(0, count * ends + 1, ends, dtype=np.int32)
-        membership = csc_array((signs.ravel(), clusters.ravel(), columns), shape=(n_touched, count))
+        if sums.shape[2] == 1:
+            for total, digit in zip(sums, digits, strict=True):
+                whole = digit[:, 0].astype(np.int64)
+                with self._sums_lock:
+                    for operation, cells in zip((np.add, np.subtract), clusters.T, strict=False):
+                        operation.at(total[:, 0], cells, whole)
+            return
+        touched, membership = _membership(clusters)
         for total, digit in zip(sums, digits, strict=True):
-            change = (membership @ digit).astype(np.int64)
+            wide = digit.astype(np.float64, copy=False)
+            if isinstance(membership, np.ndarray):
+                change = self.product(membership, wide, np.empty((len(membership), wide.shape[1])))
+            else:
+                change = membership @ wide
             with self._sums_lock:
-                total[touched] += change
+                total[touched] += change.astype(np.int64)
 
     def span_sums(self, block: Block, values: Array) -> np.ndarray:
         weights = block.weights_at(slice(None))

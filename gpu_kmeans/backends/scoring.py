@@ -162,7 +162,7 @@ class Scorer:
             packed, squares = self._pack(chunk, *self._allocate(chunk.size))
         scores = self.xp.empty((probes.packed.shape[1], chunk.size), self.dtype)
         for segment, piece in chunk.pieces:
-            self.xp.matmul(probes.packed[segment], packed[:, piece], out=scores[:, piece])
+            self.backend.product(probes.packed[segment], packed[:, piece], scores[:, piece])
         return scores, squares
 
 

@@ -75,7 +75,8 @@ class Tally:
 
     def add(self, sums: Array, at: Positions, new: Array, old: Array | None = None, rows: Array | None = None) -> None:
         """Add the rows at `at` to the clusters `new` of `sums`, and take them from `old`."""
-        scaled = self.grid.scaled(self.block, at, self.block.read(at) if rows is None else rows)
+        rows = self.block.read(at, self.block.exact_type) if rows is None else rows
+        scaled = self.grid.scaled(self.block, at, rows)
         self.backend.scatter_add(sums, self.grid.digits(self.block, scaled), new, old)
 
     def update(self, centers: Array, active: np.ndarray) -> Update:
@@ -114,7 +115,8 @@ class Tally:
 
     def _move(self, at: Array, new: Array, old: Array, centers: Array) -> Array:
         """Move rows between clusters, and return how much nearer each one's new centre is."""
-        xp, rows, flat = self.block.xp, self.block.read(at), centers.reshape(-1, self.block.n_features)
+        xp, flat = self.block.xp, centers.reshape(-1, self.block.n_features)
+        rows = self.block.read(at, self.block.exact_type)
         self.add(self._sums, at, new, old, rows)
         return squared_norms(xp, rows - flat.take(old, axis=0)) - squared_norms(xp, rows - flat.take(new, axis=0))
 

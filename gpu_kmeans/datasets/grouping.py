@@ -88,12 +88,12 @@ def total_weights(data: Dataset) -> np.ndarray:
     return data.backend.weighted_sums(data.block, data.block.xp.ones(data.block.n_rows, np.float32))
 
 
-def measure_halves(groups: Groups, halves: Halves, centers: Array, labels: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Each half's SSE about its centre, and its weight."""
+def measure_halves(groups: Groups, halves: Halves, costs: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Each half's weighted sum of its rows' `costs`, and its weight."""
     data, filled = groups.data, halves.sizes > 0
     parts = data.select(halves.order, halves.sizes[filled])
     sse, weights = np.zeros((2, len(filled)))
-    sse[filled] = data.backend.weighted_sums(parts.block, data.costs(centers, labels).take(halves.order))
+    sse[filled] = data.backend.weighted_sums(parts.block, costs.take(halves.order))
     weights[filled] = total_weights(parts)
     return sse, weights
 

@@ -23,6 +23,7 @@ class Step(NamedTuple):
 
 class Outcome(NamedTuple):
     labels: Array
+    costs: Array
     sse: np.ndarray
     gain: np.ndarray  # the fall in SSE at the last assignment
 
@@ -67,8 +68,10 @@ class Partition:
         """The labels and SSE of the centres last assigned. The partition cannot be used afterwards."""
         data, labels, gain = self._data, self._tally.labels, self._tally.last_gain()
         del self._assigner, self._tally  # makes room for the rows' costs
-        sse = data.sse(self._centers, labels)
-        return Outcome(labels, sse, gain * data.cost_factor if data.block.metric is None else self._measured_sse - sse)
+        costs = data.costs(self._centers, labels)
+        sse = data.backend.weighted_sums(data.block, costs)
+        gain = gain * data.cost_factor if data.block.metric is None else self._measured_sse - sse
+        return Outcome(labels, costs, sse, gain)
 
     def _refill(self, n_empty: np.ndarray, active: np.ndarray, refilled: np.ndarray) -> Update:
         data, tally, centers = self._data, self._tally, self._centers
