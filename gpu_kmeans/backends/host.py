@@ -81,7 +81,8 @@ def _membership(clusters: np.ndarray) -> tuple[Any, Any]:
 class NumpyBackend(Backend):
     name = "cpu"
     xp = np
-    chunk_bytes = 1 << 20
+    # Of 1 to 8 MB the best on two Zen 5 cores: with shorter calls, threads queue for the interpreter's lock.
+    chunk_bytes = 1 << 22
 
     def __init__(self) -> None:
         self._sums_lock = threading.Lock()

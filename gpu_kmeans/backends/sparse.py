@@ -48,8 +48,7 @@ class SparseBackend(Backend):
     def __init__(self, dense: Backend) -> None:
         self._dense = dense
         self.name, self.xp = dense.name, dense.xp
-        # Each chunk has more set-up than a dense one, and its gathers miss the cache anyway.
-        self.chunk_bytes, self.spare_bytes = 4 * dense.chunk_bytes, dense.spare_bytes
+        self.chunk_bytes, self.spare_bytes = dense.chunk_bytes, dense.spare_bytes
         self._measured: tuple[Array, Array] | None = None
 
     def activate(self) -> AbstractContextManager[object]:
@@ -65,7 +64,7 @@ class SparseBackend(Backend):
         return self._dense.map(work, items, parallel=parallel)
 
     def sum_rows(self, row_width: int) -> int:
-        return min(super().sum_rows(row_width), self._dense.sum_rows(1))
+        return self._dense.sum_rows(row_width)
 
     def scatter_add(self, sums: Array, digits: Iterable[Array], new: Array, old: Array | None) -> None:
         self._dense.scatter_add(sums, digits, new, old)
