@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from gpu_kmeans.algorithms.lloyd import Clustering, Iteration
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.resident import Dataset
