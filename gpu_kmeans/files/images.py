@@ -31,9 +31,15 @@ def _as_seen(image: Image.Image) -> Image.Image:
     if getattr(image, "is_animated", False):
         warnings.warn("the image has several frames, and only the first is used", stacklevel=4)
     upright = ImageOps.exif_transpose(image) or image
-    if upright.mode.startswith("I;16"):
+    # Pillow holds these formats' 16 bits in 32.
+    if upright.mode.startswith("I;16") or (upright.mode == "I" and image.format in ("PPM", "PNG")):
         # Pillow's own conversion clips 16-bit grey at 255, which would leave the picture white.
         upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+    elif upright.mode in ("I", "F"):
+        raise ValueError(
+            "the image holds 32-bit or signed numbers, which have no fixed black and white: "
+            "scale it to 8 or 16 unsigned bits first"
+        )
     seen = upright.convert("RGBA")
     # A grey or CMYK profile would be wrong for the palette's RGB values.
     profile = image.info.get("icc_profile") if image.mode in ("RGB", "RGBA", "P") else None

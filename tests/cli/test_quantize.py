@@ -82,3 +82,14 @@ def test_mistakes(mistake, arguments, message):
     Path("cut.png").write_bytes(Path("in.png").read_bytes()[:45])
     assert message in mistake(f"quantize {arguments}")
     assert not Path("out.png").exists()
+
+
+def test_sixteen_bit_pgm_is_scaled(tmp_path):
+    (tmp_path / "grey.pgm").write_bytes(b"P5 3 1 65535\n" + np.array([0, 0x8000, 0xFFFF], ">u2").tobytes())
+    assert sorted(quantize(tmp_path / "grey.pgm").palette[:, 0]) == [0, 128, 255]
+
+
+@pytest.mark.parametrize("kind", [np.int32, np.float32])
+def test_numbers_without_a_fixed_white_are_refused(mistake, kind):
+    Image.fromarray(np.array([[0, 1, 60_000]], kind)).save("deep.tif")
+    assert "8 or 16" in mistake("quantize deep.tif out.png")
