@@ -47,6 +47,8 @@ reading_options = option_group(
     click.Option(["--header/--no-header"], default=None, help="Whether the table's first line names its columns."),
     click.Option(["--skip-rows"], type=click.IntRange(0), metavar="N", help="Lines to pass over above the table."),
     click.Option(["--encoding"], default="utf-8", metavar="NAME", help="The text's encoding, such as cp1252."),
+    click.Option(["--quotes/--no-quotes"], default=None, help="Whether double quotes enclose cells or are plain text."),
+    click.Option(["--totals/--no-totals"], default=None, help="Whether the last row holds totals, to be left out."),
 )
 """Keywords of `read_table`."""
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import accumulate
@@ -31,11 +32,15 @@ class ArrowTable(Table):
         super().__init__(cells.shape, header, path, notes)
         self.delimiter = delimiter
         self._cells = pa.table([_decoded(column) for column in cells.columns], names=list(self.names))
+        self._cells = self._cells.replace_schema_metadata(cells.schema.metadata)
         self._samples = {name: self._take_sample(name) for name in self.names}
         self._columns: dict[str, Column] = {}
         self._styles: dict[str, NumberStyle] = {}
         for name, sample in self._samples.items():
             self._columns[name] = self._judge_text(name) if is_text(sample.type) else _judge_typed(sample)
+        for name in (cells.schema.pandas_metadata or {}).get("index_columns", ()):
+            if isinstance(name, str) and name in self._columns:
+                self._columns[name] = replace(self._columns[name], remark="an index")
         # The decimal mark of the whole file settles a column that shows none of its own.
         marks = {style.mark for style in self._styles.values() if style.mark}
         shared_mark = decimal or (marks.pop() if len(marks) == 1 else None)
@@ -72,6 +77,14 @@ class ArrowTable(Table):
 
     def to_arrow(self) -> pa.Table:
         return self._cells
+
+    def expecting_numbers(self, names: Iterable[str]) -> Table:
+        texts = [name for name in names if name not in self._styles and is_text(self._samples[name].type)]
+        shown = self.decimal if any(style.mark for style in self._styles.values()) else None
+        table = copy.copy(self)
+        table._columns = self._columns | dict.fromkeys(texts, Column(1))
+        table._styles = self._styles | dict.fromkeys(texts, NumberStyle(shown, doubt_points=self.delimiter == ";"))
+        return table
 
     def _take_sample(self, name: str) -> pa.Array:
         column = self._cells.column(name)

@@ -44,6 +44,8 @@ class TextOptions:
     header: bool | None = None
     skip_rows: int = 0
     encoding: str = "utf-8"
+    quotes: bool | None = None
+    totals: bool | None = None
 
 
 def read_delimited(path: Path, options: TextOptions) -> ArrowTable:
@@ -65,7 +67,7 @@ def _read(path: Path, options: TextOptions) -> ArrowTable:
     layout = find_layout(split, options.header)
     if layout.first_line >= len(lines) and len(lines) < _SAMPLE_LINES:
         raise ValueError("it has no rows")
-    if split.delimiter == SPACES and not any('"' in line for line in lines[layout.first_line :]):
+    if split.delimiter == SPACES and (options.quotes is False or '"' not in "".join(lines[layout.first_line :])):
         cells = _read_aligned(path, options, layout.first_line, split.width)
     else:
         cells = _read_cells(path, options, layout.first_line, split.width, split.delimiter)
@@ -84,9 +86,14 @@ def _read(path: Path, options: TextOptions) -> ArrowTable:
         return ArrowTable(rows, layout.header, path, notes, delimiter=split.delimiter, decimal=options.decimal)
 
     table = build(cells)
-    if ends_in_totals(table):
-        notes.append("Left out the last row, which holds the totals of the others.")
+    if options.totals:
         return build(cells.slice(0, cells.num_rows - 1))
+    if options.totals is None and ends_in_totals(table):
+        last = split.delimiter.join(column[-1].as_py() for column in cells.columns)
+        raise ValueError(
+            f"the last row ({quoted(last)}) could hold the totals of the others: "
+            "give --totals to leave it out, or --no-totals to keep it"
+        )
     return table
 
 
@@ -106,13 +113,14 @@ def _first_lines(path: Path, options: TextOptions) -> list[str]:
 
 
 def _split(lines: list[str], options: TextOptions) -> Split:
+    quotes = options.quotes is not False
     if options.delimiter is None:
-        split = choose_split(lines, options.decimal)
+        split = choose_split(lines, options.decimal, quotes)
     else:
         delimiter = _DELIMITER_NAMES.get(options.delimiter, options.delimiter)
         if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
             raise ValueError(f"--delimiter must be one character, tab or space, and not {delimiter!r}")
-        split = Split.of(lines, delimiter)
+        split = Split.of(lines, delimiter, quotes)
     if not split.records:
         raise ValueError("it has no rows")
     return split
@@ -136,25 +144,51 @@ def _read_cells(path: Path, options: TextOptions, skip: int, width: int, delimit
         misfits.append(row)
         return "error"
 
-    parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=judge)
+    quote = options.quotes is not False and '"'
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=delimiter, quote_char=quote, newlines_in_values=True, invalid_row_handler=judge
+    )
     try:
         cells = _parse(path, options, skip, width, parsing)
     except pa.ArrowInvalid:
         if not misfits:
             raise
         raise _misfit(misfits[0].text, misfits[0].actual_columns, width) from None
-    _check_last_quote(cells, delimiter)
+    if options.quotes is None:
+        _check_quotes(cells, delimiter)
     return cells
 
 
-def _check_last_quote(cells: pa.Table, delimiter: str) -> None:
-    """Arrow lets a quote that is never closed run to the end of the file, which takes in all the rows below it."""
-    last = cells.columns[-1][-1].as_py() if cells.num_rows else ""
-    below = [line for line in last.splitlines()[1:] if line]
-    if (len(below) > 2 or (below and last.endswith("\n"))) and all(
-        line.count(delimiter) >= cells.num_columns - 1 for line in below
-    ):
-        raise ValueError(f"the quote that opens in row {cells.num_rows} ({quoted(last, 24)}) is never closed")
+def _check_quotes(cells: pa.Table, delimiter: str) -> None:
+    """A stray quote runs to the next one, or to the end of the file, and takes in all the rows on its way."""
+    width = cells.num_columns
+    for position, column in enumerate(cells.columns):
+        # The least byte rules out line breaks at almost no cost.
+        texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in column.chunks)
+        if all(text.min(initial=255) > ord("\r") for text in texts):
+            continue
+        broken = pc.or_(pc.match_substring(column, "\n"), pc.match_substring(column, "\r"))
+        suspect = pc.and_(broken, pc.greater_equal(pc.count_substring(column, delimiter), width - 1))
+        for row, cell in zip(np.flatnonzero(suspect), column.filter(suspect).to_pylist(), strict=True):
+            if _holds_rows(cell, delimiter, position, width):
+                raise ValueError(
+                    f"the quote that opens in row {row + 1} ({quoted(cell, 24)}) seems to take in the rows below it: "
+                    "give --no-quotes if quotes are plain text here, or --quotes if that is one cell"
+                )
+
+
+def _holds_rows(cell: str, delimiter: str, position: int, width: int) -> bool:
+    """Whether a cell's lines are the end of its own row, any whole rows, and the start of another."""
+    first, *below = (line.split(delimiter) for line in re.split(r"[\r\n]+", cell))
+    if position and below[-1] == [""]:
+        below.pop()  # The end of the file.
+    return (
+        bool(below)
+        and len(first) >= width - position
+        and len(below[-1]) > position
+        and all(len(line) >= width or re.match(_NOT_A_ROW, "".join(line)) for line in below[:-1])
+        and any(is_number(part) for line in (first, *below) for part in line)
+    )
 
 
 def _read_aligned(path: Path, options: TextOptions, skip: int, width: int) -> pa.Table:
@@ -170,9 +204,10 @@ def _read_aligned(path: Path, options: TextOptions, skip: int, width: int) -> pa
 
 
 def _misfit(line: str, cells: int, width: int) -> ValueError:
+    or_quotes = ", or --no-quotes if quotes are plain text here" if '"' in line else ""
     return ValueError(
         f"the line {quoted(line)} has {cells} {'cell' if cells == 1 else 'cells'} where the table has {width}: "
-        "mend or remove it, or give --delimiter or --skip-rows"
+        f"mend or remove it, or give --delimiter or --skip-rows{or_quotes}"
     )
 
 

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from itertools import pairwise
+
+import numpy as np
 
 from gpu_kmeans.files.spelling import is_blank, is_number
 from gpu_kmeans.files.splitting import SPACES, Record, Split
 
 _YEARS = range(1900, 2101)
+# What a spreadsheet or a program writes where a calculation failed.
+_FAILED = re.compile(r"#[A-Z/0]+[!?]|[+-]?[Ii]nf")
+# Fewer rows say little about the range of a column.
+_FEWEST_ROWS_FOR_RANGE = 10
 
 
 @dataclass(frozen=True)
@@ -65,10 +72,15 @@ class _Columns:
 
     def count(self, record: Record) -> tuple[int, int]:
         """How many numbers, and how many words, the record has where numbers are expected."""
-        cells = self.fit(record)
-        held = [cells[index] for index in self.numeric if not is_blank(cells[index])] if cells else []
+        held = self.held(record)
         numbers = sum(map(is_number, held))
         return numbers, len(held) - numbers
+
+    def held(self, record: Record) -> list[str]:
+        """The record's cells in the numeric columns, without those that stand for a missing value."""
+        cells = self.fit(record)
+        held = [cells[index] for index in self.numeric] if cells else []
+        return [cell for cell in held if not is_blank(cell) and not _FAILED.fullmatch(cell)]
 
     def is_surely_row(self, record: Record) -> bool:
         numbers, words = self.count(record)
@@ -84,11 +96,14 @@ def _find_start(split: Split, columns: _Columns) -> tuple[int, bool]:
     counts = [columns.count(record) for record in records]
     first_row = next((index for index, record in enumerate(records) if columns.is_surely_row(record)), len(records))
     worded = [index for index, (numbers, words) in enumerate(counts[:first_row]) if words > numbers]
+    header: bool | None
     if worded:
-        return max(worded, key=lambda index: _header_rank(records, index)), True
-    position = next(index for index, (numbers, _) in enumerate(counts) if numbers)
+        position = max(worded, key=lambda index: _header_rank(records, index, columns))
+        # A number among the words may be the one sound cell of a row.
+        header = all(map(_is_year, filter(is_number, columns.held(records[position])))) or None
+    else:
+        position, header = _find_start_without_words(records, columns)
     record = records[position]
-    header = None if counts[position][1] else _are_numbers_names(record.cells, columns)
     if header is None:
         raise ValueError(
             f"line {record.start + 1} ({preview(record, split.delimiter)}) could be column names or a row of data: "
@@ -97,12 +112,24 @@ def _find_start(split: Split, columns: _Columns) -> tuple[int, bool]:
     return position, header
 
 
-def _header_rank(records: list[Record], index: int) -> tuple[int, bool]:
-    """A header has more different words than a title or a row of group names, and often follows an empty line."""
-    record = records[index]
-    return len({cell for cell in record.cells if cell and not is_number(cell)}), index > 0 and records[
-        index - 1
-    ].stop < record.start
+def _find_start_without_words(records: list[Record], columns: _Columns) -> tuple[int, bool | None]:
+    position = next((index for index, record in enumerate(records) if columns.held(record)), 0)
+    for index, record in enumerate(records[:position]):
+        cells = columns.fit(record)
+        if cells and any(cells[column] for column in columns.numeric):
+            return index, False  # A row of missing values.
+        if cells and record.stop == records[index + 1].start and len(record.cells) == columns.width:
+            return index, None  # A row with only its label, or a title that a spreadsheet padded.
+    record = records[position]
+    return position, None if columns.count(record)[1] else _are_numbers_names(record.cells, columns)
+
+
+def _header_rank(records: list[Record], index: int, columns: _Columns) -> tuple[int, bool]:
+    """A header names more of the numeric columns than a title or a row of groups, and often follows an empty line.
+
+    Of equals the first wins, so that a dirty row under the header stays a row.
+    """
+    return len(set(columns.held(records[index]))), index > 0 and records[index - 1].stop < records[index].start
 
 
 def _are_numbers_names(cells: list[str], columns: _Columns) -> bool | None:
@@ -110,19 +137,47 @@ def _are_numbers_names(cells: list[str], columns: _Columns) -> bool | None:
     numeric = [index for index in columns.numeric if index < len(cells) and cells[index]]
     names = [cells[index] for index in numeric]
     below = [cell for index in numeric for cell in columns.cells[index]]
-    if not all(name.isdecimal() for name in names):
-        return False
-    if names == [str(index) for index in range(len(names))]:
-        if cells[0] == "" and _counts_up(columns.cells[0]):
-            return True
-        if len(names) > 1 and not any(cell.lstrip("-").isdecimal() for cell in below):
-            return True
-        return None if len(names) > 2 and not _counts_up([columns.cells[index][0] for index in numeric]) else False
-    years = [int(name) for name in names]
-    if len(years) > 1 and all(year in _YEARS for year in years) and years == sorted(set(years)):
+    any_whole_below = any(cell.lstrip("-").isdecimal() for cell in below)
+    counts_from_zero = names == [str(index) for index in range(len(names))]
+    no_corner = cells[0] == "" and bool(columns.cells[0])
+    if counts_from_zero and ((no_corner and _counts_up(columns.cells[0])) or (len(names) > 1 and not any_whole_below)):
+        return True
+    if len(names) > 1 and all(map(_is_year, names)) and names == sorted(set(names)):
         # Columns that hold years further down, such as born and hired, make this line one more row.
-        return 2 * sum(cell.isdecimal() and int(cell) in _YEARS for cell in below) < len(below)
-    return False
+        return 2 * sum(map(_is_year, below)) < len(below)
+    if no_corner and all(cell.isdecimal() or not is_number(cell) for cell in columns.cells[0]):
+        return None  # Labels or an index, which pandas gives no name.
+    if names == ["0"]:
+        return False if _counts_up(below) else None
+    return None if _could_be_scale(names, [columns.cells[index] for index in numeric], any_whole_below) else False
+
+
+def _could_be_scale(names: list[str], below: list[list[str]], any_whole_below: bool) -> bool:
+    """Whether numbers run one way, as wavelengths and weeks do, and are also unlike the rows below them."""
+    values, columns = _plain_values(names), [_plain_values(cells) for cells in below]
+    steps = np.diff(values)
+    if len(values) < max(2, len(names)) or not all(map(len, columns)) or not (all(steps > 0) or all(steps < 0)):
+        return False
+    if all(name.isdecimal() for name in names) and not any_whole_below:
+        return True
+    if (len(names) > 2 or names == ["0", "1"]) and np.allclose(steps, steps[0]):
+        depth = min(map(len, columns))
+        steps_below = np.diff([column[:depth] for column in columns], axis=0)
+        if not np.allclose(steps_below, steps[0]):
+            return True
+    return all(
+        len(column) >= _FEWEST_ROWS_FOR_RANGE and abs(value - np.median(column)) > 2 * np.ptp(column)
+        for value, column in zip(values, columns, strict=True)
+    )
+
+
+def _plain_values(cells: list[str]) -> np.ndarray:
+    plain = (cell for cell in cells if re.fullmatch(r"-?[0-9]+([.,][0-9]*)?([eE][+-]?[0-9]{1,2})?", cell))
+    return np.array([float(cell.replace(",", ".")) for cell in plain])
+
+
+def _is_year(cell: str) -> bool:
+    return cell.isdecimal() and int(cell) in _YEARS
 
 
 def _mostly_numbers(cells: list[str]) -> bool:

@@ -29,6 +29,8 @@ def read_table(
     header: bool | None = None,
     skip_rows: int = 0,
     encoding: str = "utf-8",
+    quotes: bool | None = None,
+    totals: bool | None = None,
 ) -> Table:
     """Read a `.npy` file, a Parquet file or folder, or delimited text, which may be compressed.
 
@@ -42,12 +44,14 @@ def read_table(
     header : whether the table's first line names its columns.
     skip_rows : lines to pass over at the top of the file.
     encoding : any text encoding that Python knows.
+    quotes : whether double quotes enclose cells. With False they are plain text.
+    totals : whether the last row holds totals, and is to be left out.
     """
     path = Path(path)
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     try:
-        return _read(path, TextOptions(delimiter, decimal, header, skip_rows, encoding))
+        return _read(path, TextOptions(delimiter, decimal, header, skip_rows, encoding, quotes, totals))
     except (ValueError, pa.ArrowException) as error:
         raise ValueError(f"{path}: {error}") from error
     except OSError as error:
@@ -64,7 +68,25 @@ def as_table(source: Any) -> Table:
         return read_table(source)
     if isinstance(source, np.ndarray | list):
         return ArrayTable(np.asarray(source))
-    return _from_arrow(pa.table(source))
+    if hasattr(source, "to_frame"):
+        source = source.to_frame()
+    try:
+        return _from_arrow(pa.table(source))
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        if not hasattr(source, "iloc"):
+            raise
+        return _from_arrow(pa.table(_mixed_as_text(source)))
+
+
+def _mixed_as_text(frame: Any) -> Any:
+    """A DataFrame whose columns of several types are text, to be judged as the cells of a file are."""
+    frame = frame.copy(deep=False)
+    for name in frame.columns:
+        try:
+            pa.array(frame[name])
+        except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+            frame[name] = frame[name].map(str, na_action="ignore")
+    return frame
 
 
 def _read(path: Path, options: TextOptions) -> Table:

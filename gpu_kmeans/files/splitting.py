@@ -34,12 +34,13 @@ class Split:
     records: list[Record]
 
     @classmethod
-    def of(cls, lines: list[str], delimiter: str) -> Split:
-        # NumPy writes the column names as a comment.
-        lines = [line.removeprefix("# ") for line in lines]
+    def of(cls, lines: list[str], delimiter: str, quotes: bool = True) -> Split:
         if delimiter == SPACES:
-            lines = [line.replace("\t", " ").strip() for line in lines]
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+            # NumPy writes the column names as a comment, whose sign would count as a cell.
+            lines = [line.removeprefix("# ").replace("\t", " ").strip() for line in lines]
+        reader = csv.reader(
+            lines, delimiter=delimiter, skipinitialspace=True, quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+        )
         records, start = [], 0
         for cells in reader:
             if any(cell.strip() for cell in cells):
@@ -68,16 +69,16 @@ class Split:
         return sum(all(map(is_number, row[:_JUDGED_CELLS])) for row in self.rows)
 
 
-def choose_split(lines: list[str], decimal: str | None) -> Split:
+def choose_split(lines: list[str], decimal: str | None, quotes: bool = True) -> Split:
     """Cut the lines at the delimiter that makes the most sense of them."""
     told = re.fullmatch(r'"?sep=(.)"?[\r\n]*', lines[0]) if lines else None
     if told:
-        return Split.of(lines, told[1])
+        return Split.of(lines, told[1], quotes)
     text = "".join(lines)
     # A comma can be both the decimal mark and the delimiter only between quotes.
     possible = [mark for mark in _DELIMITERS if mark in text and (mark != decimal or '"' in text)]
-    splits = [split for split in (Split.of(lines, mark) for mark in possible) if split.width > 1]
-    spaces = Split.of(lines, SPACES)
+    splits = [split for split in (Split.of(lines, mark, quotes) for mark in possible) if split.width > 1]
+    spaces = Split.of(lines, SPACES, quotes)
     if not splits:
         return spaces
     best = max(splits, key=lambda split: (split.digits, len(split.rows)))

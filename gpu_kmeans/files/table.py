@@ -75,6 +75,10 @@ class Table(ABC):
     def to_arrow(self) -> pa.Table:
         """Every cell as the file has it, under `names`."""
 
+    def expecting_numbers(self, names: Iterable[str]) -> Table:
+        """This table with the text in these columns taken for dirty cells, however few of them are numbers."""
+        return self
+
     @cached_property
     def sample_runs(self) -> list[slice]:
         """Runs of rows spread over the table, or all of a short one."""
@@ -91,8 +95,7 @@ class Table(ABC):
         if len(alike) == 1:
             return alike[0]
         close = alike or difflib.get_close_matches(name, self.names, n=1)
-        listed = ", ".join(map(repr, self.names[:8])) + (", ..." if len(self.names) > 8 else "")
-        hint = f"did you mean {close[0]!r}?" if close else f"the columns are {listed}"
+        hint = f"did you mean {close[0]!r}?" if close else f"the columns are {some_names(self.names)}"
         raise ValueError(f"there is no column {name!r}: {hint}")
 
     def select(self, wanted: Iterable[str]) -> list[str]:
@@ -121,5 +124,11 @@ def distinct_names(header: Iterable[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
+def some_names(names: Sequence[str]) -> str:
+    """As many names as a message has room for."""
+    return ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
+
+
 def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    # NumPy writes a comment sign before the first name.
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().removeprefix("# ").split())

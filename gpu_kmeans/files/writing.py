@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -49,12 +50,13 @@ def write_table(path: PathLike, table: Table, results: Mapping[str, pa.Array], n
         names = distinct_names([*table.names, *results])
         columns = [*table.to_arrow().columns, *(pa.chunked_array([result]) for result in results.values())]
         if kind in PARQUET_FORMATS:
-            for name in numeric:
+            for name in numeric if table.delimiter else ():
                 columns[table.positions[name]] = _as_numbers(table, name)
-            pyarrow.parquet.write_table(pa.table(columns, names=list(names)), temporary)
+            pyarrow.parquet.write_table(pa.table(columns, names=list(names), metadata=_metadata(table)), temporary)
             return
         # A .csv goes back to the spreadsheet that the input came from, which expects the same delimiter.
-        delimiter = ";" if kind == ".csv" and table.delimiter == ";" else _TEXT_DELIMITERS[kind]
+        semicolons = table.delimiter == ";" or (table.decimal == "," and table.delimiter != ",")
+        delimiter = ";" if kind == ".csv" and semicolons else _TEXT_DELIMITERS[kind]
         header = [*(table.header or table.names), *names[len(table.names) :]]
         with pa.output_stream(temporary, compression=compression_of(path)) as stream:
             _write_text(stream, header, [_as_text(column, table.decimal) for column in columns], delimiter)
@@ -66,12 +68,24 @@ def _as_array(table: Table, results: Mapping[str, pa.Array]) -> np.ndarray:
     return table.matrix([name for name in table.names if table.column(name).width and table.column(name) != EMPTY])
 
 
+def _metadata(table: Table) -> dict[bytes, bytes]:
+    """The input's metadata, from which pandas restores its index and types."""
+    schema = table.to_arrow().schema
+    metadata = dict(schema.metadata or {})
+    if schema.pandas_metadata:
+        # The results' names are text, whatever type the other names had.
+        metadata[b"pandas"] = json.dumps(schema.pandas_metadata | {"column_indexes": []}).encode()
+    return metadata
+
+
 def _as_numbers(table: Table, name: str) -> pa.ChunkedArray:
     cells = table.to_arrow().column(name)
     if not is_text(cells.type):
         return cells
     numbers = table.matrix([name])[:, 0]
-    return pa.chunked_array([numbers]) if np.isfinite(numbers).all() else cells
+    # Beyond this a float64 rounds whole numbers, which matters where every digit was written.
+    rounded = pc.any(pc.invert(pc.match_substring_regex(cells.filter(np.abs(numbers) >= 2**53), "[eE]"))).as_py()
+    return pa.chunked_array([numbers]) if np.isfinite(numbers).all() and not rounded else cells
 
 
 def _as_text(column: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
@@ -79,7 +93,8 @@ def _as_text(column: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
     if pa.types.is_floating(kind):
         digits = column.cast(pa.float32() if kind.bit_width == 16 else kind).cast(pa.string())
         return pc.replace_substring(digits, ".", decimal)
-    if pa.types.is_nested(kind) or pa.types.is_binary(kind) or isinstance(kind, pa.BaseExtensionType):
+    unspelled = pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_duration(kind)
+    if unspelled or isinstance(kind, pa.BaseExtensionType):
         chunks = [[None if cell is None else str(cell) for cell in chunk.to_pylist()] for chunk in column.chunks]
         column = pa.chunked_array(chunks, pa.string())
     return _defused(column.cast(pa.string()))

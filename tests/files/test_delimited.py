@@ -52,7 +52,7 @@ WITH_HEADER = {
     "accounts": 'x,y\n$1.50,(2)\n"$1,200.25",4\n$5.00,6.125\n',
     "typographic minus": CLEAN.replace("-", "\u2212"),
     "text with delimiters": 'note,x,y\n"a;b|c, d",1.5,-2\n"two\nlines",1200.25,4\nflat 1 2 3,5,6.125\n',
-    "totals": "item,x,y\na,1.5,-2\nb,1200.25,4\nc,5,6.125\nTotal,1206.75,8.125\n",
+    "address on two lines": 'to,x,y\n"1 High St,\nLeeds, UK",1.5,-2\nb,1200.25,4\nc,5,6.125\n',
 }
 WITHOUT_HEADER = {
     "commas": ROWS,
@@ -117,8 +117,8 @@ def test_rows_of_whole_numbers_are_no_header(saved, text):
 
 
 def test_size_line_above_more_columns(saved):
-    table = read_table(saved("2 3\n1 2 3\n4 5 7\n"))
-    assert_array_equal(prepare(table).matrix, [[1, 2, 3], [4, 5, 7]])
+    table = read_table(saved("2 3\n1 2 4\n4 5 7\n"))
+    assert_array_equal(prepare(table).matrix, [[1, 2, 4], [4, 5, 7]])
     assert "'2 3'" in table.notes[0]
 
 
@@ -141,7 +141,13 @@ def test_a_company_called_total_is_a_row(saved):
         ("x\n1,5\n2,25\n", "--delimiter", {"delimiter": ","}, [[1, 5], [2, 25]]),
         ("x,7\n1,5\n2,3\n", "line 1 .*--header", {"header": True}, [[1, 5], [2, 3]]),
         ("0,1,2\n5,3,9\n2,8,1\n", "--no-header", {"header": False}, [[0, 1, 2], [5, 3, 9], [2, 8, 1]]),
-        ("5 3\n1 2 3\n4 5 7\n", "'5 3' has 2 cells.*--skip-rows", {"skip_rows": 1}, [[1, 2, 3], [4, 5, 7]]),
+        ("5 3\n1 2 4\n4 5 7\n", "'5 3' has 2 cells.*--skip-rows", {"skip_rows": 1}, [[1, 2, 4], [4, 5, 7]]),
+        ("n,x\na,1\nb,4\nTotal,5\n", "'Total,5'.*--totals", {"totals": True}, [[1], [4]]),
+        ("n,x\na,1\nb,4\nTotal Wine,5\n", "--no-totals", {"totals": False}, [[1], [4], [5]]),
+        ('x\tn\n1\t"hi\n5\tok\n3\t12" pipe\n4\tok\n', "row 1 .*--no-quotes", {"quotes": False}, [[1], [5], [3], [4]]),
+        ('n,x\na,1\n",5\n",3\nb,4\n', "row 2 .*--no-quotes", {"quotes": False}, [[1], [5], [3], [4]]),
+        ('x,n,y\n1,a,2\n5,",1\n3,",7\n', "row 2 .*--no-quotes", {"quotes": False}, [[1, 2], [5, 1], [3, 7]]),
+        ('x,n\n1,"a\n5,b"\n3,c\n', "--quotes", {"quotes": True}, [[1], [3]]),
         ("größe\n1\n2\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, [[1], [2]]),
         (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}, VALUES),
     ],
@@ -207,3 +213,43 @@ def test_blanks_and_words_are_gaps_in_any_slice_of_a_column(kind, mark):
     expected = [1.5, np.nan, np.nan, np.nan, np.nan, -0.5, 20, np.nan, np.nan, np.nan]
     assert_array_equal(NumberStyle(mark).parse(pa.array(cells, kind)[1:]), expected)
     assert_array_equal(NumberStyle(mark).parse(pa.array(["", ""], kind)), [np.nan, np.nan])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sample,400,410\na,0.5,0.1\nb,0.2,0.7\n",
+        "sample,400,410\n" + "a,5,1\nb,2,7\n" * 8,
+        "id,1,2,3\na,5,1,4\nb,2,7,7\n",
+        ",1,2,3\n0,0.5,0.1,4\n1,0.2,0.7,7\n",
+        ",400.0,400.5,401.0\n0,0.5,0.1,4\n1,0.2,0.7,7\n",
+        "400.0,400.5,401.0\n0.5,0.1,4\n0.2,0.7,7\n",
+        "0,1\n5,1\n2,7\n",
+        "0\n5\n2\n",
+        "1.5,oops,bad\n0.5,0.1,4\n0.2,0.7,7\n",
+        "a,,\nb,0.5,0.1\nc,0.2,0.7\n",
+    ],
+)
+def test_a_first_line_that_could_be_names_or_a_row_is_asked_about(saved, text):
+    with pytest.raises(ValueError, match=r"line 1 .*--header or --no-header"):
+        read_table(saved(text))
+    lines = text.count("\n")
+    assert [read_table(saved(text), header=header).n_rows for header in (True, False)] == [lines - 1, lines]
+
+
+@pytest.mark.parametrize("header", ["", ",x,y\n", "n,x,y\n\n"])
+@pytest.mark.parametrize("first", ["a,#DIV/0!,#VALUE!", "a,NA,NA", "a,inf,nan"])
+def test_a_first_row_without_numbers_keeps_its_place(saved, header, first):
+    table = read_table(saved(f"{header}{first}\nb,1.5,2\nc,2.5,7\nd,4,3\n"))
+    assert_array_equal(prepare(table, missing="drop").kept, [False, True, True, True])
+    assert table.names[1] == ("x" if header else "column_2")
+
+
+def test_words_in_the_first_row_do_not_replace_the_header(saved):
+    assert read_table(saved(",x,y\na,unknown,tbd\nb,1.5,2\nc,2.5,7\n")).header == ["", "x", "y"]
+    assert read_table(saved("nan nan\n1.5 2\n2.5 7\n")).n_rows == 3
+
+
+def test_a_name_keeps_its_number_sign(saved):
+    assert read_table(saved("# of orders,y\n1,2\n5,3\n")).names == ("# of orders", "y")
+    assert read_table(saved("# x,y\n1,2\n5,3\n")).find("x") == "# x"

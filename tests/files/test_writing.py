@@ -3,10 +3,12 @@ import gzip
 import os
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
+from gpu_kmeans.features import prepare
 from gpu_kmeans.files.paths import atomic_output
 from gpu_kmeans.files.reading import as_table, read_table
 from gpu_kmeans.files.writing import check_table_output, write_table
@@ -86,3 +88,30 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(saved, tmp_path):
         fail_halfway()
     assert target.read_text() == "old"
     assert list(tmp_path.iterdir()) == [target]
+
+
+def test_parquet_keeps_digits_that_a_float_would_lose(saved, tmp_path):
+    table = read_table(saved("card,x\n9007437720076249,1e20\n5,2\n"))
+    write_table(tmp_path / "out.parquet", table, {}, numeric=["card", "x"])
+    cells = pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pydict()
+    assert cells == {"card": ["9007437720076249", "5"], "x": [1e20, 2]}
+
+
+@pytest.mark.parametrize("name", ["x", 0])
+def test_a_pandas_index_is_not_clustered_and_comes_back(tmp_path, name):
+    frame = pd.DataFrame({name: [1.5, 2]}, index=pd.Index([70, 3], name="member"))
+    frame.to_parquet(tmp_path / "in.parquet")
+    table = read_table(tmp_path / "in.parquet")
+    assert prepare(table).left_out == {"member": "an index"}
+    write_table(tmp_path / "out.parquet", table, RESULTS)
+    pd.testing.assert_index_equal(pd.read_parquet(tmp_path / "out.parquet").index, frame.index)
+
+
+def test_decimal_commas_go_with_semicolons(saved, tmp_path):
+    table = read_table(saved("x\ty\n1,5\t2\n2,5\t3\n"))
+    assert written(table, tmp_path / "out.csv") == "x;y;cluster;distance\n1,5;2;1;0,5\n2,5;3;;\n"
+
+
+def test_durations_are_written_as_times(tmp_path):
+    table = as_table(pa.table({"wait": pa.array([90_000, None], pa.duration("ms"))}))
+    assert written(table, tmp_path / "out.csv").splitlines()[1] == "0:01:30,1,0.5"
