@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -34,8 +35,10 @@ def choose_columns(
         used = [name for name in table.select(columns) if name not in reasons]
         reasons = {name: "not asked for" for name in table.names if name not in used} | reasons
     else:
-        if len(table.names) > len(RESULT_COLUMNS) and table.names[-2:] == RESULT_COLUMNS:
-            reasons = dict.fromkeys(RESULT_COLUMNS, "results of an earlier run") | reasons
+        for pair in pairwise(table.names) if len(table.names) > len(RESULT_COLUMNS) else ():
+            # A result whose name was taken has a number after it.
+            if tuple(re.sub(r"_\d+$", "", name) for name in pair) == RESULT_COLUMNS:
+                reasons = dict.fromkeys(pair, "results of an earlier run") | reasons
         used = _choose_unasked(table, reasons)
     if not used:
         found = "; ".join(f"{name!r}: {reason}" for name, reason in list(reasons.items())[:4])

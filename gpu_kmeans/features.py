@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -11,7 +12,7 @@ import numpy as np
 
 from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.files.layout import quoted
-from gpu_kmeans.files.table import EMPTY, Table
+from gpu_kmeans.files.table import EMPTY, Table, some_names
 
 Missing: TypeAlias = Literal["stop", "drop", "mean"]
 
@@ -25,12 +26,14 @@ class Features:
 
     `widths` has an entry for each column: 1, or the length of an embedding. `means` and `scales` have one for
     each feature. The model sees `(value - mean) / scale`, or the values themselves if `scales` is None.
+    `table_width` is the number of columns that the fit's table had, used or not.
     """
 
     columns: tuple[str, ...]
     widths: tuple[int, ...]
     means: tuple[float, ...]
     scales: tuple[float, ...] | None = None
+    table_width: int | None = None
 
     @property
     def names(self) -> list[str]:
@@ -43,27 +46,55 @@ class Features:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain lists, ready for JSON."""
-        return {key: None if value is None else list(value) for key, value in asdict(self).items()}
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Features:
         scales = None if saved["scales"] is None else tuple(saved["scales"])
-        return cls(tuple(saved["columns"]), tuple(saved["widths"]), tuple(saved["means"]), scales)
+        columns, widths, means = (tuple(saved[key]) for key in ("columns", "widths", "means"))
+        table_width = saved.get("table_width")
+        if not (
+            all(isinstance(name, str) for name in columns)
+            and all(isinstance(width, int) and 0 < width <= len(means) for width in widths)
+            and all(isinstance(value, int | float) and math.isfinite(value) for value in (*means, *(scales or ())))
+            and (scales is None or (len(scales) == len(means) and all(scale > 0 for scale in scales)))
+            and isinstance(table_width, int | None)
+        ):
+            raise ValueError("its columns and scaling hold values of the wrong kind")
+        return cls(columns, widths, means, scales, table_width)
 
     def apply(self, table: Table, missing: Missing = "stop", columns: Sequence[str] | None = None) -> Prepared:
         """Prepare another table in the same way. Its columns are matched by name, unless `columns` lists them."""
         if not columns and table.header is None and self.widths == (len(table.names),):
             columns = table.names  # A bare matrix of embeddings has no names, and only one order.
+        names = table.select(_listed(columns)) if columns else _match(table, self.columns)
+        table = table.expecting_numbers(names)
         if columns:
-            names = table.select(_listed(columns))
             widths = _check_widths(table, names, len(self.means))
         else:
-            names, widths = _match(table, self.columns), self.widths
+            widths, fitted_width = self.widths, self.table_width or len(self.columns)
+            # A name such as column_2 is only a position, which means the same only in a table of the same width.
+            nameless = table.header is None or not all(table.header[table.positions[name]] for name in names)
+            if nameless and len(table.names) != fitted_width:
+                raise ValueError(
+                    f"the table has {len(table.names)} columns where the fit's had {fitted_width}, and no names to "
+                    "match them by: list their positions with --columns, in the order of the fit"
+                )
             for name, width in zip(names, widths, strict=True):
                 if (found := _width(table, name)) != width:
                     raise ValueError(f"column {name!r} has {found} numbers in a cell, but the fit had {width}")
         values, kept = _usable_rows(table, names, missing)
         return _for_fitted(table, replace(self, columns=tuple(names), widths=widths), values, kept)
+
+    def check_direct_use(self, X: Any) -> None:
+        """Refuse a DataFrame that a model's own methods would misread, as they neither scale nor match names."""
+        names = getattr(X, "column_names", getattr(X, "columns", None))
+        if names is not None and (self.scales is not None or list(map(str, names)) != self.names):
+            raise ValueError(
+                f"This model was fitted on the {'' if self.scales is None else 'scaled '}columns "
+                f"{some_names(self.columns)}, and its own methods neither scale columns nor match their names. "
+                "Use gpu_kmeans.segmentation.predict_table(model, X).labels."
+            )
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         """Values in the original units as the model sees them, with the fit's means in any gaps."""
@@ -95,6 +126,14 @@ class Prepared:
     weights: np.ndarray | None
     left_out: dict[str, str]
     n_filled: int
+
+    def check_directions(self, metric: object) -> None:
+        """Refuse a row that cosine cannot place. The model would too, but does not know the row's number."""
+        for rows in row_blocks(self.matrix) if metric == "cosine" else ():
+            for zero in np.flatnonzero(~self.matrix[rows].any(axis=1))[:1]:
+                row = np.flatnonzero(self.kept)[rows.start + zero] + 1
+                when = "" if self.features.scales is None else " once scaled"
+                raise ValueError(f"row {row} is all zeros{when}, so it has no direction for --metric cosine")
 
     def summary(self) -> dict[str, Any]:
         """The rows and columns that were used, ready for JSON."""
@@ -137,9 +176,17 @@ def prepare(
         if not row_weights.any():
             raise ValueError(f"column {weight_column!r} gives no row a weight above zero")
 
-    means, variances = _moments(values, row_weights)
+    with np.errstate(over="ignore", invalid="ignore"):
+        means, variances = _moments(values, row_weights)
+    for feature in np.flatnonzero(~np.isfinite(variances))[:1]:
+        largest = np.abs(np.nan_to_num(values[:, feature], posinf=0, neginf=0)).argmax()
+        raise ValueError(
+            f"column {str(np.repeat(names, widths)[feature])!r}, row {np.flatnonzero(kept)[largest] + 1} holds "
+            f"{values[largest, feature]:g}, which is too large to square: mend it, or leave it out with --exclude"
+        )
     spreads = np.where(variances > 0, np.sqrt(variances), 1.0)
-    features = Features(tuple(names), widths, tuple(means.tolist()), tuple(spreads.tolist()) if scale else None)
+    scales = tuple(spreads.tolist()) if scale else None
+    features = Features(tuple(names), widths, tuple(means.tolist()), scales, len(table.names))
     if not scale:
         _warn_of_dominance(features, variances)
     return Prepared(table, features, features.transform(values), kept, row_weights, left_out, _count_gaps(values))
@@ -155,6 +202,7 @@ def prepare_for(model: Any, table: Table, columns: Sequence[str] | None = None, 
         names = _match(table, model.feature_names_in_)
     else:
         names, _ = choose_columns(table)
+    table = table.expecting_numbers(names)
     widths = _check_widths(table, names, model.n_features_in_)
     values, kept = _usable_rows(table, names, missing)
     # The means of the fit's own rows are not known, so this table's fill any gaps.
@@ -185,7 +233,7 @@ def _match(table: Table, fitted: Sequence[str]) -> list[str]:
         return [table.find(name) for name in fitted]
     except ValueError as error:
         raise ValueError(
-            f"the model needs {_some(fitted)}, but {error} (--columns lists the columns to use in their place)"
+            f"the model needs {some_names(fitted)}, but {error} (--columns lists the columns to use in their place)"
         ) from None
 
 
@@ -193,14 +241,10 @@ def _check_widths(table: Table, names: Sequence[str], n_features: int) -> tuple[
     widths = tuple(_width(table, name) for name in names)
     if sum(widths) != n_features:
         raise ValueError(
-            f"the model takes {n_features} numbers a row, but gets {sum(widths)} from {_some(names)}: "
+            f"the model takes {n_features} numbers a row, but gets {sum(widths)} from {some_names(names)}: "
             "list the columns with --columns, in the order of the fit"
         )
     return widths
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
 
 
 def _for_fitted(table: Table, features: Features, values: np.ndarray, kept: np.ndarray) -> Prepared:
@@ -247,6 +291,8 @@ def _usable_rows(
         )
     # A row with no number at all, such as a line of units, would be made up entirely.
     kept = (gaps < values.shape[1]) if missing == "mean" else (gaps == 0)
+    if not kept.any() and (gaps == values.shape[1]).all():
+        raise ValueError(f"{_describe_gap(table, 0, names[0])}, and no row has a number in {some_names(names)}")
     if not kept.any():
         raise ValueError(f"every row has a cell that is not a number: try --missing mean{or_exclude}")
     return values if kept.all() else values[kept], kept

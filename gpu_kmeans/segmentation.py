@@ -143,6 +143,7 @@ def segment(
     prepared = prepare(table, columns=columns, exclude=exclude, weights=weights, scale=scale, missing=missing)
     if len(prepared.matrix) < model.n_clusters:
         raise ValueError(f"cannot make {model.n_clusters} clusters of {len(prepared.matrix)} rows: lower k")
+    prepared.check_directions(getattr(model, "metric", None))
     model.fit(prepared.matrix, sample_weight=prepared.weights)
     model.features_ = prepared.features
     return Segmentation(model, prepared)
@@ -163,6 +164,7 @@ def predict_table(
     model = gpu_kmeans.load(model) if isinstance(model, str | os.PathLike) else model
     check_is_fitted(model)
     prepared = prepare_for(model, as_table(source), columns, missing)
+    prepared.check_directions(getattr(model, "metric", None))
     # The names have been matched already, and the model would warn that a bare matrix has none.
     nameless = object.__new__(type(model))
     vars(nameless).update({name: value for name, value in vars(model).items() if name != "feature_names_in_"})
@@ -187,5 +189,6 @@ def choose_k_table(
     prepared = prepare(
         as_table(source), columns=columns, exclude=exclude, weights=weights, scale=scale, missing=missing
     )
+    prepared.check_directions(parameters.get("metric"))
     parameters = {"random_state": 0} | parameters
     return gpu_kmeans.choose_k(prepared.matrix, ks, sample_weight=prepared.weights, **parameters), prepared

@@ -119,6 +119,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     @contextmanager
     def _querying(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Dataset, Array, Unwrapped]]:
         check_is_fitted(self)
+        if hasattr(self, "features_"):
+            self.features_.check_direct_use(X)
         rows = check_rows(X, self, reset=False)
         fitted = unwrap(self.cluster_centers_).array
         # A model that came out of a pickle runs wherever it can.

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
 
-from gpu_kmeans import KMeans, segment
+from gpu_kmeans import KMeans, load, segment
 from gpu_kmeans.segmentation import predict_table
 
 # Scaled, the rows are (-1, -1) and (1, 1): the means are 30 and 2000, and the deviations 10 and 1000.
@@ -99,3 +99,34 @@ def test_from_python_the_scaling_stays_with_the_model():
         assert predict_table(model, pd.DataFrame({"income": [2200], "age": [20]})).distances == pytest.approx([1.2])
     with pytest.raises(NotFittedError):
         predict_table(KMeans(), "people.csv")
+
+
+def test_nameless_columns_need_the_width_of_the_fit(run, mistake):
+    Path("bare.csv").write_text("a,1.5,2\nb,9.5,8\n")
+    run("fit bare.csv -k 2 --model bare.kmeans")
+    labels = predicted(run, "a,1.5,2\nb,9.5,8\n", model="bare.kmeans")["labels"]
+    assert predicted(run, "a,7,1.5,2\nb,3,9.5,8\n", "--columns 3,4", "bare.kmeans")["labels"] == labels
+    assert "4 columns where the fit's had 3" in mistake("predict bare.kmeans new.csv")
+
+
+def test_a_dirty_cell_in_a_single_row_is_a_gap(run, mistake):
+    assert predicted(run, "name,age,income\nq,n.a.,3000\n", "--missing mean")["distances"] == [pytest.approx(1)]
+    assert "'age', row 1 holds 'n.a.'" in mistake("predict m.kmeans new.csv")
+    Path("new.csv").write_text("name,age,income\nq,,\n")
+    assert mistake("predict m.kmeans new.csv --missing mean").endswith("no row has a number in 'age', 'income'")
+
+
+def test_a_row_without_direction_is_counted_as_in_the_file(run, mistake):
+    Path("zero.csv").write_text("age,income\n,1\n1,2\n0,0\n3,4\n")
+    run("fit people.csv -k 1 --metric cosine --model c.kmeans")
+    for command in ("fit -k 2 --metric cosine", "choose-k --metric cosine", "predict c.kmeans"):
+        assert "row 3 is all zeros" in mistake(f"{command} zero.csv --missing drop")
+
+
+@pytest.mark.filterwarnings("ignore:column .* of the variance")
+def test_a_models_own_methods_refuse_a_frame_that_they_would_misread():
+    frame = pd.read_csv("people.csv")
+    with pytest.raises(ValueError, match=r"scaled columns.*predict_table"):
+        load("m.kmeans").predict(frame[["age", "income"]])
+    with pytest.raises(ValueError, match="predict_table"):
+        segment(frame, 2).model.transform(frame[["income", "age"]])

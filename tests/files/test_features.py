@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -131,3 +132,33 @@ def test_features_survive_json_and_match_a_new_table_by_name():
         features.apply(table(x=[1]))
     with pytest.raises(ValueError, match="'y' has 2 numbers"):
         features.apply(table(x=[1], y=[[1, 2]]))
+
+
+@pytest.mark.parametrize(
+    ("names", "used"),
+    [("x cluster distance cluster_2 distance_2", ("x",)), ("distance cluster distance_2", ("distance",))],
+)
+def test_every_earlier_result_is_left_out(names, used):
+    assert prepare(table(**dict.fromkeys(names.split(), MEASURED))).features.columns == used
+
+
+@pytest.mark.parametrize("scale", [True, False])
+def test_a_value_too_large_to_square_is_named(scale):
+    with pytest.raises(ValueError, match=r"'y', row 3 holds 1e\+200"):
+        prepare(table(x=[None, 1.5, 2, 4], y=[1, 2, 1e200, 4]), scale=scale, missing="drop")
+
+
+def test_mixed_columns_and_series():
+    mixed = as_table(pd.DataFrame({"a": [1, "A2", None, 4.5], "b": [1, 2, 5, 4.5]}))
+    assert_array_equal(prepare(mixed, columns=["b"]).matrix[:, 0], [1, 2, 5, 4.5])
+    with pytest.raises(ValueError, match="'a', row 2 holds 'A2'"):
+        prepare(mixed)
+    assert prepare(as_table(pd.Series(MEASURED, name="x"))).features.columns == ("x",)
+
+
+@pytest.mark.parametrize(
+    "damage", [{"columns": [1]}, {"widths": [1.0]}, {"means": [None]}, {"scales": ["a"]}, {"scales": [0]}]
+)
+def test_saved_features_of_the_wrong_kind_are_refused(damage):
+    with pytest.raises(ValueError, match="wrong kind"):
+        Features.from_dict(prepare(table(x=MEASURED)).features.to_dict() | damage)
