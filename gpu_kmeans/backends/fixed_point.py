@@ -44,7 +44,7 @@ class Grid(NamedTuple):
         # Float64 sums stay under 2**53 so that the mean of equal rows is that row to the last bit.
         capacity = 53 if block.precision == np.float64 else 62
         bits = min(MAX_DIGIT_BITS, capacity - int(block.sizes.max()).bit_length())
-        top = math.frexp(values.largest)[1]
+        top = max(math.frexp(values.largest)[1], -MAX_DEPTH_BITS)  # or the scale would overflow
         depth = top - math.frexp(values.smallest)[1] + np.finfo(block.precision).nmant + 1
         weight_top = 0
         if weights is not None:

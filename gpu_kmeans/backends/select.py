@@ -111,6 +111,8 @@ def import_cupy() -> Any:
         raise
     except Exception as error:
         raise ImportError(_summary(error)) from error
+    if not hasattr(cupy, "cuda"):
+        raise ImportError("a folder named cupy, perhaps left by an uninstall, is not CuPy")
     return cupy
 
 

@@ -12,6 +12,11 @@ from gpu_kmeans.datasets.resident import Dataset
 ROUNDING = 4 * np.finfo(np.float64).eps
 
 
+def _rounding(data: Dataset) -> float:
+    """Unit rows are float64, so even equal ones miss their centre by its rounding to the output."""
+    return max(ROUNDING, float(np.finfo(data.block.precision).eps) * data.block.spherical)
+
+
 class Step(NamedTuple):
     """What one iteration did, by segment."""
 
@@ -82,7 +87,7 @@ class Partition:
         costs = data.costs(centers, labels)
         if (weights := block.weights_at(slice(None))) is not None:
             costs *= weights > 0
-        negligible = (centers * centers).sum(axis=2).reshape(-1) * ROUNDING**2
+        negligible = (centers * centers).sum(axis=2).reshape(-1) * _rounding(data) ** 2
         step = data.backend.sum_rows(block.row_width)
         for segment in np.flatnonzero(n_empty).tolist():
             start, stop = block.offsets[segment : segment + 2].tolist()

@@ -127,7 +127,7 @@ def opened(
     values = rows.array
     n_rows, n_features = values.shape
     n_values = values.nnz if is_compressed(values) else n_rows * n_features
-    backend = select_backend(device, data_device=rows.device, work=(n_values + 8 * n_rows) * k)
+    backend = select_backend(device, data_device=rows.device, work=(n_values + 8 * n_rows) * int(k))
     on_host = backend.xp is np
     precision = np.dtype(np.float64 if values.dtype == np.float64 else np.float32)
     with rows.kind.streams(), backend.activate():

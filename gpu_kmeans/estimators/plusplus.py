@@ -33,6 +33,7 @@ def kmeans_plusplus(
 
     `x_squared_norms` is accepted and not needed. `metric` and `device` are as for `KMeans`.
     """
+    n_clusters = int(n_clusters)
     rows = check_rows(X, at_least=n_clusters)
     with opened(rows, n_clusters, sample_weight=sample_weight, metric=metric, device=device) as data:
         chosen = plusplus_positions(data, n_clusters, [check_random_state(random_state)], n_local_trials)[0]

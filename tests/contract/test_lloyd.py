@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 
 from gpu_kmeans import KMeans
 from tests.oracle import assert_centers_are_means, blobs, directions, squared_distances
@@ -92,3 +93,10 @@ def test_history_survives_a_refill_and_a_wild_row(device):
     model = KMeans(4, init=start, device=device).fit(X)
     rest = KMeans(3, init=X[:3], tol=0, device="cpu").fit(np.delete(X, 50, axis=0))
     assert_allclose([r["sse"] for r in model.history_[1:]], [r["sse"] for r in rest.history_[1:]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_fewer_directions_than_clusters_stop_at_once(device, dtype):
+    X = np.array([[1, 2, 3], [3, 1, 1]], dtype).repeat(5, axis=0)
+    with pytest.warns(ConvergenceWarning):
+        assert KMeans(3, metric="cosine", n_init=1, random_state=0, device=device).fit(X).n_iter_ == 1

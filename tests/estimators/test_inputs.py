@@ -24,7 +24,7 @@ def holding(value, dtype="f8"):
         (holding(np.nan), None, {}, "NaN, first at row 4, column 1"),
         (holding(-np.inf, "f2"), None, {}, "infinity, first at row 4, column 1"),
         (holding(1e200), None, {}, r"1e\+200 at row 4, column 1"),
-        (X * 1e-200, None, {}, "too small"),
+        (X * 1e-300, None, {}, "too small"),
         (X, [1, 1, -1, 1, 1, 1], {}, "negative weight, first at row 2"),
         (X, [1, np.nan, 1, 1, 1, 1], {}, "sample_weight contains NaN"),
         (X, [0] * 6, {}, "weight is zero"),
@@ -82,3 +82,8 @@ def test_a_failed_fit_leaves_the_model_as_it_was():
 @pytest.mark.parametrize(("text", "size"), [("256MB", 256e6), ("1.5 GiB", 1.5 * 2**30), ("2g", 2e9), ("900", 900)])
 def test_sizes(text, size):
     assert parse_bytes(text) == size
+
+
+def test_narrow_integer_parameters_and_tiny_queries():
+    model = KMeans(np.uint8(200), random_state=0).fit(col(range(300)))
+    assert model.predict([[1e-298]]) == model.labels_[0]
