@@ -71,9 +71,11 @@ def _read(path: Path, options: TextOptions) -> ArrowTable:
         cells = _read_aligned(path, options, layout.first_line, split.width)
     else:
         cells = _read_cells(path, options, layout.first_line, split.width, split.delimiter)
-    cells = _without_empty_rows(cells)
+    n_read, cells = cells.num_rows, _without_empty_rows(cells)
 
-    notes = []
+    # These may be rows of missing values, so the rows below them no longer line up with their source.
+    n_empty = n_read - cells.num_rows
+    notes = [f"Left out {n_empty:,} {'row' if n_empty == 1 else 'rows'} of only empty cells."] if n_empty else []
     if options.header is None and layout.header is None and _has_size_line(split, layout, cells.num_rows):
         cells = cells if layout.skipped else cells.slice(1)
         notes.append(f"Took {preview(split.records[0], SPACES)} for the table's size (--no-header makes it a row).")

@@ -253,3 +253,7 @@ def test_words_in_the_first_row_do_not_replace_the_header(saved):
 def test_a_name_keeps_its_number_sign(saved):
     assert read_table(saved("# of orders,y\n1,2\n5,3\n")).names == ("# of orders", "y")
     assert read_table(saved("# x,y\n1,2\n5,3\n")).find("x") == "# x"
+
+
+def test_a_row_of_empty_cells_gets_a_note(saved):
+    assert read_table(saved("x,y\n1,2\n,\n\n5,3\n")).notes == ("Left out 1 row of only empty cells.",)
