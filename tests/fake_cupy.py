@@ -40,9 +40,9 @@ class Transfer(NamedTuple):
 class Machine:
     """The simulated computer: its cards, its faults, and a record of what was done on it."""
 
-    def __init__(self, devices=1, capability="90", driver=True, compiles=True, shared_memory=232_448):
+    def __init__(self, devices=1, capability="90", driver=True, compiles=True, shared_memory=232_448, memory=2**34):
         self.devices, self.capability, self.driver, self.compiles = devices, capability, driver, compiles
-        self.shared_memory = shared_memory
+        self.shared_memory, self.memory = shared_memory, memory
         self.transfers = []
         self.live_bytes = self.peak_bytes = 0
         self.device = 0
@@ -182,7 +182,7 @@ class Device:
         machine.wait("Device.synchronize", list(machine.pending))
 
     compute_capability = property(lambda _: machine.capability)
-    mem_info = property(lambda _: (2**34 - machine.live_bytes, 2**34))
+    mem_info = property(lambda _: (machine.memory - machine.live_bytes, machine.memory))
     attributes = property(
         lambda _: {"MultiProcessorCount": 2, "MaxSharedMemoryPerBlockOptin": machine.shared_memory, "WarpSize": 32}
     )
@@ -613,6 +613,7 @@ _pool = types.SimpleNamespace(
     used_bytes=lambda: machine.live_bytes,
     total_bytes=lambda: machine.live_bytes,
     free_bytes=lambda: 0,
+    get_limit=lambda: 0,
     free_all_blocks=lambda: None,
 )
 _runtime = _module(

@@ -1,7 +1,7 @@
 """The backend interface, with every operation in array code that runs on NumPy and CuPy alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from typing import Any, Protocol, Self, TypeVar
@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from gpu_kmeans.backends.assignment import Assigner
-from gpu_kmeans.backends.block import Array, Block, Chunk, Positions
+from gpu_kmeans.backends.block import Array, Block, Chunk, Positions, Window
 from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import Frame, frame_around, sample_positions
@@ -81,6 +81,10 @@ class Backend(ABC):
         """How many rows one `scatter_add` takes."""
         return self.chunk_rows(8 * (row_width + 1))
 
+    def windows(self, block: Block, active: np.ndarray | None = None) -> Iterator[Window]:
+        """Resident parts that hold every row of the active segments once. Each is valid until the next comes."""
+        yield Window(block, slice(0, block.n_rows), np.arange(block.n_segments))
+
     def frame(self, block: Block, magnitudes: Magnitudes) -> Frame:
         sample = self.to_host(block.gather(sample_positions(block)))
         return Frame(*map(self.xp.asarray, frame_around(sample, magnitudes.largest, block.exact_type)))
@@ -90,6 +94,29 @@ class Backend(ABC):
             return MetricScorer(self, block, frame, dtype)
         copy_bytes = block.n_rows * (block.n_features + 2) * np.dtype(dtype).itemsize
         return Scorer(self, block, frame, dtype, keep=reused and self.keeps_copy(block, copy_bytes))
+
+    def map_distances(
+        self,
+        work: Callable[[Positions, Array], None],
+        block: Block,
+        frame: Frame,
+        centers: Array,
+        dtype: Any,
+        rtol: float,
+    ) -> None:
+        """Give `work` each chunk's positions and its `Scorer.distances`."""
+
+        def scan(window: Window) -> None:
+            scorer = self.scorer(window.block, frame.within(window), dtype)
+            probes = scorer.prepare(window.pick(centers))
+
+            def measure(chunk: Chunk) -> None:
+                work(window.at(chunk.rows), scorer.distances(chunk, probes, rtol))
+
+            self.map(measure, scorer.chunks(centers.shape[1]), parallel=scorer.parallel)
+
+        for window in self.windows(block):
+            scan(window)
 
     def keeps_copy(self, block: Block, copy_bytes: int) -> bool:
         """Whether a packed copy of the rows is kept between passes. Narrow types are never widened whole."""

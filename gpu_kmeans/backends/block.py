@@ -39,6 +39,24 @@ class Chunk(NamedTuple):
         return (rows + self.rows.start).astype(np.int32) if isinstance(self.rows, slice) else self.rows[rows]
 
 
+class Window(NamedTuple):
+    """Some rows of a block, resident for the moment, as a block of their own with only the segments that they touch."""
+
+    block: "Block"
+    positions: Positions
+    segments: np.ndarray
+
+    def pick(self, by_segment: Array) -> Array:
+        """The window's part of an array with an entry for each segment of the whole."""
+        return by_segment if len(by_segment) == len(self.segments) else by_segment[self.block.xp.asarray(self.segments)]
+
+    def at(self, rows: slice) -> Positions:
+        """Where rows of the window lie in the whole."""
+        if isinstance(self.positions, slice):
+            return slice(self.positions.start + rows.start, self.positions.start + rows.stop)
+        return self.positions[rows]
+
+
 @dataclass(frozen=True)
 class Block:
     """Rows, split into segments that are clustered independently.

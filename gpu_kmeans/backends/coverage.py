@@ -1,5 +1,6 @@
 """How far each row is from the centres chosen so far: the state behind k-means++."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,8 +23,11 @@ class Coverage:
         self._closest: Array | None = None
         self._trials = block.xp.empty((0, block.n_rows), block.precision)
         self._trial_masses = np.empty((0, 0))
-        self._span_masses = backend.span_sums(block, block.xp.ones((1, block.n_rows), block.precision))[0]
         self._prepare()
+
+    @cached_property
+    def _span_masses(self) -> np.ndarray:
+        return self.backend.span_sums(self.block, self.block.xp.ones((1, self.block.n_rows), self.block.precision))[0]
 
     def sample(self, fractions: np.ndarray) -> np.ndarray:
         """The positions at which each segment's running mass passes `fractions`, of shape (segments, draws)."""
@@ -48,7 +52,8 @@ class Coverage:
         """Each segment's mass were each of its candidates (segments, trials, features) added."""
         if len(self._trials) != candidates.shape[1]:
             self._trials = self.block.xp.empty((candidates.shape[1], self.block.n_rows), self.block.precision)
-        self._trial_masses = self._measure(candidates)
+        self.measure(candidates, self._closest, self._trials)
+        self._trial_masses = self.backend.span_sums(self.block, self._trials)
         return np.add.reduceat(self._trial_masses, self.block.spans.first[:-1], axis=1).T
 
     def keep(self, winners: np.ndarray) -> None:
@@ -63,17 +68,15 @@ class Coverage:
     def _prepare(self) -> None:
         self._scorer = self.backend.scorer(self.block, self.frame, self.block.precision, reused=True)
 
-    def _measure(self, candidates: Array) -> np.ndarray:
-        """Fill `_trials`, and return its weighted sums by span."""
+    def measure(self, candidates: Array, closest: Array | None, out: Array) -> None:
+        """Fill `out` with each row's squared distance to each candidate, or its `closest` if that is less."""
         scorer, probes = self._scorer, self._scorer.prepare(candidates)
 
         def measure(chunk: Chunk) -> None:
             distances = scorer.distances(chunk, probes, RTOL[self.block.precision])
-            closest = np.inf if self._closest is None else self._closest[chunk.rows]
-            self.block.xp.minimum(distances, closest, out=self._trials[:, chunk.rows])
+            self.block.xp.minimum(distances, np.inf if closest is None else closest[chunk.rows], out=out[:, chunk.rows])
 
         self.backend.map(measure, scorer.chunks(candidates.shape[1]), parallel=scorer.parallel)
-        return self.backend.span_sums(self.block, self._trials)
 
 
 def _locate(masses: np.ndarray, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array, Block
+from gpu_kmeans.backends.block import Array, Block, Window
 
 SAMPLE_ROWS = 63
 SAMPLE_VALUES = 1 << 20
@@ -17,6 +17,9 @@ class Frame(NamedTuple):
 
     origin: Array
     scale: Array
+
+    def within(self, window: Window) -> "Frame":
+        return Frame(*map(window.pick, self))
 
 
 def sample_positions(block: Block) -> np.ndarray:

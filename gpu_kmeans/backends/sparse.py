@@ -1,15 +1,14 @@
 """The operations that read rows, for compressed rows. Their cost follows the stored values, not the columns."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, cast
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Backend, Item, Result
+from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block, Chunk, Positions
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame
+from gpu_kmeans.backends.layered import LayeredBackend
 from gpu_kmeans.backends.scoring import Probes, Scorer
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.backends.tally import Tally
@@ -42,38 +41,10 @@ def _row_sums(backend: Backend, rows: Compressed, terms: Array) -> Array:
     return backend.sparse_product(one_column, backend.xp.ones((1, 1), terms.dtype))[:, 0]
 
 
-class SparseBackend(Backend):
-    """Runs on the arrays and threads of a dense backend."""
-
+class SparseBackend(LayeredBackend):
     def __init__(self, dense: Backend) -> None:
-        self._dense = dense
-        self.name, self.xp = dense.name, dense.xp
-        self.chunk_bytes, self.spare_bytes = dense.chunk_bytes, dense.spare_bytes
+        super().__init__(dense)
         self._measured: tuple[Array, Array] | None = None
-
-    def activate(self) -> AbstractContextManager[object]:
-        return self._dense.activate()
-
-    def to_host(self, array: Array) -> np.ndarray:
-        return self._dense.to_host(array)
-
-    def upload(self, array: Array) -> Array:
-        return self._dense.upload(array)
-
-    def map(self, work: Callable[[Item], Result], items: Sequence[Item], *, parallel: bool = True) -> list[Result]:
-        return self._dense.map(work, items, parallel=parallel)
-
-    def sum_rows(self, row_width: int) -> int:
-        return self._dense.sum_rows(row_width)
-
-    def scatter_add(self, sums: Array, digits: Iterable[Array], new: Array, old: Array | None) -> None:
-        self._dense.scatter_add(sums, digits, new, old)
-
-    def span_sums(self, block: Block, values: Array) -> np.ndarray:
-        return self._dense.span_sums(block, values)
-
-    def sparse_product(self, rows: Compressed, table: Array) -> Array:
-        return self._dense.sparse_product(rows, table)
 
     def frame(self, block: Block, magnitudes: Magnitudes) -> Frame:
         exponent = TYPICAL_NORM_EXPONENT - np.frexp(magnitudes.largest)[1]

@@ -1,7 +1,8 @@
 """The update step in array code: a segmented sum of the rows that moved, and the means."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from copy import copy
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from gpu_kmeans.backends.fixed_point import Grid
 from gpu_kmeans.backends.scoring import squared_norms
 
 if TYPE_CHECKING:
-    from gpu_kmeans.backends.base import Backend
+    from gpu_kmeans.backends.base import Backend, Labeller
 
 
 class Figures(NamedTuple):
@@ -45,10 +46,26 @@ class Tally:
         self.backend, self.block, self.grid, self.k = backend, block, grid, k
         self.labels: Array | None = None
         self._sums = self._allocate()
-        self._moved, self._gain = np.zeros((2, block.n_segments))
+        self._prepare_rows()
+
+    def over(self, block: Block, labels: Array | None) -> Self:
+        """A tally of some of the rows, with the `labels` recorded for them so far, that shares these sums."""
+        part = copy(self)
+        part.block, part.labels = block, labels
+        part._prepare_rows()
+        return part
 
     def totals(self) -> Array:
         return self._sums
+
+    def follow(self, assigner: "Labeller", centers: Array, active: np.ndarray) -> None:
+        """Relabel the active segments, and record that."""
+        self.record(assigner.assign(centers, active), centers, active)
+
+    def moves(self) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+        """Each segment's rows moved and gain at the latest record. On a device only the call waits for them."""
+        moves = self._moved, self._gain
+        return lambda: moves
 
     def record(self, labels: Array, centers: Array, active: np.ndarray) -> None:
         """Take up the labels that `centers` gave to the active segments."""
@@ -119,6 +136,9 @@ class Tally:
         rows = self.block.read(at, self.block.exact_type)
         self.add(self._sums, at, new, old, rows)
         return squared_norms(xp, rows - flat.take(old, axis=0)) - squared_norms(xp, rows - flat.take(new, axis=0))
+
+    def _prepare_rows(self) -> None:
+        self._moved, self._gain = np.zeros((2, self.block.n_segments))
 
     def _allocate(self) -> Array:
         shape = (self.grid.n_digits, self.block.n_segments * self.k, self.block.n_features + 1)

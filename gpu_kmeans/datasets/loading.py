@@ -1,5 +1,6 @@
 """From checked arrays to a dataset, refusing values that cannot be clustered."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -8,8 +9,10 @@ import numpy as np
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block, DistanceFunction
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
+from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.backends.sparse import SparseBackend
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
+from gpu_kmeans.datasets.placement import default_limit, limited, place
 from gpu_kmeans.datasets.resident import Dataset
 
 Metric: TypeAlias = str | DistanceFunction
@@ -17,12 +20,15 @@ Metric: TypeAlias = str | DistanceFunction
 MAX_ROWS = 2**31 - 1
 # Squared distances between such values, and their sums, stay within float64's normal range.
 MAX_MAGNITUDE = 1e140
-ROW_STATE_BYTES = 32
 
 
 def is_compressed(values: Array) -> bool:
     """Whether this is a sparse matrix, of SciPy or of CuPy."""
     return hasattr(type(values), "tocsr")
+
+
+def count_values(values: Array) -> int:
+    return int(values.nnz if is_compressed(values) else values.shape[0] * values.shape[1])
 
 
 def load_dataset(
@@ -34,16 +40,15 @@ def load_dataset(
     metric: Metric = "euclidean",
     bfloat16: bool = False,
     memory_limit: int | None = None,
+    n_clusters: int = 1,
 ) -> Dataset:
     """One segment of the rows `values`, with float64 `weights`. Neither is ever written to."""
     n_rows = values.shape[0]
     if n_rows > MAX_ROWS:
         raise ValueError(f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
-    if memory_limit is not None:
-        needed = 2 * ROW_STATE_BYTES * n_rows
-        if memory_limit < needed:
-            raise ValueError(f"memory_limit is {memory_limit:,} bytes, but {n_rows:,} rows need at least {needed:,}.")
-        backend = backend.within(memory_limit - ROW_STATE_BYTES * n_rows)
+    if memory_limit is None:
+        memory_limit = default_limit(backend, values.shape, count_values(values), n_clusters)
+    backend = limited(backend, n_rows, memory_limit)
     block: Block
     if is_compressed(values):
         backend = SparseBackend(backend)
@@ -52,20 +57,21 @@ def load_dataset(
             backend.xp, Compressed(data, columns, starts, values.shape[1]), precision, np.array([0, n_rows])
         )
     else:
-        block = Block(backend.xp, backend.upload(values), precision, np.array([0, n_rows]), bfloat16=bfloat16)
+        backend, block = place(backend, values, precision, bfloat16=bfloat16)
     weight_range = None
     if weights is not None:
         block = replace(block, weights=backend.upload(weights))
         weight_range = _weight_range(backend, block.weights)
-    magnitudes = _value_range(backend, block)
+    whereabouts = values.whereabouts if isinstance(values, RowSource) else lambda row: ""
+    magnitudes = _value_range(backend, block, whereabouts)
     if metric == "cosine":
-        block, magnitudes = _directions(backend, block, magnitudes)
+        block, magnitudes = _directions(backend, block, magnitudes, whereabouts)
     elif callable(metric):
         block = replace(block, metric=metric)
     return Dataset(backend, block, magnitudes, Grid.covering(block, magnitudes, weight_range))
 
 
-def _value_range(backend: Backend, block: Block) -> Magnitudes:
+def _value_range(backend: Backend, block: Block, whereabouts: Callable[[int], str]) -> Magnitudes:
     magnitudes = backend.magnitudes(block)
     if magnitudes.largest <= MAX_MAGNITUDE:
         return magnitudes
@@ -76,10 +82,10 @@ def _value_range(backend: Backend, block: Block) -> Magnitudes:
         row, end = (middle, end) if backend.magnitudes(half).largest <= MAX_MAGNITUDE else (row, middle)
     values = backend.to_host(block.read(slice(row, end))[0])
     column = int((np.abs(values) <= MAX_MAGNITUDE).argmin())
-    value, place = values[column], f"at row {row}, column {column}"
+    value, cell = values[column], f"at row {row}, column {column}{whereabouts(row)}"
     if np.isfinite(value):
-        raise ValueError(f"Input X holds {value:g} {place}; the limit is {MAX_MAGNITUDE:g}. Rescale the data.")
-    raise ValueError(f"Input X contains {'NaN' if np.isnan(value) else 'infinity'}, first {place}.")
+        raise ValueError(f"Input X holds {value:g} {cell}; the limit is {MAX_MAGNITUDE:g}. Rescale the data.")
+    raise ValueError(f"Input X contains {'NaN' if np.isnan(value) else 'infinity'}, first {cell}.")
 
 
 def _weight_range(backend: Backend, weights: Array) -> Magnitudes:
@@ -96,11 +102,13 @@ def _weight_range(backend: Backend, weights: Array) -> Magnitudes:
     return Magnitudes(float(xp.where(weights > 0, weights, np.inf).min()), largest)
 
 
-def _directions(backend: Backend, block: Block, magnitudes: Magnitudes) -> tuple[Block, Magnitudes]:
+def _directions(
+    backend: Backend, block: Block, magnitudes: Magnitudes, whereabouts: Callable[[int], str]
+) -> tuple[Block, Magnitudes]:
     xp = backend.xp
     squares = backend.own_distances(block, xp.zeros((1, 1, block.n_features)), xp.zeros(block.n_rows, np.int32))
     if float(squares.min()) < MAX_MAGNITUDE**-2:
         row = int(squares.argmin())
-        raise ValueError(f"Row {row} of X is all zeros, so it has no direction for metric='cosine'.")
+        raise ValueError(f"Row {row} of X{whereabouts(row)} is all zeros, so it has no direction for metric='cosine'.")
     smallest = magnitudes.smallest / float(squares.max()) ** 0.5
     return replace(block, inverse_norms=1 / xp.sqrt(squares, out=squares)), Magnitudes(smallest, 1.0)

@@ -46,7 +46,7 @@ class Partition:
     def assign(self, centers: Array, active: np.ndarray) -> None:
         """Give each row of the active segments to its nearest centre."""
         if centers is not self._centers:
-            self._tally.record(self._assigner.assign(centers, active), centers, active)
+            self._tally.follow(self._assigner, centers, active)
             self._centers = centers
 
     def update(self, active: np.ndarray) -> tuple[Array, Step]:

@@ -1,4 +1,4 @@
-"""Rows that sit in one block in the backend's memory."""
+"""Rows that make up one block, resident in the backend's memory or streamed through it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from gpu_kmeans.backends.base import Backend
-from gpu_kmeans.backends.block import Array, Block, Chunk
+from gpu_kmeans.backends.block import Array, Block, Positions
 from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import Frame
@@ -97,9 +97,14 @@ class Dataset:
             if block.spherical:
                 costs *= self.cost_factor
             return costs
-        scorer = MetricScorer(self.backend, block, self.frame, np.float64)
-        own = [scorer.measure(part, centers)[labels[part.rows] % k, xp.arange(part.size)] for part in scorer.chunks(k)]
-        return xp.concatenate(own) ** 2
+        costs = xp.empty(block.n_rows)
+        for window in self.backend.windows(block):
+            scorer = MetricScorer(self.backend, window.block, self.frame.within(window), np.float64)
+            choices = window.pick(centers)
+            for chunk in scorer.chunks(k):
+                at = window.at(chunk.rows)
+                costs[at] = scorer.measure(chunk, choices)[labels[at] % k, xp.arange(chunk.size)] ** 2
+        return costs
 
     def sse(self, centers: Array, labels: Array) -> np.ndarray:
         """Each segment's weighted sum of costs."""
@@ -108,15 +113,13 @@ class Dataset:
     def pairwise(self, centers: Array) -> Array:
         """The (rows, k) distances to the own segment's centres: unsquared, or 1 - cosine for spherical data."""
         block, xp = self.block, self.block.xp
-        scorer = self.backend.scorer(block, Frame(self.frame.origin, xp.ones(self.n_segments)), np.float64)
-        probes = scorer.prepare(centers)
         result = xp.empty((block.n_rows, centers.shape[1]), block.precision)
 
-        def measure(chunk: Chunk) -> None:
-            squares = scorer.distances(chunk, probes, PAIRWISE_RTOL[block.precision])
-            result[chunk.rows] = (squares * self.cost_factor if block.spherical else xp.sqrt(squares, out=squares)).T
+        def store(positions: Positions, squares: Array) -> None:
+            result[positions] = (squares * self.cost_factor if block.spherical else xp.sqrt(squares, out=squares)).T
 
-        self.backend.map(measure, scorer.chunks(centers.shape[1]), parallel=scorer.parallel)
+        frame = Frame(self.frame.origin, xp.ones(self.n_segments))
+        self.backend.map_distances(store, block, frame, centers, np.float64, PAIRWISE_RTOL[block.precision])
         return result
 
     def weighted_part(self) -> Self:
@@ -144,9 +147,11 @@ class Dataset:
         """Each segment's least and greatest value in each column, over the rows that have any weight."""
         block, xp = self.weighted_part().block, self.block.xp
         low, high = (xp.full((self.n_segments, self.n_features), start) for start in (np.inf, -np.inf))
-        for chunk in block.chunks(self.backend.chunk_rows(8 * self.n_features, least=1)):
-            rows = block.read(chunk.rows, block.exact_type)
-            for segment, piece in chunk.pieces:
-                low[segment] = xp.minimum(low[segment], rows[piece].min(axis=0))
-                high[segment] = xp.maximum(high[segment], rows[piece].max(axis=0))
+        for part, _, segments in self.backend.windows(block):
+            for chunk in part.chunks(self.backend.chunk_rows(8 * self.n_features, least=1)):
+                rows = part.read(chunk.rows, block.exact_type)
+                for number, piece in chunk.pieces:
+                    segment = int(segments[number])
+                    low[segment] = xp.minimum(low[segment], rows[piece].min(axis=0))
+                    high[segment] = xp.maximum(high[segment], rows[piece].max(axis=0))
         return self.backend.to_host(low), self.backend.to_host(high)

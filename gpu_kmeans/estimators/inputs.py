@@ -12,19 +12,20 @@ from sklearn.utils.validation import check_array, validate_data
 
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.select import select_backend
-from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, Metric, is_compressed, load_dataset
+from gpu_kmeans.backends.source import STORED_TYPES, ArraySource, RowSource, is_mapped, stored_type
+from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, Metric, count_values, is_compressed, load_dataset
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy, unwrap
-
-# Anything else becomes the first of these.
-STORED_TYPES = [np.float64, np.float32, np.float16, np.uint8, np.int8]
+from gpu_kmeans.files.shards import as_source
 
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True, at_least: int = 1) -> Unwrapped:
-    """A 2-D array of a stored type. Records or compares the estimator's feature names and count."""
-    given = _unwrap_compressed(X) if is_compressed(X) else unwrap(X)
+    """A 2-D array or row source of a stored type. Records or compares the estimator's feature names and count."""
+    given = _unwrap_compressed(X) if is_compressed(X) else unwrap(as_source(X) or X)
     array = given.array
-    if given.device is None and not given.bfloat16:
+    if is_mapped(array) and array.ndim == 2 and array.dtype.kind in "biuf" and not np.ma.isMaskedArray(array):
+        array = ArraySource(array, None if given.bfloat16 else stored_type(array.dtype))  # never converted whole
+    if given.device is None and not given.bfloat16 and not isinstance(array, RowSource):
         _refuse_non_numbers(array)
         checks = {"accept_sparse": "csr", "ensure_all_finite": False, "estimator": estimator, "input_name": "X"}
         array = check_array(array, dtype=STORED_TYPES, **checks)
@@ -125,8 +126,7 @@ def opened(
 ) -> Iterator[Dataset]:
     """The checked `rows` as a dataset on the right device, for fitting or for a model of `model_precision`."""
     values = rows.array
-    n_rows, n_features = values.shape
-    n_values = values.nnz if is_compressed(values) else n_rows * n_features
+    n_rows, n_values = values.shape[0], count_values(values)
     backend = select_backend(device, data_device=rows.device, work=(n_values + 8 * n_rows) * int(k))
     on_host = backend.xp is np
     precision = np.dtype(np.float64 if values.dtype == np.float64 else np.float32)
@@ -139,6 +139,7 @@ def opened(
             metric=metric,
             bfloat16=rows.bfloat16,
             memory_limit=parse_bytes(memory_limit),
+            n_clusters=int(k),
         )
         if model_precision is None and 0 < data.magnitudes.largest < 1 / MAX_MAGNITUDE:
             raise ValueError(f"Every value of X is under {1 / MAX_MAGNITUDE:g}, too small to square. Rescale the data.")

@@ -14,10 +14,9 @@ import pyarrow.parquet
 from gpu_kmeans.files.array_table import ArrayTable
 from gpu_kmeans.files.arrow_table import ArrowTable
 from gpu_kmeans.files.delimited import TextOptions, read_delimited
-from gpu_kmeans.files.paths import PathLike, format_of
+from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, format_of
 from gpu_kmeans.files.table import Table
 
-PARQUET_FORMATS = (".parquet", ".pq")
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npz", ".pkl", ".zip", ".xz", ".png", ".jpg", ".jpeg")
 
 

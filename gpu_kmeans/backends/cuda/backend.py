@@ -73,16 +73,15 @@ class FusedCoverage(Coverage):
     def _prepare(self) -> None:
         """The kernel reads the rows where they are."""
 
-    def _measure(self, candidates: Array) -> np.ndarray:
-        block, shape, closest = self.block, tile_shape(self.block, 2048), self._closest
+    def measure(self, candidates: Array, closest: Array | None, out: Array) -> None:
+        block, shape = self.block, tile_shape(self.block, 2048)
         if closest is None:
             closest = block.xp.full(block.n_rows, distance_ceiling(block.precision), block.precision)
         launch(
             scan_kernels.trial_distances,
             tile_count(block, shape["ROWS"]),
-            *(*row_arguments(block), candidates.astype(block.exact_type), self.frame.scale, closest, self._trials),
+            *(*row_arguments(block), candidates.astype(block.exact_type), self.frame.scale, closest, out),
             *(block.n_rows, candidates.shape[1]),
             **shape,
             TYPE=exact_type(block),
         )
-        return self.backend.span_sums(block, self._trials)

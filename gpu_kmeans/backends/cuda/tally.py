@@ -1,5 +1,6 @@
 """The update step on the fused kernels: their buffers and launches. Nothing here waits for the device unasked."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,12 +31,6 @@ class FusedTally(Tally):
         xp, n_clusters = block.xp, block.n_segments * k
         constants = xp.asarray(np.array([2.0**grid.bits, grid.value_scale, grid.weight_scale]))
         self._target = (self._sums, constants, len(self._sums), grid.n_digits, n_clusters)
-        self._active = ActiveFlags(block)
-        self._part = SPAN_ROWS if block.n_features <= 64 else SPAN_ROWS // 4
-        self._first_parts = block.spans.first.astype(np.int64) * (SPAN_ROWS // self._part)
-        self._device_first_parts = xp.asarray(self._first_parts)
-        self._movers = xp.empty(block.n_rows, np.int16)
-        self._by_part = xp.zeros((tile_count(block, self._part), 2))
         self._by_cluster = xp.empty((n_clusters, 3))
         self._figures = xp.empty((block.n_segments, len(Figures._fields)))
         self._pinned = cupyx.empty_pinned(self._figures.shape, np.float64)
@@ -87,7 +82,27 @@ class FusedTally(Tally):
         return Update(moved, figures)
 
     def last_gain(self) -> np.ndarray:
-        return np.add.reduceat(self.backend.to_host(self._by_part)[:, 1], self._first_parts[:-1])
+        return self.moves()()[1]
+
+    def moves(self) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+        to_host, by_part, firsts = self.backend.to_host, self._by_part, self._first_parts[:-1]
+        added = self.block.sizes if self._first_labels else 0
+
+        def fetch() -> tuple[np.ndarray, np.ndarray]:
+            moved, gain = (np.add.reduceat(column, firsts) for column in to_host(by_part).T)
+            return moved + added, gain
+
+        return fetch
+
+    def _prepare_rows(self) -> None:
+        super()._prepare_rows()
+        block, xp = self.block, self.block.xp
+        self._active = ActiveFlags(block)
+        self._part = SPAN_ROWS if block.n_features <= 64 else SPAN_ROWS // 4
+        self._first_parts = block.spans.first.astype(np.int64) * (SPAN_ROWS // self._part)
+        self._device_first_parts = xp.asarray(self._first_parts)
+        self._movers = xp.empty(block.n_rows, np.int16)
+        self._by_part = xp.zeros((tile_count(block, self._part), 2))
 
     def _allocate(self) -> Array:
         block, n_clusters = self.block, self.block.n_segments * self.k

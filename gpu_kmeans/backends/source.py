@@ -1,0 +1,123 @@
+"""Rows on the host or on disk that are read a part at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+# Anything else becomes the first of these.
+STORED_TYPES = [np.float64, np.float32, np.float16, np.uint8, np.int8]
+# Scattered rows are read together with those between them, if the gap is no longer than this.
+GAP_BYTES = 1 << 16
+BATCH_BYTES = 1 << 22
+
+
+def stored_type(*dtypes: Any) -> np.dtype:
+    """The type in which values of all these types are held."""
+    common = np.result_type(*dtypes).newbyteorder("=")
+    return common if common in STORED_TYPES else np.dtype(STORED_TYPES[0])
+
+
+class RowSource(ABC):
+    """A (rows, features) matrix. Any thread may read it."""
+
+    ndim = 2
+    sequential = False  # whether reading is slow unless it goes forwards, in one thread
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+        self.shape, self.dtype = shape, np.dtype(dtype)
+        self.row_bytes = shape[1] * self.dtype.itemsize
+        self.nbytes = shape[0] * self.row_bytes
+        self.batch_rows = max(1, BATCH_BYTES // max(1, self.row_bytes))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @abstractmethod
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        """Fill `out`, which is C-ordered and of this type or a wider one, with the rows from `start` on."""
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        out = np.empty((stop - start, self.shape[1]), self.dtype)
+        self.read_into(start, out)
+        return out
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Any rows in any order, read in one sweep forwards."""
+        order = np.argsort(rows, kind="stable")
+        ascending, out = rows[order].astype(np.int64), np.empty((len(rows), self.shape[1]), self.dtype)
+        breaks = (np.diff(ascending) > 1 + GAP_BYTES // self.row_bytes) | (np.diff(ascending // self.batch_rows) > 0)
+        for low, high in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(rows)] if len(rows) else []):
+            first, last = int(ascending[low]), int(ascending[high - 1])
+            out[order[low:high]] = self.read(first, last + 1)[ascending[low:high] - first]
+        return out
+
+    def in_place(self) -> np.ndarray | None:
+        """The whole matrix as a C-ordered array, if that takes no copy."""
+        return None
+
+    def whereabouts(self, row: int) -> str:
+        """What a message should add to the number of this row."""
+        return ""
+
+
+class ArraySource(RowSource):
+    """A NumPy array or memmap in any layout, converted to `dtype` as it is read."""
+
+    def __init__(self, array: np.ndarray, dtype: Any = None) -> None:
+        super().__init__(array.shape, dtype or array.dtype)
+        self._array, self.mapped = np.asarray(array), is_mapped(array)
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        out[:] = self._array[start : start + len(out)]
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return super().take(rows) if self.mapped else self._array[rows].astype(self.dtype, "C", copy=False)
+
+    def in_place(self) -> np.ndarray | None:
+        return self._array if self._array.flags.c_contiguous and self._array.dtype == self.dtype else None
+
+
+class JoinedSource(RowSource):
+    """Sources of one width, end to end, each with a name for messages."""
+
+    def __init__(self, parts: Sequence[RowSource], names: Sequence[str]) -> None:
+        filled = [(part, name) for part, name in zip(parts, names, strict=True) if len(part)]
+        if not filled:
+            raise ValueError(f"{names[0]} has no rows." if len(names) == 1 else "None of the shards has any rows.")
+        self._parts, self._names = zip(*filled, strict=True)
+        width = self._parts[0].shape[1]
+        for part, name in filled:
+            if not part.shape[1]:
+                raise ValueError(f"{name} has no columns.")
+            if part.shape[1] != width:
+                raise ValueError(f"{name} has {part.shape[1]} columns, but {self._names[0]} has {width}.")
+        self._starts = np.cumsum([0, *map(len, self._parts)])
+        self.sequential = any(part.sequential for part in self._parts)
+        super().__init__((int(self._starts[-1]), width), stored_type(*{part.dtype for part in self._parts}))
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        while len(out):
+            number, row = self._locate(start)
+            count = min(len(out), len(self._parts[number]) - row)
+            self._parts[number].read_into(row, out[:count])
+            start, out = start + count, out[count:]
+
+    def whereabouts(self, row: int) -> str:
+        number, row = self._locate(row)
+        return f" (row {row} of {self._names[number]})"
+
+    def _locate(self, row: int) -> tuple[int, int]:
+        number = int(np.searchsorted(self._starts, row, side="right")) - 1
+        return number, row - int(self._starts[number])
+
+
+def is_mapped(array: Any) -> bool:
+    """Whether this is a memmap of a file, or a view of one."""
+    while isinstance(array, np.ndarray):
+        if isinstance(array, np.memmap) and array.filename is not None:
+            return True
+        array = array.base
+    return False

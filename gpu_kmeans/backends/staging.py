@@ -1,0 +1,118 @@
+"""From a row source into the backend's memory, with reading, uploading and computing all going on at once."""
+
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from joblib import cpu_count
+
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.source import RowSource
+
+# On an H100's host, eight threads filled pinned memory at 30 GB/s. An upload from ordinary memory ran at 7.7 GB/s.
+READERS = 8
+LEAST_READ_BYTES = 1 << 20
+UPLOAD_PIECE_BYTES = 1 << 25
+
+
+class _Reader:
+    """Fills host buffers in the background. Leaving its context waits for the reads that have begun."""
+
+    def __init__(self, source: RowSource, threads: int) -> None:
+        self._source, self._threads = source, 1 if source.sequential else threads
+        self._pool = ThreadPoolExecutor(self._threads, thread_name_prefix="gpu_kmeans_reader")
+        self._reads: list[list[Future[None]]] = []
+
+    def __enter__(self) -> "_Reader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def begin(self, start: int, out: np.ndarray) -> None:
+        count = max(1, min(self._threads, len(out), out.nbytes // LEAST_READ_BYTES))
+        cuts = pairwise(len(out) * part // count for part in range(count + 1))
+        self._reads.append([self._pool.submit(self._source.read_into, start + a, out[a:b]) for a, b in cuts])
+
+    def finish_oldest(self) -> None:
+        for read in self._reads.pop(0):
+            read.result()
+
+
+def stream(xp: Any, source: RowSource, runs: Sequence[slice], whole: Array = None) -> Generator[Array, None, None]:
+    """Each run of rows in turn, valid until the next is asked for. On a device they can land in `whole` instead."""
+    if not runs:
+        return
+    shape = max(run.stop - run.start for run in runs), source.shape[1]
+
+    def alternating(allocate: Any) -> list[Array]:
+        buffers = [allocate(shape, source.dtype) for _ in runs[:2]]
+        return [buffers[turn % 2][: run.stop - run.start] for turn, run in enumerate(runs)]
+
+    if xp is np:
+        yield from _on_host(source, runs, alternating(np.empty))
+    else:
+        import cupyx
+
+        targets = alternating(xp.empty) if whole is None else [whole[run] for run in runs]
+        yield from _on_device(xp, source, runs, alternating(cupyx.empty_pinned), targets)
+
+
+def load(xp: Any, source: RowSource) -> Array:
+    """All the rows. NumPy gets the caller's own array where it can: never write to it."""
+    array, step = source.in_place(), max(1, UPLOAD_PIECE_BYTES // source.row_bytes)
+    if xp is np:
+        return source.read(0, len(source)) if array is None else array
+    whole = xp.empty(source.shape, source.dtype)
+    if len(source) <= 2 * step:  # too little to repay the pinning of two buffers
+        whole.set(load(np, source))
+    else:
+        for _ in stream(xp, source, runs_of(len(source), step), whole):
+            pass
+    return whole
+
+
+def runs_of(n_rows: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def _on_host(source: RowSource, runs: Sequence[slice], buffers: list[np.ndarray]) -> Iterator[np.ndarray]:
+    with _Reader(source, threads=1) as reader:  # the other cores are computing
+        reader.begin(runs[0].start, buffers[0])
+        for turn, rows in enumerate(buffers):
+            reader.finish_oldest()
+            if turn + 1 < len(runs):
+                reader.begin(runs[turn + 1].start, buffers[turn + 1])
+            yield rows
+
+
+def _on_device(
+    xp: Any, source: RowSource, runs: Sequence[slice], pinned: list[np.ndarray], targets: list[Array]
+) -> Iterator[Array]:
+    """While run `i` is computed on, run `i + 1` is uploaded and run `i + 2` is read."""
+    computing, copying = xp.cuda.get_current_stream(), xp.cuda.Stream(non_blocking=True)
+
+    def read(turn: int) -> None:
+        if turn < len(runs):
+            reader.begin(runs[turn].start, pinned[turn])
+
+    def send(turn: int) -> Any:
+        reader.finish_oldest()
+        copying.wait_event(computing.record())  # queued kernels may still read what the target held before
+        targets[turn].set(pinned[turn], stream=copying)
+        return copying.record()
+
+    with _Reader(source, min(READERS, cpu_count())) as reader:
+        try:
+            read(0)
+            read(1)
+            sent = send(0)
+            for turn, rows in enumerate(targets):
+                arrived, sent = sent, send(turn + 1) if turn + 1 < len(runs) else None
+                arrived.synchronize()  # which also frees its pinned buffer
+                read(turn + 2)
+                yield rows
+        finally:
+            copying.synchronize()  # the buffers go back to pools that know nothing of this stream

@@ -1,0 +1,121 @@
+"""Parquet files as shards, decoded a batch at a time, however large their row groups are."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from gpu_kmeans.backends.source import stored_type
+from gpu_kmeans.columns import choose_columns
+from gpu_kmeans.files.arrow_table import ArrowTable, is_text
+from gpu_kmeans.files.shards import FileShard
+
+HEAD_ROWS = 1000
+# For each column that is read. Without it, Arrow loads a row group's column whole.
+BUFFER_BYTES = 1 << 14
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
+    try:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=BUFFER_BYTES, pre_buffer=False) as file:
+            yield file
+    except pa.ArrowException as error:
+        raise ValueError(f"it is damaged, or not a Parquet file ({error})") from error
+
+
+def batches(path: Path, size: int, start: int = 0, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """The rows from `start` on. Those before it in its row group have to be decoded too."""
+    with _opened(path) as file:
+        for group in range(file.num_row_groups):
+            if start >= (count := file.metadata.row_group(group).num_rows):
+                start -= count
+                continue
+            # One group at a time, since Arrow holds on to what it has read until its reader ends.
+            for batch in file.iter_batches(size, [group], columns, use_threads=False):
+                if start < len(batch):
+                    yield pa.table(batch.slice(start))
+                start = max(0, start - len(batch))
+
+
+def as_table(cells: pa.Table) -> ArrowTable:
+    return ArrowTable(cells, cells.column_names)
+
+
+class Cursor:
+    """Where the last read ended. A set of shards shares one, so that one file is open and one batch is held."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.path: Path | None = None
+        self.start, self.rows = 0, np.empty((0, 0))
+        self.rest: Iterator[pa.Table] = iter(())
+
+
+class ParquetShard(FileShard):
+    """Some `columns` of a file. Without any, those that hold its measurements."""
+
+    sequential = True
+
+    def __init__(self, path: Path, columns: Sequence[str] | None, cursor: Cursor) -> None:
+        self.columns, self._cursor = columns, cursor
+        super().__init__(path)
+
+    def _read_header(self) -> tuple[tuple[int, int], np.dtype]:
+        with _opened(self.path) as file:
+            sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+        self._group_ends = np.cumsum(sizes)
+        if not sum(sizes):
+            return (0, 0), np.dtype(np.float64)
+        head = as_table(next(batches(self.path, HEAD_ROWS)))
+        names = choose_columns(head)[0] if self.columns is None else [head.find(name) for name in self.columns]
+        kinds = head.to_arrow().select(names).schema.types
+        for name, kind in zip(names, kinds, strict=True):
+            if is_text(kind) or not head.column(name).width:
+                raise ValueError(f"column {name!r} does not hold numbers ({head.column(name).remark or 'text'})")
+        self.columns, self._fields = names, [(head.header or head.names)[head.positions[name]] for name in names]
+        rows, values = head.matrix(names), {getattr(kind, "value_type", kind) for kind in kinds}
+        narrow = values in ({pa.int8()}, {pa.uint8()})
+        return (sum(sizes), rows.shape[1]), stored_type(values.pop().to_pandas_dtype() if narrow else rows.dtype)
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        cursor = self._cursor
+        with cursor.lock, self.reading():
+            groups = np.searchsorted(self._group_ends, [cursor.start + len(cursor.rows), start], side="right")
+            if cursor.path is not self.path or start < cursor.start or groups[0] < groups[1]:
+                cursor.start, cursor.rows = start, cursor.rows[:0]
+                cursor.rest = batches(self.path, self.batch_rows, start, self._fields)
+            cursor.path = None  # should this read fail, the next starts afresh
+            while len(out):
+                while start >= cursor.start + len(cursor.rows):
+                    cursor.start += len(cursor.rows)
+                    cursor.rows = self._numbers(next(cursor.rest), cursor.start)
+                part = cursor.rows[start - cursor.start :][: len(out)]
+                out[: len(part)] = part
+                start, out = start + len(part), out[len(part) :]
+            cursor.path = self.path
+
+    def _numbers(self, cells: pa.Table, start: int) -> np.ndarray:
+        table = as_table(cells.select(self._fields))
+        if sum(table.column(name).width for name in table.names) != self.shape[1]:
+            raise ValueError(f"from row {start} on, most rows do not have {self.shape[1]} numbers")
+        rows = table.matrix(table.names)
+        if self.dtype.kind != "f" and np.isnan(rows).any():  # integers have no NaN to stand for a gap
+            raise ValueError(f"row {start + np.isnan(rows).any(axis=1).argmax()} has missing values")
+        return rows
+
+
+def open_parquet(paths: Sequence[Path], columns: Sequence[str] | None) -> list[ParquetShard]:
+    """The first file with any rows decides the columns, which the others must have under the same names."""
+    cursor, shards = Cursor(), []
+    columns = [columns] if isinstance(columns, str) else columns
+    for path in paths:
+        shards.append(ParquetShard(path, columns, cursor))
+        columns = shards[-1].columns
+    return shards

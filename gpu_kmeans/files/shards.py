@@ -1,0 +1,157 @@
+"""Files that together hold one matrix. Opening them reads their headers, and none stays open."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import os
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpu_kmeans.backends.source import ArraySource, JoinedSource, RowSource, stored_type
+from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike
+
+ShardNames: TypeAlias = PathLike | Sequence[PathLike]
+
+SHARD_FORMATS = (".npy", *PARQUET_FORMATS)
+
+
+def open_shards(names: ShardNames, *, columns: Sequence[str] | None = None) -> RowSource:
+    """`.npy` or Parquet files as one matrix, to pass to an estimator in place of `X`.
+
+    Parameters
+    ----------
+    names : a file, a folder, a glob, or a list of them. Folders and globs are taken in sorted order.
+    columns : the Parquet columns to read. By default its one column of embeddings, or else its numeric ones.
+    """
+    paths = find_shards(names)
+    if paths[0].suffix.lower() in PARQUET_FORMATS:
+        from gpu_kmeans.files.parquet_shards import open_parquet  # Arrow is slow to import
+
+        return JoinedSource(open_parquet(paths, columns), list(map(str, paths)))
+    if columns is not None:
+        raise ValueError(f"columns is for Parquet shards, and {paths[0]} is a .npy file.")
+    return JoinedSource([NpyShard(path) for path in paths], list(map(str, paths)))
+
+
+def as_source(X: Any) -> RowSource | None:
+    """The rows that `X` names, if it names files or lists matrices. None for anything else."""
+    if isinstance(X, RowSource):
+        return X
+    parts = X if isinstance(X, list | tuple) else [X]
+    if parts and all(isinstance(part, str | os.PathLike) for part in parts):
+        return open_shards(parts)
+    if parts is X and parts and all(isinstance(part, np.ndarray) and part.ndim == 2 for part in parts):
+        names = [f"X[{number}]" for number in range(len(parts))]
+        for part, name in zip(parts, names, strict=True):
+            if part.dtype.kind not in "biuf" or np.ma.is_masked(part):
+                raise ValueError(f"{name} must hold real numbers with none masked, not {part.dtype}.")
+        return JoinedSource(list(map(ArraySource, parts)), names)
+    return None
+
+
+def find_shards(names: ShardNames) -> list[Path]:
+    """The files that the names stand for, all of one format."""
+    paths = [path for name in ([names] if isinstance(names, str | os.PathLike) else names) for path in _expand(name)]
+    if not paths:
+        raise ValueError("The list of shards is empty.")
+    for path in paths:
+        if path.suffix.lower() not in SHARD_FORMATS:
+            raise ValueError(f"{path}: shards must be .npy or Parquet files")
+        if (path.suffix.lower() == ".npy") != (paths[0].suffix.lower() == ".npy"):
+            raise ValueError(f"{path} and {paths[0]} differ in format: shards must be all .npy or all Parquet")
+    return paths
+
+
+def _expand(name: PathLike) -> list[Path]:
+    path = Path(name).expanduser()
+    if path.is_dir():
+        # Spark and others keep their notes beside the parts, under names that begin with _ or a dot.
+        inside = (each for each in path.rglob("*") if each.suffix.lower() in SHARD_FORMATS and each.is_file())
+        found = [each for each in inside if not any(part[0] in "._" for part in each.relative_to(path).parts)]
+        if not found:
+            raise ValueError(f"{path}: it is a folder with no .npy or Parquet files")
+        return sorted(found)
+    found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+    if not found:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(name))
+    return found
+
+
+class FileShard(RowSource):
+    """One file, which is named in whatever goes wrong with it, and must not change between passes."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._stamp = path, _stamp(path)
+        with self.reading():
+            super().__init__(*self._read_header())
+
+    @abstractmethod
+    def _read_header(self) -> tuple[tuple[int, int], np.dtype]: ...
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            if _stamp(self.path) != self._stamp:
+                raise ValueError("it has changed since it was opened")
+            yield
+        except ValueError as error:
+            raise ValueError(f"{self.path}: {error}") from error
+        except OSError as error:
+            if error.errno is None:
+                raise ValueError(f"{self.path}: it is damaged ({error})") from error
+            raise OSError(error.errno, error.strerror, str(self.path)) from error
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+class NpyShard(FileShard):
+    """Read and not mapped: a mapping counts towards limits on memory, and ends the process if the file shrinks."""
+
+    def _read_header(self) -> tuple[tuple[int, int], np.dtype]:
+        formats = np.lib.format
+        with self.path.open("rb") as file:
+            try:
+                old = formats.read_magic(file) == (1, 0)
+                parse = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
+                shape, self._by_column, self._stored = parse(file)
+            except ValueError as error:
+                raise ValueError(f"it is damaged, or not a .npy file ({error})") from None
+            self._offset = file.tell()
+        if self._stored.kind not in "biuf":
+            raise ValueError(f"it holds {self._stored} values, not real numbers")
+        if len(shape) not in (1, 2):
+            raise ValueError(f"its shape is {shape}, but rows and columns need two dimensions")
+        n_rows, width = (*shape, 1)[:2]
+        if self._stamp[0] < (needed := self._offset + n_rows * width * self._stored.itemsize):
+            raise ValueError(f"it is cut short: its shape {shape} needs {needed:,} bytes and it has {self._stamp[0]:,}")
+        return (n_rows, width), stored_type(self._stored)
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        width = self.shape[1]
+        with self.reading(), self.path.open("rb") as file:
+
+            def fill(values: np.ndarray, first: int) -> None:
+                file.seek(self._offset + first * self._stored.itemsize)
+                if file.readinto(values.data) != values.nbytes:
+                    raise ValueError("it was cut short while being read")
+
+            if out.dtype == self._stored and not self._by_column:
+                return fill(out, start * width)
+            for at in range(0, len(out), self.batch_rows):
+                part = out[at : at + self.batch_rows]
+                stored = np.empty(part.shape, self._stored, "F" if self._by_column else "C")
+                if self._by_column:
+                    for column, values in enumerate(stored.T):
+                        fill(values, column * len(self) + start + at)
+                else:
+                    fill(stored, (start + at) * width)
+                part[:] = stored

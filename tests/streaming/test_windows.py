@@ -1,0 +1,161 @@
+"""A streamed fit is the resident fit, bit for bit, and reads no more than it must."""
+
+import threading
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans
+from gpu_kmeans.backends import staging
+from gpu_kmeans.datasets import placement
+from tests import fake_cupy
+from tests.conftest import DEVICES, running_on
+from tests.oracle import blobs
+from tests.streaming.conftest import WatchedSource
+
+in_array_code = pytest.mark.parametrize("device", [name for name in DEVICES if name != "fake-kernels"], indirect=True)
+
+
+def both(estimator, X, limit, weights=None, **options):
+    """The streamed model, once it is seen to equal the resident one."""
+    source = WatchedSource(X)
+    resident = estimator(**options).fit(X, sample_weight=weights)
+    streamed = estimator(**options, memory_limit=limit).fit(source, sample_weight=weights)
+    assert source.rows_read() > len(X)
+    assert_array_equal(streamed.labels_, resident.labels_)
+    assert_array_equal(streamed.cluster_centers_, resident.cluster_centers_)
+    assert (streamed.inertia_, streamed.n_iter_) == (resident.inertia_, resident.n_iter_)
+    return streamed, resident
+
+
+@pytest.mark.parametrize(("d", "rows", "metric"), [(8, 18, "euclidean"), (24, 22, "cosine")])
+def test_lloyd_gives_the_same_bits_on_every_backend(device, windows_of, d, rows, metric):
+    X, weights = blobs(80, d, 3, "f8", spread=1), np.arange(80) % 4 / 3
+    options = {"n_clusters": 4, "init": X[:4], "max_iter": 2, "metric": metric, "device": device}
+    streamed, resident = both(KMeans, X, windows_of(X, rows, kept=1), weights, **options)
+    assert streamed.history_[1]["moved"] > 0
+    for ours, theirs in zip(streamed.history_, resident.history_, strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-12)
+
+
+def test_bisecting_gives_the_same_bits_on_every_backend(device, windows_of):
+    X = blobs(48, 16, 4, "f8")
+    X = X[np.argsort(X[:, 0])]  # so that some windows lack some leaves
+    both(BisectingKMeans, X, windows_of(X, 18), n_clusters=4, max_iter=1, random_state=0, device=device)
+
+
+def test_seeding_gives_the_same_bits_on_every_backend(device, windows_of):
+    X = blobs(48, 16, 4, "f8")
+    options = {"init": "k-means++", "n_init": 1, "max_iter": 1, "random_state": 0, "device": device}
+    both(KMeans, X, windows_of(X, 18), n_clusters=3, **options)
+
+
+def city_blocks(rows, centers):
+    return abs(rows[:, None] - centers).sum(axis=2)
+
+
+@in_array_code
+@pytest.mark.parametrize(
+    ("estimator", "options"),
+    [
+        *((KMeans, {"init": name, "n_init": 2}) for name in sorted(KMeans._parameter_constraints["init"][0].options)),
+        *(
+            (KMeans, {"algorithm": name, "n_init": 1})
+            for name in {"breathing"} & KMeans._parameter_constraints["algorithm"][0].options
+        ),
+        (KMeans, {"metric": city_blocks, "n_init": 2}),
+        (KMeans, {"init": lambda X, k, random_state: X[:k], "n_init": 1}),
+        (BisectingKMeans, {"n_init": 3, "init": "k-means++"}),
+        (BisectingKMeans, {"metric": "cosine", "bisecting_strategy": "best_gain"}),
+        (MiniBatchKMeans, {"batch_size": 32, "max_iter": 1}),
+        (MiniBatchKMeans, {"batch_size": 100, "max_iter": 2}),
+    ],
+)
+def test_every_algorithm_streams(device, windows_of, estimator, options):
+    X, weights = blobs(150, 12, 5, "f4", spread=2), np.arange(150) % 5 / 2
+    settings = {"n_clusters": 4, "max_iter": 3, "random_state": 1, "device": device} | options
+    streamed, resident = both(estimator, X, windows_of(X, 33, kept=1), weights, **settings)
+    for ours, theirs in zip(streamed.assign(WatchedSource(X)), resident.assign(X), strict=True):
+        assert_array_equal(ours, theirs)
+    assert_allclose(streamed.transform(WatchedSource(X)), resident.transform(X), rtol=1e-6)
+
+
+@in_array_code
+@pytest.mark.parametrize("dtype", ["f2", "u1", "i1", "i8", ">f4", ml_dtypes.bfloat16])
+def test_a_memmap_of_any_type_streams(device, windows_of, tmp_path, dtype):
+    X = np.random.default_rng(0).integers(0, 100, (300, 40)).astype(dtype)
+    mapped = np.memmap(tmp_path / "rows", dtype, "w+", shape=X.shape, order="F")
+    mapped[:] = X
+    options = {"n_clusters": 4, "init": X[:4].astype(float), "max_iter": 3, "device": device}
+    streamed, resident = (
+        KMeans(**options, memory_limit=windows_of(X, 40)).fit(mapped),
+        KMeans(**options).fit(X.astype(X.dtype.newbyteorder("="))),
+    )
+    assert_array_equal(streamed.cluster_centers_, resident.cluster_centers_, strict=True)
+
+
+@in_array_code
+def test_an_empty_cluster_is_refilled_alike(device, windows_of):
+    X = blobs(200, 16, 3, "f4")
+    streamed, _ = both(KMeans, X, windows_of(X, 30), n_clusters=4, init=X[[0, 0, 0, 1]], device=device)
+    assert len(set(streamed.labels_)) == 4
+
+
+@pytest.mark.parametrize("kept", [0, 3])
+def test_an_iteration_reads_once_what_is_not_resident(windows_of, kept):
+    X = np.random.default_rng(0).random((1000, 16))
+
+    def rows_read(iterations):
+        source, limit = WatchedSource(X), windows_of(X, 100, kept)
+        assert KMeans(20, init=X[:20], max_iter=iterations, tol=0, memory_limit=limit).fit(source).n_iter_ == iterations
+        return source.rows_read()
+
+    assert rows_read(5) - rows_read(2) == 3 * (1000 - 100 * kept)
+
+
+def test_regrouped_rows_are_read_in_whole_windows(windows_of):
+    X = np.random.default_rng(0).random((1000, 16))
+    model, source = BisectingKMeans(8, random_state=0).fit(X), WatchedSource(X)
+    assert_array_equal(model.set_params(memory_limit=windows_of(X, 100)).predict(source), model.labels_)
+    passes = len(source.reads) // 10
+    assert 2 <= passes <= 6  # the check for NaN, and one for each level of the tree
+    assert source.reads[: 10 * passes] == [(start, start + 100) for start in range(0, 1000, 100)] * passes
+
+
+def test_a_failed_read_ends_the_fit_and_its_threads(device, windows_of):
+    class Failing(WatchedSource):
+        def read_into(self, start, out):
+            if start >= 40:
+                raise OSError("the disk is gone")
+            super().read_into(start, out)
+
+    X = blobs(80, 16, 2, "f4")
+    with pytest.raises(OSError, match="the disk is gone"):
+        KMeans(2, memory_limit=windows_of(X, 10), device=device).fit(Failing(X))
+    assert not [thread for thread in threading.enumerate() if "reader" in thread.name]
+
+
+@pytest.mark.parametrize("estimator", [KMeans, BisectingKMeans])
+def test_host_rows_larger_than_the_device_stream_unasked(estimator, monkeypatch):
+    monkeypatch.setattr(placement, "SMALL_BYTES", 0)
+    monkeypatch.setattr(placement, "LEAST_WINDOW_BYTES", 0)
+    X, options = blobs(4000, 256, 4, "f4"), {"n_clusters": 3, "max_iter": 1, "n_init": 1, "random_state": 0}
+    with running_on("fake-arrays", memory=X.nbytes // 2) as device:
+        model = estimator(**options, init="random", device=device).fit(X)
+        assert fake_cupy.machine.peak_bytes < X.nbytes // 2
+    assert_array_equal(model.labels_, estimator(**options, init="random", device="cpu").fit(X).labels_)
+
+
+@pytest.mark.parametrize("device", DEVICES[1:2] + DEVICES[3:4], indirect=True)
+def test_a_large_upload_goes_through_pinned_pieces(device, monkeypatch):
+    import cupy
+
+    X = np.asfortranarray(blobs(1000, 16, 3, "f4"))
+    source = WatchedSource(X)
+    monkeypatch.setattr(staging, "UPLOAD_PIECE_BYTES", 150 * X[0].nbytes)
+    monkeypatch.setattr(staging, "LEAST_READ_BYTES", 1000)
+    assert_array_equal(staging.load(cupy, source).get(), X)
+    assert source.rows_read() == 1000
+    assert max(stop - start for start, stop in source.reads) <= 150
