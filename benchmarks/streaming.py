@@ -21,7 +21,8 @@ from benchmarks.lloyd import _describe_machine, _positive
 from benchmarks.workloads import Workload
 from gpu_kmeans import KMeans, open_shards
 from gpu_kmeans.backends.select import describe_backend, import_cupy
-from gpu_kmeans.backends.staging import runs_of, stream
+from gpu_kmeans.backends.source import runs_of
+from gpu_kmeans.backends.staging import stream
 from gpu_kmeans.datasets import placement
 from gpu_kmeans.estimators.exchange import to_numpy
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
+from gpu_kmeans.backends.source import ConvertedSource, RowSource
 from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.files.layout import quoted
 from gpu_kmeans.files.table import EMPTY, Table, some_names
@@ -84,7 +88,7 @@ class Features:
                 if (found := _width(table, name)) != width:
                     raise ValueError(f"column {name!r} has {found} numbers in a cell, but the fit had {width}")
         values, kept = _usable_rows(table, names, missing)
-        return _for_fitted(table, replace(self, columns=tuple(names), widths=widths), values, kept)
+        return _for_fitted(table, replace(self, columns=tuple(names), widths=widths), values, kept, missing)
 
     def check_direct_use(self, X: Any) -> None:
         """Refuse a DataFrame that a model's own methods would misread, as they neither scale nor match names."""
@@ -98,8 +102,14 @@ class Features:
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         """Values in the original units as the model sees them, with the fit's means in any gaps."""
-        if self.scales is None and not _count_gaps(values):
+        return self._prepared(values, _count_gaps(values))
+
+    def _prepared(self, values: Any, n_gaps: int) -> Any:
+        if self.scales is None and not n_gaps:
             return values
+        return ConvertedSource(values, self._convert) if isinstance(values, RowSource) else self._convert(values)
+
+    def _convert(self, values: np.ndarray) -> np.ndarray:
         result = np.empty(values.shape, np.result_type(values.dtype, np.float32))
         means = np.array(self.means)
         for rows in row_blocks(values):
@@ -116,7 +126,8 @@ class Prepared:
     """A table ready for a model.
 
     `matrix` and `weights` have a row for each true entry of `kept`. `left_out` gives the reason for each column
-    that is not used, and `n_filled` counts the values that were replaced by a mean.
+    that is not used, and `n_filled` counts the values that were replaced by a mean. For shards, `matrix` is a
+    `RowSource`, which reads and prepares rows as they are needed.
     """
 
     table: Table
@@ -179,17 +190,20 @@ def prepare(
     with np.errstate(over="ignore", invalid="ignore"):
         means, variances = _moments(values, row_weights)
     for feature in np.flatnonzero(~np.isfinite(variances))[:1]:
-        largest = np.abs(np.nan_to_num(values[:, feature], posinf=0, neginf=0)).argmax()
+        cells = np.concatenate([values[rows][:, feature].copy() for rows in row_blocks(values)])
+        largest = np.abs(np.nan_to_num(cells, posinf=0, neginf=0)).argmax()
+        place = table.describe_row(int(np.flatnonzero(kept)[largest]))
         raise ValueError(
-            f"column {str(np.repeat(names, widths)[feature])!r}, row {np.flatnonzero(kept)[largest] + 1} holds "
-            f"{values[largest, feature]:g}, which is too large to square: mend it, or leave it out with --exclude"
+            f"column {str(np.repeat(names, widths)[feature])!r}, {place} holds "
+            f"{cells[largest]:g}, which is too large to square: mend it, or leave it out with --exclude"
         )
     spreads = np.where(variances > 0, np.sqrt(variances), 1.0)
     scales = tuple(spreads.tolist()) if scale else None
     features = Features(tuple(names), widths, tuple(means.tolist()), scales, len(table.names))
     if not scale:
         _warn_of_dominance(features, variances)
-    return Prepared(table, features, features.transform(values), kept, row_weights, left_out, _count_gaps(values))
+    n_gaps = _count_gaps(values) if missing == "mean" else 0
+    return Prepared(table, features, features._prepared(values, n_gaps), kept, row_weights, left_out, n_gaps)
 
 
 def prepare_for(model: Any, table: Table, columns: Sequence[str] | None = None, missing: Missing = "stop") -> Prepared:
@@ -206,15 +220,34 @@ def prepare_for(model: Any, table: Table, columns: Sequence[str] | None = None, 
     widths = _check_widths(table, names, model.n_features_in_)
     values, kept = _usable_rows(table, names, missing)
     # The means of the fit's own rows are not known, so this table's fill any gaps.
-    if missing == "mean" and (blank := np.repeat(names, widths)[~np.isfinite(values).any(axis=0)].tolist()):
-        raise ValueError(f"column {blank[0]!r} has no number to take a mean of, and the model holds no means")
-    return _for_fitted(table, Features(tuple(names), widths, tuple(_moments(values, None)[0].tolist())), values, kept)
+    if missing == "mean":
+        counts = sum(_scan(values, lambda rows: np.isfinite(values[rows]).sum(axis=0)))
+        if blank := np.repeat(names, widths)[counts == 0].tolist():
+            raise ValueError(f"column {blank[0]!r} has no number to take a mean of, and the model holds no means")
+    features = Features(tuple(names), widths, tuple(_moments(values, None)[0].tolist()))
+    return _for_fitted(table, features, values, kept, missing)
 
 
 def row_blocks(values: np.ndarray) -> Iterator[slice]:
     """Runs of rows small enough that a float64 copy of one stays in the cache."""
     step = max(1, _BLOCK_CELLS // values.shape[1])
     return (slice(start, start + step) for start in range(0, len(values), step))
+
+
+def _scan(values: Any, work: Callable[[slice], Any]) -> Iterator[Any]:
+    """`work` on each of the row blocks, in order. Files that can be read anywhere are scanned on every core."""
+    blocks = row_blocks(values)
+    if not isinstance(values, RowSource) or values.sequential:
+        yield from map(work, blocks)
+        return
+
+    def quietly(rows: slice) -> Any:
+        with np.errstate(over="ignore", invalid="ignore"):  # a thread does not inherit its caller's setting
+            return work(rows)
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        while some := list(islice(blocks, 256)):
+            yield from pool.map(quietly, some)
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:
@@ -247,19 +280,19 @@ def _check_widths(table: Table, names: Sequence[str], n_features: int) -> tuple[
     return widths
 
 
-def _for_fitted(table: Table, features: Features, values: np.ndarray, kept: np.ndarray) -> Prepared:
+def _for_fitted(table: Table, features: Features, values: np.ndarray, kept: np.ndarray, missing: Missing) -> Prepared:
     used = set(features.columns)
     left_out = {name: "not used by the fit" for name in table.names if name not in used}
-    return Prepared(table, features, features.transform(values), kept, None, left_out, _count_gaps(values))
+    n_gaps = _count_gaps(values) if missing == "mean" else 0
+    return Prepared(table, features, features._prepared(values, n_gaps), kept, None, left_out, n_gaps)
 
 
 def _gaps_by_row(values: np.ndarray) -> np.ndarray:
-    gaps = np.zeros(len(values), np.int32)
-    for rows in row_blocks(values):
+    def count(rows: slice) -> np.ndarray:
         finite = np.isfinite(values[rows])
-        if not finite.all():
-            gaps[rows] = (~finite).sum(axis=1)
-    return gaps
+        return np.zeros(len(finite), np.int32) if finite.all() else (~finite).sum(axis=1, dtype=np.int32)
+
+    return np.concatenate([np.empty(0, np.int32), *_scan(values, count)])
 
 
 def _count_gaps(values: np.ndarray) -> int:
@@ -278,7 +311,7 @@ def _usable_rows(
     if missing == "stop" and gaps.any():
         row = int(gaps.astype(bool).argmax())
         owners = np.repeat(names, [table.column(name).width for name in names])
-        name = str(owners[np.isfinite(values[row]).argmin()])
+        name = str(owners[np.isfinite(values[row : row + 1]).argmin()])
         if row == 0 and gaps[0] == values.shape[1] and table.cell(row, name):
             raise ValueError(
                 f"{_describe_gap(table, row, name)}, and that row has no numbers at all: "
@@ -300,7 +333,7 @@ def _usable_rows(
 
 def _describe_gap(table: Table, row: int, name: str) -> str:
     cell = table.cell(row, name)
-    place = f"column {name!r}, row {row + 1}"
+    place = f"column {name!r}, {table.describe_row(row)}"
     if isinstance(cell, list):
         return f"{place} has a list of {len(cell)} values where {table.column(name).width} finite numbers are expected"
     if cell is None or cell == "":
@@ -318,7 +351,8 @@ def _weight_column(table: Table, weights: str) -> str:
 def _read_weights(table: Table, name: str, missing: Missing) -> np.ndarray:
     weights = table.matrix([name])[:, 0].astype(np.float64)
     for row in np.flatnonzero(weights < 0)[:1].tolist():
-        raise ValueError(f"column {name!r}, row {row + 1} holds {weights[row]:g}, but a weight cannot be negative")
+        place = f"column {name!r}, {table.describe_row(row)}"
+        raise ValueError(f"{place} holds {weights[row]:g}, but a weight cannot be negative")
     known = np.isfinite(weights)
     if missing == "stop" and not known.all():
         raise ValueError(f"{_describe_gap(table, int(known.argmin()), name)}: give --missing drop or --missing mean")
@@ -330,17 +364,18 @@ def _moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray
     weights = np.ones(len(values)) if weights is None else weights
 
     def average(origin: np.ndarray, power: int) -> np.ndarray:
-        total, mass = np.zeros((2, values.shape[1]))
-        for rows in row_blocks(values):
+        def add_up(rows: slice) -> np.ndarray:
             block = values[rows] - origin
             finite = np.isfinite(block)
-            mass += weights[rows].sum() if finite.all() else weights[rows] @ finite
+            mass = weights[rows].sum() if finite.all() else weights[rows] @ finite
             block[~finite] = 0
-            total += weights[rows] @ block**power
+            return np.stack(np.broadcast_arrays(weights[rows] @ block**power, mass))
+
+        total, mass = sum(_scan(values, add_up), np.zeros((2, values.shape[1])))
         return total / np.where(mass > 0, mass, 1)
 
     # Measuring from the first row gives a constant column its exact mean.
-    first = np.nan_to_num(values[0].astype(np.float64), posinf=0, neginf=0)
+    first = np.nan_to_num(values[:1][0].astype(np.float64), posinf=0, neginf=0)
     means = first + average(first, 1)
     return means, average(means, 2)
 

@@ -76,14 +76,14 @@ class Segmentation:
 
     def save_model(self, path: PathLike) -> None:
         """Save the model with its columns and scaling, and without the rows' labels."""
-        check_output(path, [self.prepared.table.path])
+        check_output(path, self.prepared.table.paths)
         self.model.save(path, features=self.prepared.features, labels=False)
 
     def plot(self, path: PathLike) -> None:
         """Draw the rows and centres into a picture file. It needs the `plot` extra."""
         from gpu_kmeans import plot
 
-        check_output(path, [self.prepared.table.path])
+        check_output(path, self.prepared.table.paths)
         plot.save(plot.clusters(self.model, self.prepared.matrix, features=self.prepared.features), path)
 
     def write(self, path: PathLike) -> None:
@@ -128,7 +128,7 @@ def segment(
 
     Parameters
     ----------
-    source : a file name, the result of `read_table`, a DataFrame, an Arrow table or a NumPy array.
+    source : a file name, shards, the result of `read_table`, a DataFrame, an Arrow table or a NumPy array.
     model : an estimator of this package, which is fitted in place, or the number of clusters for a `KMeans`.
         It gets the columns and scaling as `features_`, which `save` keeps and `predict_table` uses.
     columns : names, or positions from 1 as text. By default, every numeric column that is not an id.

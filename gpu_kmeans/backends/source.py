@@ -1,7 +1,7 @@
 """Rows on the host or on disk that are read a part at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -34,6 +34,10 @@ class RowSource(ABC):
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Any:
+        """A run of rows as an array, or the rows under a mask as another source."""
+        return self.read(*rows.indices(len(self))[:2]) if isinstance(rows, slice) else MaskedSource(self, rows)
 
     @abstractmethod
     def read_into(self, start: int, out: np.ndarray) -> None:
@@ -84,6 +88,7 @@ class JoinedSource(RowSource):
     """Sources of one width, end to end, each with a name for messages."""
 
     def __init__(self, parts: Sequence[RowSource], names: Sequence[str]) -> None:
+        self.sizes = list(map(len, parts))
         filled = [(part, name) for part, name in zip(parts, names, strict=True) if len(part)]
         if not filled:
             raise ValueError(f"{names[0]} has no rows." if len(names) == 1 else "None of the shards has any rows.")
@@ -112,6 +117,41 @@ class JoinedSource(RowSource):
     def _locate(self, row: int) -> tuple[int, int]:
         number = int(np.searchsorted(self._starts, row, side="right")) - 1
         return number, row - int(self._starts[number])
+
+
+class MaskedSource(RowSource):
+    """The rows of another source that a mask keeps."""
+
+    def __init__(self, source: RowSource, mask: np.ndarray) -> None:
+        self._source, self._rows, self.sequential = source, np.flatnonzero(mask), source.sequential
+        super().__init__((len(self._rows), source.shape[1]), source.dtype)
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        for run in runs_of(len(out), self.batch_rows):
+            out[run] = self._source.take(self._rows[start:][run])
+
+    def whereabouts(self, row: int) -> str:
+        return self._source.whereabouts(int(self._rows[row]))
+
+
+class ConvertedSource(RowSource):
+    """Another source's rows, put through a function as they are read."""
+
+    def __init__(self, source: RowSource, convert: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._source, self._convert, self.sequential = source, convert, source.sequential
+        first = convert(source[:1])
+        super().__init__((len(source), first.shape[1]), first.dtype)
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        for run in runs_of(len(out), min(self.batch_rows, self._source.batch_rows)):
+            out[run] = self._convert(self._source[start + run.start : start + run.stop])
+
+    def whereabouts(self, row: int) -> str:
+        return self._source.whereabouts(row)
+
+
+def runs_of(n_rows: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
 
 def is_mapped(array: Any) -> bool:

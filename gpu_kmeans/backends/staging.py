@@ -9,7 +9,7 @@ import numpy as np
 from joblib import cpu_count
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.source import RowSource
+from gpu_kmeans.backends.source import RowSource, runs_of
 
 # On an H100's host, eight threads filled pinned memory at 30 GB/s. An upload from ordinary memory ran at 7.7 GB/s.
 READERS = 8
@@ -72,10 +72,6 @@ def load(xp: Any, source: RowSource) -> Array:
         for _ in stream(xp, source, runs_of(len(source), step), whole):
             pass
     return whole
-
-
-def runs_of(n_rows: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
 
 def _on_host(source: RowSource, runs: Sequence[slice], buffers: list[np.ndarray]) -> Iterator[np.ndarray]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block, Positions, Window
-from gpu_kmeans.backends.source import RowSource
-from gpu_kmeans.backends.staging import runs_of, stream
+from gpu_kmeans.backends.source import RowSource, runs_of
+from gpu_kmeans.backends.staging import stream
 
 
 class StreamedRows:
@@ -25,7 +25,7 @@ class StreamedRows:
         self._kept: dict[int, Array] = {}
 
     def __getitem__(self, rows: slice) -> Array:
-        return self.backend.upload(self.source.read(*rows.indices(len(self.source))[:2]))
+        return self.backend.upload(self.source[rows])
 
     def take(self, rows: Array, axis: int) -> Array:
         return self.backend.upload(self.source.take(self.backend.to_host(rows)))

@@ -52,7 +52,7 @@ def _parse_ks(context: click.Context, option: click.Parameter, text: str | None)
 @options.missing_option
 @options.column_options
 @click.command("choose-k")
-@click.argument("file", type=Path)
+@options.files_argument
 @click.option(
     "-k",
     "ks",
@@ -63,7 +63,7 @@ def _parse_ks(context: click.Context, option: click.Parameter, text: str | None)
 @click.option("--plot", type=Path, metavar="FILE", help="Draw the scores: .png, .svg or .pdf.")
 @options.json_option
 def choose_k(
-    file: Path,
+    files: tuple[Path, ...],
     ks: list[int] | None,
     plot: Path | None,
     as_json: bool,
@@ -80,8 +80,8 @@ def choose_k(
     from gpu_kmeans.segmentation import choose_k_table
 
     if plot is not None:
-        check_figure_output(plot, [file])
-    table = report.read(file, reading, parameters["verbose"])
+        check_figure_output(plot, report.inputs(files, parameters))
+    table = report.read(files, reading, parameters)
     choice, prepared = choose_k_table(table, ks, **preparing, **parameters)
     if plot is not None:
         from gpu_kmeans.plot import choice_of_k, save

@@ -48,7 +48,7 @@ _OWN_OPTIONS = (
 @options.missing_option
 @options.column_options
 @click.command()
-@click.argument("file", type=Path)
+@options.files_argument
 @click.option("-k", "n_clusters", type=click.IntRange(1), required=True, metavar="K", help="The number of clusters.")
 @click.option(
     "--algorithm",
@@ -61,7 +61,7 @@ _OWN_OPTIONS = (
 @click.option("--plot", type=Path, metavar="FILE", help="Draw the clusters: .png, .svg or .pdf.")
 @options.json_option
 def fit(
-    file: Path,
+    files: tuple[Path, ...],
     n_clusters: int,
     algorithm: str,
     out: Path | None,
@@ -74,20 +74,22 @@ def fit(
 ) -> None:
     """Cluster the rows of a table.
 
-    FILE is delimited text (which may be gzipped), Parquet or .npy.
+    FILE is delimited text (which may be gzipped), Parquet or .npy. Parquet and .npy can come in shards, as several
+    names, a folder or a glob, and need not fit in memory.
     """
     from gpu_kmeans.cli import report
     from gpu_kmeans.files.figures import check_figure_output
     from gpu_kmeans.files.paths import check_distinct, check_output
-    from gpu_kmeans.files.writing import check_table_output
+    from gpu_kmeans.files.writing import check_results_output
     from gpu_kmeans.segmentation import segment
 
     estimator, show_progress = _estimator(algorithm, n_clusters, parameters), parameters["verbose"]
+    inputs = report.inputs(files, parameters)
     check_distinct(out, model, plot)
-    for path, check in ((out, check_table_output), (model, check_output), (plot, check_figure_output)):
+    for path, check in ((out, check_results_output), (model, check_output), (plot, check_figure_output)):
         if path is not None:
-            check(path, [file])
-    result = segment(report.read(file, reading, show_progress), estimator, **preparing)
+            check(path, inputs)
+    result = segment(report.read(files, reading, parameters), estimator, **preparing)
     for path, writer in ((model, result.save_model), (out, result.write), (plot, result.plot)):
         report.write(path, writer, show_progress)
     if as_json:

@@ -83,7 +83,9 @@ _verbose = click.Option(
     callback=_progress,
     help="Show progress on stderr.  [default: on a terminal]",
 )
-_memory_limit = click.Option(["--memory-limit"], metavar="SIZE", help="Working memory to stay within, such as 4GB.")
+_memory_limit = click.Option(
+    ["--memory-limit"], metavar="SIZE", help="Memory to stay within, such as 4GB. Rows that do not fit are streamed."
+)
 
 run_options = option_group(
     "parameters",
@@ -115,10 +117,12 @@ search_options = option_group(
 )
 """Parameters of every estimator and of `choose_k`."""
 
+files_argument = click.argument("files", nargs=-1, required=True, type=Path, metavar="FILE...")
 out_option = click.option(
     "--out",
     type=Path,
     metavar="FILE",
-    help="Write the rows with their cluster and distance: .csv, .tsv or .parquet, or .npy for labels alone.",
+    help="Write the rows with their cluster and distance: .csv, .tsv or .parquet, or .npy for labels alone. "
+    "With {} in the name, each shard gets its own file.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")

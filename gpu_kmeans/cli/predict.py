@@ -26,12 +26,12 @@ _columns_option = options.option_group(
 @_columns_option
 @click.command()
 @click.argument("model", type=Path)
-@click.argument("file", type=Path)
+@options.files_argument
 @options.out_option
 @options.json_option
 def predict(
     model: Path,
-    file: Path,
+    files: tuple[Path, ...],
     out: Path | None,
     as_json: bool,
     reading: Keywords,
@@ -45,14 +45,14 @@ def predict(
     """
     import gpu_kmeans
     from gpu_kmeans.cli import report
-    from gpu_kmeans.files.writing import check_table_output
+    from gpu_kmeans.files.writing import check_results_output
     from gpu_kmeans.segmentation import predict_table
 
     if out is not None:
-        check_table_output(out, [model, file])
+        check_results_output(out, report.inputs(files, parameters), [model])
     # A limit that suited the machine of the fit says nothing about this one.
     fitted = gpu_kmeans.load(model, **{"memory_limit": None} | parameters)
-    result = predict_table(fitted, report.read(file, reading, parameters["verbose"]), **preparing)
+    result = predict_table(fitted, report.read(files, reading, parameters), **preparing)
     report.write(out, result.write, parameters["verbose"])
     if as_json:
         report.print_json(result.summary())

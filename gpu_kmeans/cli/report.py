@@ -18,7 +18,8 @@ from rich.text import Text
 
 from gpu_kmeans.cli.options import Keywords
 from gpu_kmeans.columns import RESULT_COLUMNS
-from gpu_kmeans.files.reading import read_table
+from gpu_kmeans.estimators.inputs import parse_bytes
+from gpu_kmeans.files.reading import input_files, read_tables
 
 if TYPE_CHECKING:
     from gpu_kmeans.features import Prepared
@@ -40,10 +41,15 @@ def step(doing: str, show: bool) -> AbstractContextManager[Any]:
     return Console(stderr=True).status(Text(doing)) if show else nullcontext()
 
 
-def read(file: Path, reading: Keywords, show_progress: bool) -> Table:
-    """Read a table, and say what the reader passed over."""
-    with step(f"Reading {file}", show_progress):
-        table = read_table(file, **reading)
+def inputs(names: Sequence[Path], parameters: Keywords) -> list[Path]:
+    """The files that `read` will read."""
+    return input_files(names, parse_bytes(parameters.get("memory_limit")))
+
+
+def read(names: Sequence[Path], reading: Keywords, parameters: Keywords) -> Table:
+    """Read a table or open its shards, and say what the reader passed over."""
+    with step(f"Reading {names[0]}" + " and others" * (len(names) > 1), parameters["verbose"]):
+        table = read_tables(names, parse_bytes(parameters.get("memory_limit")), **reading)
     for note in table.notes:
         click.echo(note, err=True)
     return table

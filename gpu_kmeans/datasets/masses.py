@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array, Chunk
+from gpu_kmeans.backends.block import Array, Positions
 from gpu_kmeans.backends.coverage import RTOL
 from gpu_kmeans.datasets.members import cluster_sums
 from gpu_kmeans.datasets.resident import Dataset
@@ -32,15 +32,13 @@ def draw_rows(data: Dataset, costs: Array, totals: np.ndarray, fractions: np.nda
 def utilities(data: Dataset, centers: Array, labels: Array) -> np.ndarray:
     """How much the SSE would rise if each centre alone were removed, in the frame's units. For one segment."""
     backend, block, xp, k = data.backend, data.block, data.block.xp, centers.shape[1]
-    scorer = backend.scorer(block, data.frame, np.float32)
-    probes, margins = scorer.prepare(centers), xp.empty(block.n_rows)
+    margins = xp.empty(block.n_rows)
 
-    def measure(chunk: Chunk) -> None:
-        distances = scorer.distances(chunk, probes, RTOL[np.dtype(np.float32)])
-        own = labels[chunk.rows], xp.arange(chunk.size)
+    def measure(positions: Positions, distances: Array) -> None:
+        own = labels[positions], xp.arange(distances.shape[1])
         nearest = distances[own]
         distances[own] = np.inf
-        margins[chunk.rows] = xp.maximum(distances.min(axis=0) - nearest, 0)
+        margins[positions] = xp.maximum(distances.min(axis=0) - nearest, 0)
 
-    backend.map(measure, scorer.chunks(k), parallel=scorer.parallel)
+    backend.map_distances(measure, block, data.frame, centers, np.float32, RTOL[np.dtype(np.float32)])
     return cluster_sums(data, labels, margins, k)

@@ -14,7 +14,7 @@ import pyarrow.parquet
 from gpu_kmeans.backends.source import stored_type
 from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.files.arrow_table import ArrowTable, is_text
-from gpu_kmeans.files.shards import FileShard
+from gpu_kmeans.files.shards import FileShard, naming
 
 HEAD_ROWS = 1000
 # For each column that is read. Without it, Arrow loads a row group's column whole.
@@ -42,6 +42,31 @@ def batches(path: Path, size: int, start: int = 0, columns: Sequence[str] | None
                 if start < len(batch):
                     yield pa.table(batch.slice(start))
                 start = max(0, start - len(batch))
+
+
+def survey(paths: Sequence[Path]) -> tuple[pa.Schema, list[int], int]:
+    """From the footers: a schema that every file's columns fit, each file's rows, and the most bytes of a mean row."""
+    schema, sizes, row_bytes = None, [], 1
+    for path in paths:
+        with naming(path):
+            with _opened(path) as file:
+                own, footer = file.schema_arrow.remove_metadata(), file.metadata
+            sizes.append(footer.num_rows)
+            if not footer.num_rows:
+                continue
+            if schema is not None and (odd := set(own.names) ^ set(schema.names)):
+                raise ValueError(f"it differs from the shards before it in having or lacking the column {min(odd)!r}")
+            try:
+                schema = pa.unify_schemas([own] if schema is None else [schema, own], promote_options="permissive")
+            except pa.ArrowException as error:
+                raise ValueError(f"its columns do not go with those of the shards before it ({error})") from None
+            # Counted by values, since dictionaries and runs can make the bytes on disk far fewer.
+            group = next(each for each in map(footer.row_group, range(footer.num_row_groups)) if each.num_rows)
+            n_values = sum(group.column(column).num_values for column in range(group.num_columns))
+            row_bytes = max(row_bytes, max(4 * n_values, group.total_byte_size) // group.num_rows)
+    if schema is None:
+        raise ValueError("None of the shards has any rows.")
+    return schema, sizes, row_bytes
 
 
 def as_table(cells: pa.Table) -> ArrowTable:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import errno
+import glob
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from gpu_kmeans.backends.free_memory import free_bytes
 from gpu_kmeans.files.array_table import ArrayTable
 from gpu_kmeans.files.arrow_table import ArrowTable
 from gpu_kmeans.files.delimited import TextOptions, read_delimited
 from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, format_of
+from gpu_kmeans.files.shard_table import ShardTable
+from gpu_kmeans.files.shards import SHARD_FORMATS, find_shards, naming
 from gpu_kmeans.files.table import Table
 
+# A table that is read whole takes several times its file: decompressed, as a matrix, and scaled.
+_WHOLE_SHARE, _ALWAYS_WHOLE_BYTES = 1 / 8, 1 << 22
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npz", ".pkl", ".zip", ".xz", ".png", ".jpg", ".jpeg")
 
 
@@ -49,22 +56,40 @@ def read_table(
     path = Path(path)
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
-    try:
-        return _read(path, TextOptions(delimiter, decimal, header, skip_rows, encoding, quotes, totals))
-    except (ValueError, pa.ArrowException) as error:
-        raise ValueError(f"{path}: {error}") from error
-    except OSError as error:
-        if error.errno is not None:
-            raise
-        raise ValueError(f"{path}: it is damaged, or not what its name says ({error})") from error
+    with naming(path):
+        try:
+            return _read(path, TextOptions(delimiter, decimal, header, skip_rows, encoding, quotes, totals))
+        except pa.ArrowException as error:
+            raise ValueError(str(error)) from error
+
+
+def read_tables(names: Sequence[PathLike], memory_limit: int | None = None, **options: Any) -> Table:
+    """One file that is small beside the memory, as `read_table` reads it. Anything else as shards, read on demand."""
+    return ShardTable(names) if _are_shards(names, memory_limit) else read_table(names[0], **options)
+
+
+def input_files(names: Sequence[PathLike], memory_limit: int | None = None) -> list[Path]:
+    """The files that `read_tables` would read."""
+    return find_shards(names) if _are_shards(names, memory_limit) else [Path(names[0])]
+
+
+def _are_shards(names: Sequence[PathLike], memory_limit: int | None) -> bool:
+    path = Path(names[0])
+    if len(names) > 1 or not path.exists():
+        return len(names) > 1 or glob.escape(str(path)) != str(path)
+    if path.suffix.lower() not in SHARD_FORMATS:
+        return path.is_dir()
+    size = sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]))
+    return size > max(_ALWAYS_WHOLE_BYTES, min(memory_limit or np.inf, free_bytes(np)) * _WHOLE_SHARE)
 
 
 def as_table(source: Any) -> Table:
-    """A table from a table, a file name, a NumPy array, or anything that Arrow takes, such as a DataFrame."""
+    """A table from a table, file names, a NumPy array, or anything that Arrow takes, such as a DataFrame."""
     if isinstance(source, Table):
         return source
-    if isinstance(source, str | os.PathLike):
-        return read_table(source)
+    names = source if isinstance(source, list) else [source]
+    if names and all(isinstance(name, str | os.PathLike) for name in names):
+        return read_tables(names)
     if isinstance(source, np.ndarray | list):
         return ArrayTable(np.asarray(source))
     if hasattr(source, "to_frame"):

@@ -21,7 +21,7 @@ ShardNames: TypeAlias = PathLike | Sequence[PathLike]
 SHARD_FORMATS = (".npy", *PARQUET_FORMATS)
 
 
-def open_shards(names: ShardNames, *, columns: Sequence[str] | None = None) -> RowSource:
+def open_shards(names: ShardNames, *, columns: Sequence[str] | None = None) -> JoinedSource:
     """`.npy` or Parquet files as one matrix, to pass to an estimator in place of `X`.
 
     Parameters
@@ -84,7 +84,7 @@ def _expand(name: PathLike) -> list[Path]:
 
 
 class FileShard(RowSource):
-    """One file, which is named in whatever goes wrong with it, and must not change between passes."""
+    """One file, which must not change between passes."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._stamp = path, _stamp(path)
@@ -96,16 +96,23 @@ class FileShard(RowSource):
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        try:
+        with naming(self.path):
             if _stamp(self.path) != self._stamp:
                 raise ValueError("it has changed since it was opened")
             yield
-        except ValueError as error:
-            raise ValueError(f"{self.path}: {error}") from error
-        except OSError as error:
-            if error.errno is None:
-                raise ValueError(f"{self.path}: it is damaged ({error})") from error
-            raise OSError(error.errno, error.strerror, str(self.path)) from error
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Name the file in whatever goes wrong with it."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+    except OSError as error:
+        if error.errno is None:
+            raise ValueError(f"{path}: it is damaged, or not what its name says ({error})") from error
+        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -6,7 +6,7 @@ import difflib
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -78,6 +78,22 @@ class Table(ABC):
     def expecting_numbers(self, names: Iterable[str]) -> Table:
         """This table with the text in these columns taken for dirty cells, however few of them are numbers."""
         return self
+
+    @cached_property
+    def files(self) -> list[tuple[Path, slice]]:
+        """Each file that the table came from, and the rows that it gave."""
+        return [] if self.path is None else [(self.path, slice(0, self.n_rows))]
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for path, _ in self.files]
+
+    def parts(self, rows: slice) -> Iterator[Table]:
+        """All the rows, or those of one file, as tables that fit in memory."""
+        yield self
+
+    def describe_row(self, row: int) -> str:
+        return f"row {row + 1}"
 
     @cached_property
     def sample_runs(self) -> list[slice]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import csv
 import io
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from gpu_kmeans.files.arrow_table import is_text
-from gpu_kmeans.files.paths import PathLike, atomic_output, check_output, compression_of, format_of
+from gpu_kmeans.files.paths import PathLike, atomic_output, check_distinct, check_output, compression_of, format_of
 from gpu_kmeans.files.reading import PARQUET_FORMATS
 from gpu_kmeans.files.spelling import holds_any
 from gpu_kmeans.files.table import EMPTY, Table, distinct_names
@@ -33,33 +33,67 @@ def check_table_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -
         raise ValueError(f"cannot write {path}: the name must end in .csv, .tsv, .txt, .csv.gz, .parquet or .npy")
 
 
+def check_results_output(path: PathLike, files: Sequence[Path], others: Sequence[PathLike] = ()) -> list[Path]:
+    """`check_table_output` for the results of a table's `files`. With {} in the name, each file has its own."""
+    targets = [Path(str(path).replace("{}", file.stem)) for file in files if "{}" in str(path)] or [Path(path)]
+    check_distinct(*targets)
+    check_table_output(targets[0], [*files, *others])
+    # The rest are looked up and not compared with every input, of which there can be thousands.
+    inputs = {Path(file).resolve() for file in (*files, *others)}
+    for target in targets[1:]:
+        check_table_output(target, inputs & {target.resolve()})
+    return targets
+
+
 def write_table(path: PathLike, table: Table, results: Mapping[str, pa.Array], numeric: Sequence[str] = ()) -> None:
     """Write the table's rows followed by the result columns, in the format that the name asks for.
 
     A `.npy` file gets the first result alone, with -1 for a null, or without results the table's numbers.
     Parquet gets the `numeric` columns as numbers where they were read from text and no cell would be lost.
+    A name with {} gives a file for each of the table's own, whose stem goes there.
     """
-    path = Path(path)
-    check_table_output(path, [table.path])
-    kind = format_of(path)
-    with atomic_output(path) as temporary:
-        if kind == ".npy":
-            with temporary.open("wb") as stream:
-                np.save(stream, _as_array(table, results))
-            return
-        names = distinct_names([*table.names, *results])
-        columns = [*table.to_arrow().columns, *(pa.chunked_array([result]) for result in results.values())]
-        if kind in PARQUET_FORMATS:
-            for name in numeric if table.delimiter else ():
-                columns[table.positions[name]] = _as_numbers(table, name)
-            pyarrow.parquet.write_table(pa.table(columns, names=list(names), metadata=_metadata(table)), temporary)
-            return
-        # A .csv goes back to the spreadsheet that the input came from, which expects the same delimiter.
-        semicolons = table.delimiter == ";" or (table.decimal == "," and table.delimiter != ",")
-        delimiter = ";" if kind == ".csv" and semicolons else _TEXT_DELIMITERS[kind]
-        header = [*(table.header or table.names), *names[len(table.names) :]]
-        with pa.output_stream(temporary, compression=compression_of(path)) as stream:
-            _write_text(stream, header, [_as_text(column, table.decimal) for column in columns], delimiter)
+    targets = check_results_output(path, table.paths)
+    runs = [rows for _, rows in table.files] if len(targets) > 1 else [slice(0, table.n_rows)]
+    kind = format_of(targets[0])
+    for target, rows in zip(targets, runs, strict=True):
+        own = {name: result[rows] for name, result in results.items()}
+        with atomic_output(target) as temporary:
+            if kind == ".npy":
+                with temporary.open("wb") as stream:
+                    np.save(stream, _as_array(table, own)[:])
+            elif kind in PARQUET_FORMATS:
+                _write_parquet(temporary, _labelled(table, rows, own, numeric if table.delimiter else ()))
+            else:
+                # A .csv goes back to the spreadsheet that the input came from, which expects the same delimiter.
+                semicolons = table.delimiter == ";" or (table.decimal == "," and table.delimiter != ",")
+                delimiter = ";" if kind == ".csv" and semicolons else _TEXT_DELIMITERS[kind]
+                names = distinct_names([*table.names, *results])
+                header = [*(table.header or table.names), *names[len(table.names) :]]
+                with pa.output_stream(temporary, compression=compression_of(target)) as stream:
+                    _write_header(stream, header, delimiter)
+                    for part in _labelled(table, rows, own, ()):
+                        _write_text(
+                            stream, header, [_as_text(cells, table.decimal) for cells in part.columns], delimiter
+                        )
+
+
+def _labelled(table: Table, rows: slice, results: Mapping[str, pa.Array], numeric: Sequence[str]) -> Iterator[pa.Table]:
+    """The rows with their results beside them, a part at a time. An empty shard still gives its columns."""
+    names, done = list(distinct_names([*table.names, *results])), 0
+    for part in table.parts(rows if rows.start < rows.stop else slice(0, 1)):
+        columns, count = part.to_arrow().columns, min(part.n_rows, rows.stop - rows.start)
+        for name in numeric:
+            columns[table.positions[name]] = _as_numbers(part, name)
+        beside = [result[done : done + count] for result in results.values()]
+        yield pa.table([*(column[:count] for column in columns), *beside], names=names, metadata=_metadata(part))
+        done += count
+
+
+def _write_parquet(path: Path, parts: Iterator[pa.Table]) -> None:
+    first = next(parts)
+    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
+        for part in chain([first], parts):
+            writer.write_table(part)
 
 
 def _as_array(table: Table, results: Mapping[str, pa.Array]) -> np.ndarray:
@@ -80,8 +114,6 @@ def _metadata(table: Table) -> dict[bytes, bytes]:
 
 def _as_numbers(table: Table, name: str) -> pa.ChunkedArray:
     cells = table.to_arrow().column(name)
-    if not is_text(cells.type):
-        return cells
     numbers = table.matrix([name])[:, 0]
     # Beyond this a float64 rounds whole numbers, which matters where every digit was written.
     rounded = pc.any(pc.invert(pc.match_substring_regex(cells.filter(np.abs(numbers) >= 2**53), "[eE]"))).as_py()
@@ -108,10 +140,13 @@ def _defused(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(formula, pc.binary_join_element_wise("'", cells, ""), cells)
 
 
-def _write_text(stream: pa.NativeFile, header: list[str], columns: list[pa.ChunkedArray], delimiter: str) -> None:
+def _write_header(stream: pa.NativeFile, header: list[str], delimiter: str) -> None:
     line = io.StringIO()
     csv.writer(line, delimiter=delimiter).writerow(_defused(pa.chunked_array([header])).to_pylist())
     stream.write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
+
+
+def _write_text(stream: pa.NativeFile, header: list[str], columns: list[pa.ChunkedArray], delimiter: str) -> None:
     # Arrow quotes every text cell or none, so quote only the tables that need it.
     special = f'"\r\n{delimiter}'.encode()
     needs_quotes = any(holds_any(chunk, special) for column in columns for chunk in column.chunks)
