@@ -103,6 +103,10 @@ def _window_bytes(xp: Any) -> int:
     return placement.HOST_WINDOW_BYTES if xp is np else placement.DEVICE_WINDOW_BYTES
 
 
+def _resident_seconds(xp: Any, X: Any, start: np.ndarray, iterations: int) -> float:
+    return _iteration_seconds(xp, lambda most: _fit(X, start, most, "cpu" if xp is np else "cuda").n_iter_, iterations)
+
+
 def _streamed_seconds(xp: Any, X: Any, n_rows: int, start: np.ndarray, iterations: int) -> float:
     """Windows of the usual size, under a limit that leaves no room to keep any."""
     device, limit = "cpu" if xp is np else "cuda", 2 * placement.ROW_STATE_BYTES * n_rows
@@ -147,12 +151,9 @@ def _write(folder: Path, X: np.ndarray) -> list[Path]:
 
 
 def compare(workload: Workload, xp: Any, folder: Path, iterations: int) -> None:
-    resident = workload.generate(xp).astype(np.float16)
-    X, device = to_numpy(resident), "cpu" if xp is np else "cuda"
+    X = to_numpy(workload.generate(xp).astype(np.float16))
     start, paths = X[: workload.clusters].copy(), _write(folder, X)
-    compute = _iteration_seconds(xp, lambda most: _fit(resident, start, most, device).n_iter_, iterations)
-    del resident
-    transfer = _transfer_seconds(xp, paths)
+    compute, transfer = _resident_seconds(xp, xp.asarray(X), start, iterations), _transfer_seconds(xp, paths)
     times = {"bound: resident": compute, f"bound: {'reading' if xp is np else 'upload'}": transfer}
     if xp is not np:
         times["streamed from a host array"] = _streamed_seconds(xp, X, len(X), start, iterations)

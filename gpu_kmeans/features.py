@@ -21,6 +21,7 @@ from gpu_kmeans.files.table import EMPTY, Table, some_names
 Missing: TypeAlias = Literal["stop", "drop", "mean"]
 
 _DOMINANT_SHARE = 0.9
+_MOST_SCANNERS = 16
 _BLOCK_CELLS = 1 << 18
 
 
@@ -235,7 +236,7 @@ def row_blocks(values: np.ndarray) -> Iterator[slice]:
 
 
 def _scan(values: Any, work: Callable[[slice], Any]) -> Iterator[Any]:
-    """`work` on each of the row blocks, in order. Files that can be read anywhere are scanned on every core."""
+    """`work` on each of the row blocks, in order. Files that can be read anywhere are scanned on several cores."""
     blocks = row_blocks(values)
     if not isinstance(values, RowSource) or values.sequential:
         yield from map(work, blocks)
@@ -245,7 +246,7 @@ def _scan(values: Any, work: Callable[[slice], Any]) -> Iterator[Any]:
         with np.errstate(over="ignore", invalid="ignore"):  # a thread does not inherit its caller's setting
             return work(rows)
 
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+    with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_SCANNERS)) as pool:
         while some := list(islice(blocks, 256)):
             yield from pool.map(quietly, some)
 

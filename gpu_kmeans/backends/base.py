@@ -14,6 +14,7 @@ from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import Frame, frame_around, sample_positions
 from gpu_kmeans.backends.scoring import MetricScorer, Scorer, squared_norms
+from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.sparse_block import Compressed
 from gpu_kmeans.backends.tally import Tally
 
@@ -117,6 +118,14 @@ class Backend(ABC):
 
         for window in self.windows(block):
             scan(window)
+
+    def map_samples(self, work: Callable[[slice, Array], None], block: Block, positions: Array, step: int) -> None:
+        """Give `work` each `step` lines of the 2-D `positions`, and a float64 copy of their rows."""
+
+        def read(lines: slice) -> None:
+            work(lines, block.read(positions[lines].ravel()).reshape(-1, positions.shape[1], block.n_features))
+
+        self.map(read, runs_of(len(positions), step))
 
     def keeps_copy(self, block: Block, copy_bytes: int) -> bool:
         """Whether a packed copy of the rows is kept between passes. Narrow types are never widened whole."""

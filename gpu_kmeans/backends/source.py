@@ -10,7 +10,7 @@ import numpy as np
 # Anything else becomes the first of these.
 STORED_TYPES = [np.float64, np.float32, np.float16, np.uint8, np.int8]
 # Scattered rows are read together with those between them, if the gap is no longer than this.
-GAP_BYTES = 1 << 16
+GAP_BYTES = 1 << 14
 BATCH_BYTES = 1 << 22
 
 
@@ -50,13 +50,21 @@ class RowSource(ABC):
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """Any rows in any order, read in one sweep forwards."""
-        order = np.argsort(rows, kind="stable")
-        ascending, out = rows[order].astype(np.int64), np.empty((len(rows), self.shape[1]), self.dtype)
-        breaks = (np.diff(ascending) > 1 + GAP_BYTES // self.row_bytes) | (np.diff(ascending // self.batch_rows) > 0)
-        for low, high in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(rows)] if len(rows) else []):
-            first, last = int(ascending[low]), int(ascending[high - 1])
-            out[order[low:high]] = self.read(first, last + 1)[ascending[low:high] - first]
-        return out
+        return self._gather(rows, self.read_into)
+
+    def _gather(self, rows: np.ndarray, read_into: Callable[[int, np.ndarray], None]) -> np.ndarray:
+        distinct, places = np.unique(rows, return_inverse=True)
+        found = np.empty((len(distinct), self.shape[1]), self.dtype)
+        breaks = (np.diff(distinct) > 1 + GAP_BYTES // self.row_bytes) | (np.diff(distinct // self.batch_rows) > 0)
+        for low, high in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(distinct)] if len(rows) else []):
+            first = int(distinct[low])
+            if (length := int(distinct[high - 1]) + 1 - first) == high - low:
+                read_into(first, found[low:high])
+            else:
+                run = np.empty((length, self.shape[1]), self.dtype)
+                read_into(first, run)
+                found[low:high] = run[distinct[low:high] - first]
+        return found if np.array_equal(distinct, rows) else found[places]
 
     def in_place(self) -> np.ndarray | None:
         """The whole matrix as a C-ordered array, if that takes no copy."""
@@ -110,6 +118,14 @@ class JoinedSource(RowSource):
             self._parts[number].read_into(row, out[:count])
             start, out = start + count, out[count:]
 
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        order, out = np.argsort(rows), np.empty((len(rows), self.shape[1]), self.dtype)
+        ends = np.searchsorted(rows[order], self._starts)
+        for number in np.flatnonzero(np.diff(ends)):
+            places = order[ends[number] : ends[number + 1]]
+            out[places] = self._parts[number].take(rows[places] - self._starts[number])
+        return out
+
     def whereabouts(self, row: int) -> str:
         number, row = self._locate(row)
         return f" (row {row} of {self._names[number]})"
@@ -128,7 +144,10 @@ class MaskedSource(RowSource):
 
     def read_into(self, start: int, out: np.ndarray) -> None:
         for run in runs_of(len(out), self.batch_rows):
-            out[run] = self._source.take(self._rows[start:][run])
+            out[run] = self.take(np.arange(start + run.start, start + run.stop))
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self._source.take(self._rows[rows])
 
     def whereabouts(self, row: int) -> str:
         return self._source.whereabouts(int(self._rows[row]))
@@ -145,6 +164,9 @@ class ConvertedSource(RowSource):
     def read_into(self, start: int, out: np.ndarray) -> None:
         for run in runs_of(len(out), min(self.batch_rows, self._source.batch_rows)):
             out[run] = self._convert(self._source[start + run.start : start + run.stop])
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(self._convert(self._source.take(rows)))
 
     def whereabouts(self, row: int) -> str:
         return self._source.whereabouts(row)

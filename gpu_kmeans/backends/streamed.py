@@ -5,12 +5,13 @@ from typing import cast
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Labeller
+from gpu_kmeans.backends.base import Backend, Labeller
 from gpu_kmeans.backends.block import Array, Block, Window
 from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.layered import LayeredBackend
+from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.streamed_block import StreamedBlock
 from gpu_kmeans.backends.tally import Tally, Update
 
@@ -20,11 +21,30 @@ def _resident(block: Block) -> Block | None:
 
 
 class StreamedBackend(LayeredBackend):
+    def __init__(self, inner: Backend, window_rows: int) -> None:
+        super().__init__(inner)
+        self._window_rows = window_rows
+
     def windows(self, block: Block, active: np.ndarray | None = None) -> Iterator[Window]:
         """Every pass over streamed rows goes through here."""
         if resident := _resident(block):
             return super().windows(resident)
         return cast(StreamedBlock, block).windows(active)
+
+    def map_samples(self, work: Callable[[slice, Array], None], block: Block, positions: Array, step: int) -> None:
+        """A window's worth at a time, since each gathering is a sweep through the files."""
+
+        def gather(run: slice) -> None:
+            def shifted(lines: slice, rows: Array) -> None:
+                work(slice(run.start + lines.start, run.start + lines.stop), rows)
+
+            wanted = positions[run]
+            sample = block.select(wanted.ravel(), np.array([0, wanted.size]))
+            places = self.xp.arange(wanted.size).reshape(wanted.shape)
+            self.inner.map_samples(shifted, _resident(sample) or sample, places, step)
+
+        for run in runs_of(len(positions), max(1, self._window_rows // positions.shape[1])):
+            gather(run)
 
     def keeps_copy(self, block: Block, copy_bytes: int) -> bool:
         return False

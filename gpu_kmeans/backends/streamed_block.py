@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class StreamedRows:
 
 @dataclass(frozen=True)
 class StreamedBlock(Block):
-    """`values` is `StreamedRows`. `read` goes to the source every time, so whole passes use `windows`."""
+    """`values` is `StreamedRows`. `read` may go to the source every time, so whole passes use `windows`."""
 
     @cached_property
     def gathered(self) -> Block | None:
@@ -52,6 +53,9 @@ class StreamedBlock(Block):
             return None
         sources = self.sources(self.xp.arange(self.n_rows))
         return self._resident(self.values.take(sources, axis=0), sources, self.offsets, None)
+
+    def read(self, positions: Positions, dtype: Any = np.float64) -> Array:
+        return super().read(positions, dtype) if self.gathered is None else self.gathered.read(positions, dtype)
 
     def windows(self, active: np.ndarray | None = None) -> Generator[Window, None, None]:
         """The rows of the active segments, in the order of the source whatever their order in the block."""
@@ -78,6 +82,8 @@ class StreamedBlock(Block):
         xp, rows = self.xp, self.values
         if self.index is None and active is None:
             return dict(enumerate(rows.runs))
+        if active is not None and not active.any():
+            return {}
         order = self._by_window
         if active is not None:
             order = order[rows.backend.by_row(self, xp.asarray(active))[order]]

@@ -29,11 +29,10 @@ def cleave(data: Dataset, fractions: np.ndarray) -> Array:
     step = data.backend.chunk_rows(16 * fractions.shape[1] * data.n_features, least=1)
     seeds = xp.empty((data.n_segments, 2, data.n_features))
 
-    def seed(part: slice) -> None:
-        sample = block.read(positions[part].ravel()).reshape(-1, fractions.shape[1], data.n_features)
+    def seed(part: slice, sample: Array) -> None:
         seeds[part] = _best_sides(xp, sample)
 
-    data.backend.map(seed, [slice(at, at + step) for at in range(0, data.n_segments, step)])
+    data.backend.map_samples(seed, block, positions, step)
     return data.as_centers(seeds)
 
 

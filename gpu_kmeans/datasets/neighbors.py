@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.frame import Frame
-from gpu_kmeans.backends.sparse import SparseBackend
+from gpu_kmeans.backends.layered import LayeredBackend
 from gpu_kmeans.datasets.resident import Dataset
 
 
@@ -52,7 +52,7 @@ def _assign(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Labels and costs of `values[rows]` among `values[choices]`, in the frames of `data`'s segments `sources`."""
     xp = data.block.xp
-    backend = data.backend._dense if isinstance(data.backend, SparseBackend) else data.backend  # centres are dense
+    backend = data.backend.inner if isinstance(data.backend, LayeredBackend) else data.backend  # centres are plain
     block = Block(xp, values, data.block.precision, offsets, xp.asarray(rows, np.int32), metric=data.block.metric)
     centers, picked = values[xp.asarray(choices)].astype(np.float64, copy=False), xp.asarray(sources)
     frame = Frame(data.frame.origin[picked], data.frame.scale[picked])

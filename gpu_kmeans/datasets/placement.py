@@ -64,4 +64,4 @@ def place(backend: Backend, values: Array | RowSource, precision: np.dtype, **fi
     n_kept = int(max(room, 0) // (window_rows * source.row_bytes))
     inner = backend.within((WORKING_WINDOWS - 2) * window_bytes)
     rows = StreamedRows(inner, source, window_rows, min(n_kept, len(source) // window_rows))
-    return StreamedBackend(inner), StreamedBlock(xp, rows, precision, offsets, **fields)
+    return StreamedBackend(inner, window_rows), StreamedBlock(xp, rows, precision, offsets, **fields)

@@ -8,12 +8,14 @@ import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from io import BufferedReader
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpu_kmeans.backends.source import ArraySource, JoinedSource, RowSource, stored_type
+from gpu_kmeans.backends.source import ArraySource, JoinedSource, RowSource, runs_of, stored_type
 from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike
 
 ShardNames: TypeAlias = PathLike | Sequence[PathLike]
@@ -143,22 +145,27 @@ class NpyShard(FileShard):
         return (n_rows, width), stored_type(self._stored)
 
     def read_into(self, start: int, out: np.ndarray) -> None:
-        width = self.shape[1]
         with self.reading(), self.path.open("rb") as file:
+            self._read(file, start, out)
 
-            def fill(values: np.ndarray, first: int) -> None:
-                file.seek(self._offset + first * self._stored.itemsize)
-                if file.readinto(values.data) != values.nbytes:
-                    raise ValueError("it was cut short while being read")
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        with self.reading(), self.path.open("rb") as file:
+            return self._gather(rows, partial(self._read, file))
 
-            if out.dtype == self._stored and not self._by_column:
-                return fill(out, start * width)
-            for at in range(0, len(out), self.batch_rows):
-                part = out[at : at + self.batch_rows]
-                stored = np.empty(part.shape, self._stored, "F" if self._by_column else "C")
-                if self._by_column:
-                    for column, values in enumerate(stored.T):
-                        fill(values, column * len(self) + start + at)
-                else:
-                    fill(stored, (start + at) * width)
-                part[:] = stored
+    def _read(self, file: BufferedReader, start: int, out: np.ndarray) -> None:
+        width = self.shape[1]
+        if out.dtype == self._stored and not self._by_column:
+            return self._fill(file, start * width, out)
+        for run in runs_of(len(out), self.batch_rows):
+            stored = np.empty(out[run].shape, self._stored, "F" if self._by_column else "C")
+            if self._by_column:
+                for column, values in enumerate(stored.T):
+                    self._fill(file, column * len(self) + start + run.start, values)
+            else:
+                self._fill(file, (start + run.start) * width, stored)
+            out[run] = stored
+
+    def _fill(self, file: BufferedReader, first: int, values: np.ndarray) -> None:
+        file.seek(self._offset + first * self._stored.itemsize)
+        if file.readinto(values.data) != values.nbytes:
+            raise ValueError("it was cut short while being read")

@@ -99,7 +99,8 @@ def test_mistakes_name_the_shard_before_any_fit(run, mistake):
     assert "1.parquet: its columns do not go" in mistake("fit 0.parquet 1.parquet -k 1")
 
 
-def test_one_large_file_is_never_in_memory_whole(run):
+def test_one_large_file_is_never_in_memory_whole(run, monkeypatch):
+    monkeypatch.setattr(pa, "cpu_count", lambda: 2)  # each thread has its own scratch
     np.save("warm.npy", X)
     fitted(run, "warm.npy")
     rows = np.random.default_rng(0).integers(0, 256, (30_000, 512), np.uint8)

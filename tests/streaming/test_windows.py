@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans
+from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, choose_k, fit_many
 from gpu_kmeans.backends import staging
 from gpu_kmeans.datasets import placement
 from tests import fake_cupy
@@ -61,10 +61,7 @@ def city_blocks(rows, centers):
     ("estimator", "options"),
     [
         *((KMeans, {"init": name, "n_init": 2}) for name in sorted(KMeans._parameter_constraints["init"][0].options)),
-        *(
-            (KMeans, {"algorithm": name, "n_init": 1})
-            for name in {"breathing"} & KMeans._parameter_constraints["algorithm"][0].options
-        ),
+        (KMeans, {"algorithm": "breathing", "n_init": 1}),
         (KMeans, {"metric": city_blocks, "n_init": 2}),
         (KMeans, {"init": lambda X, k, random_state: X[:k], "n_init": 1}),
         (BisectingKMeans, {"n_init": 3, "init": "k-means++"}),
@@ -101,6 +98,22 @@ def test_an_empty_cluster_is_refilled_alike(device, windows_of):
     X = blobs(200, 16, 3, "f4")
     streamed, _ = both(KMeans, X, windows_of(X, 30), n_clusters=4, init=X[[0, 0, 0, 1]], device=device)
     assert len(set(streamed.labels_)) == 4
+
+
+def test_choose_k_and_fit_many_stream(windows_of, tmp_path):
+    X = blobs(400, 16, 3, "f4")
+    limit, options = windows_of(X, 50), {"random_state": 0, "sample_size": 40, "algorithm": "lloyd", "n_init": 1}
+    streamed = choose_k(WatchedSource(X), range(2, 5), memory_limit=limit, **options)
+    expected = choose_k(X, range(2, 5), **options).to_dict()["scores"]
+    assert streamed.to_dict()["scores"] == [pytest.approx(scores, rel=1e-12) for scores in expected]
+    np.save(tmp_path / "stack.npy", X.reshape(5, 80, 16))
+    fits = fit_many(np.load(tmp_path / "stack.npy", mmap_mode="r"), 3, random_state=0, memory_limit=limit)
+    assert_array_equal(fits.labels, fit_many(X.reshape(5, 80, 16), 3, random_state=0).labels)
+
+
+def test_leaves_are_seeded_alike_when_their_samples_are_gathered_together(windows_of):
+    X = blobs(8000, 32, 16, "f4")
+    both(BisectingKMeans, X, windows_of(X, 1500), n_clusters=16, random_state=0)
 
 
 @pytest.mark.parametrize("kept", [0, 3])
