@@ -42,7 +42,10 @@ def load_dataset(
     memory_limit: int | None = None,
     n_clusters: int = 1,
 ) -> Dataset:
-    """One segment of the rows `values`, with float64 `weights`. Neither is ever written to."""
+    """One segment of the rows `values`, with float64 `weights`. Neither is ever written to.
+
+    `values` may be a `RowSource`. `n_clusters` says how much of the free memory to leave for the model.
+    """
     n_rows = values.shape[0]
     if n_rows > MAX_ROWS:
         raise ValueError(f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")

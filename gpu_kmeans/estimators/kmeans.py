@@ -44,7 +44,8 @@ class KMeans(BaseKMeans):
         A callable takes (rows, centers) as the backend's arrays and returns their (rows, centers) distances.
     device : {"auto", "cpu", "cuda", "cuda:N"}
     memory_limit : int, str or None
-        A cap on working memory beside the data and the model, in bytes or as a size such as "256MB".
+        A cap on the memory taken beside the model, in bytes or as a size such as "256MB". By default, most of what
+        is free. Host rows and files that do not fit are streamed.
     checkpoint : None
         Reserved: fits cannot be resumed, and any other value is refused.
     verbose : int
@@ -106,7 +107,7 @@ class KMeans(BaseKMeans):
         self.copy_x = copy_x
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of `X`. `y` is ignored."""
+        """Cluster the rows of `X`, which may name `.npy` or Parquet shards. `y` is ignored."""
         with self._fitting(X, sample_weight) as (data, rows), iteration_bar(self.verbose, "k-means") as on_step:
             k, generator = int(self.n_clusters), check_random_state(self.random_state)
             careful = isinstance(self.init, str) and self.init not in ("random", "uniform")
