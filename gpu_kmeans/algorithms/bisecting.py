@@ -46,6 +46,22 @@ class Forest(NamedTuple):
     labels: Array  # counted within the segment
 
 
+class Brood(NamedTuple):
+    """The nodes that one pass made: the roots, or both halves of each node that it split."""
+
+    centers: np.ndarray
+    starts: np.ndarray
+    sizes: np.ndarray
+    weights: np.ndarray
+    sse: np.ndarray
+    n_iter: np.ndarray
+
+
+class Grown(NamedTuple):
+    broods: list[Brood]
+    order: Array | None  # of the grouping
+
+
 def bisect(
     data: Dataset,
     k: int,
@@ -55,11 +71,18 @@ def bisect(
     order: Array | None = None,
 ) -> Forest:
     """Grow a tree of `k` leaves on each segment. Seedings see the rows in `order`, if one is given."""
-    grouping = Grouping(data, order)
     keys = [int(generator.randint(2**63, dtype=np.int64)) for generator in generators]
-    growths = [Growth(root, k, how.strategy) for root in _roots(data)]
+    stage = data.journal.stage("bisecting", Grown)
+    broods, order = stage.saved or stage.start(Grown([_roots(data)], order))
+    grouping, known = Grouping(data, order), iter(broods)
+    growths = [Growth(root, k, how.strategy) for root in _nodes(data, [1] * data.n_segments, next(known))]
     while wanted := [(node, key) for growth, key in zip(growths, keys, strict=True) for node in growth.advance()]:
-        _split(grouping, [node for node, _ in wanted], [key for _, key in wanted], how, on_step)
+        nodes = [node for node, _ in wanted]
+        if (brood := next(known, None)) is None:
+            brood = _split(grouping, nodes, [key for _, key in wanted], how, on_step)
+            broods = [*broods, brood]
+            stage.reach(Grown(broods, grouping.order()))
+        _adopt(data, nodes, brood)
 
     trees, starts = zip(*(_flatten(growth, data.block.precision) for growth in growths), strict=True)
     leaves = [
@@ -74,11 +97,11 @@ def bisecting_seeds(data: Dataset, k: int, generators: "Generators", split_seedi
     return data.block.xp.asarray(np.stack([tree.centers[tree.leaves()] for tree in trees]), np.float64)
 
 
-def _roots(data: Dataset) -> list[Node]:
+def _roots(data: Dataset) -> Brood:
     starts = data.block.offsets[:-1]
     found = lloyd(data, data.centers_at(starts[:, None]), Stopping(max_iter=1))
     once = np.ones(data.n_segments, int)
-    return _nodes(data, once.tolist(), found.centers, starts, data.sizes, total_weights(data), found.sse, once)
+    return Brood(_points(data, found.centers), starts, data.sizes, total_weights(data), found.sse, once)
 
 
 def _split(
@@ -87,8 +110,8 @@ def _split(
     keys: Sequence[int],
     how: Splitting,
     on_step: Callable[[Step], None] | None,
-) -> None:
-    """Work out the split of each node, or find that it has none."""
+) -> Brood:
+    """Work out the split of each node."""
     starts, sizes = np.array([(node.start, node.size) for node in nodes]).T
     sse, weights = np.array([(node.sse, node.weight) for node in nodes]).T
     groups = grouping.take(starts, sizes)
@@ -97,15 +120,20 @@ def _split(
     def solve(copies: Dataset, runs: range) -> Clustering:
         generators = [_generator(key, node.path, run) for run in runs for node, key in zip(nodes, keys, strict=True)]
         stop = Stopping(how.max_iter, cost_tol=np.tile(how.tol * sse, len(runs)))
-        return lloyd(copies, how.seeding(copies, 2, generators), stop, on_step)
+        seeds = copies.journal.seeds("seeds of splits", lambda: how.seeding(copies, 2, generators))
+        return lloyd(copies, seeds, stop, on_step)
 
     best = best_runs(groups.data, how.n_runs, solve)
     halves = grouping.halve(groups, best.labels)
     costs = groups.data.costs(best.centers, best.labels) if best.costs is None else best.costs
     sse_of_halves, weights_of_halves = measure_halves(groups, halves, costs)
-    paths = [2 * node.path + side for node in nodes for side in (0, 1)]
     figures = halves.starts, halves.sizes, weights_of_halves, sse_of_halves, best.n_iter.repeat(2)
-    children = _nodes(groups.data, paths, best.centers, *figures)
+    return Brood(_points(groups.data, best.centers), *figures)
+
+
+def _adopt(data: Dataset, nodes: Sequence[Node], brood: Brood) -> None:
+    """Give each node its halves, or find that it has no split."""
+    children = _nodes(data, [2 * node.path + side for node in nodes for side in (0, 1)], brood)
     for node, left, right in zip(nodes, children[::2], children[1::2], strict=True):
         node.splittable = left.weight > 0 and right.weight > 0
         if node.splittable:
@@ -118,20 +146,15 @@ def _generator(key: int, path: int, run: int) -> np.random.RandomState:
     return np.random.RandomState(np.random.PCG64(path << 96 | run << 64 | key))
 
 
-def _nodes(
-    data: Dataset,
-    paths: list[int],
-    centers: Array,
-    starts: np.ndarray,
-    sizes: np.ndarray,
-    weights: np.ndarray,
-    sse: np.ndarray,
-    n_iter: np.ndarray,
-) -> list[Node]:
+def _points(data: Dataset, centers: Array) -> np.ndarray:
+    return data.backend.to_host(centers).reshape(-1, data.n_features).astype(data.block.precision)
+
+
+def _nodes(data: Dataset, paths: list[int], brood: Brood) -> list[Node]:
+    points, starts, sizes, weights, sse, n_iter = brood
     # Rows of one direction still differ from their centre by its rounding.
     noise = float(np.finfo(data.block.precision).eps) ** 2 if data.block.spherical else 0.0
     splittable = (sizes > 1) & (sse > noise * weights)
-    points = data.backend.to_host(centers).reshape(len(paths), -1).astype(data.block.precision)
     fields = starts.tolist(), sizes.tolist(), weights.tolist(), sse.tolist(), points, n_iter.tolist()
     return [Node(*node) for node in zip(paths, *fields, splittable.tolist(), strict=True)]
 

@@ -1,6 +1,7 @@
 """Fritzke's breathing k-means: add centres where the error is high, remove the least useful, and keep what is best."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,13 @@ CHEAP_BREATH = 1 << 23
 TRIES = 3
 
 
+class Breaths(NamedTuple):
+    best: Run
+    latest: Run
+    depth: int
+    failures: int
+
+
 def breathe(
     data: Dataset,
     start: Run,
@@ -48,8 +56,8 @@ def breathe(
     def better(best: Run, run: Run) -> Run:
         return run._replace(history=best.history + run.history) if run.sse < best.sse else best
 
-    best = run = start
-    failures = 0
+    stage = data.journal.stage("breathing", Breaths)
+    best, run, depth, failures = stage.start(Breaths(start, start, depth, 0))
     while depth > 0 and best.sse > 0:
         run = settle(_breathe_in(data, run, depth, generator), GAIN_AFTER_ADDING * best.sse)
         run = settle(_breathe_out(data, run, k), GAIN_AFTER_REMOVING * best.sse)
@@ -58,6 +66,7 @@ def breathe(
             if failures % tries == 0:
                 depth -= max(1, depth // 4)
         best = better(best, run)
+        stage.reach(Breaths(best, run, depth, failures))
     return better(best, settle(best.centers, stop.cost_tol))
 
 

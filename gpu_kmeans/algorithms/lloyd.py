@@ -6,8 +6,9 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.partition import Partition, Step
+from gpu_kmeans.datasets.partition import Step
 from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.resuming import partition_of
 
 
 class Stopping(NamedTuple):
@@ -47,7 +48,7 @@ class Clustering(NamedTuple):
 
 def lloyd(data: Dataset, centers: Array, stop: Stopping, on_step: Callable[[Step], None] | None = None) -> Clustering:
     """Improve `centers` until each segment stops. The labels returned belong to the centres returned."""
-    partition = Partition(data, centers.shape[1])
+    partition = partition_of(data, centers.shape[1])
     running = np.ones(data.n_segments, bool)
     n_iter = np.zeros(data.n_segments, int)
     steps: list[Step] = []

@@ -20,13 +20,25 @@ class Run(NamedTuple):
     history: list[Iteration]
 
 
+class Contest(NamedTuple):
+    n_done: int  # batches
+    best: Run | None
+
+
+class Batch(NamedTuple):
+    size: int
+
+
 def best_run(data: Dataset, k: int, n_runs: int, solve: Callable[[Dataset], Clustering]) -> Run:
     """Seed and refine `n_runs` times with `solve`. A later run wins only with a lower SSE and another partition."""
-    runs = _runs(data, k, n_runs, solve)
-    best = next(runs)
-    for run in runs:
-        if run.sse < best.sse and not _same_partition(data, run.labels, best.labels, k):
-            best = run
+    plan, stage = batches(data, n_runs), data.journal.stage("restarts", Contest)
+    n_done, best = stage.start(Contest(0, None))
+    for number in range(n_done, len(plan)):
+        for run in _runs(data, k, len(plan[number]), solve):
+            if best is None or (run.sse < best.sse and not _same_partition(data, run.labels, best.labels, k)):
+                best = run
+        stage.reach(Contest(number + 1, best))
+    assert best is not None
     return best
 
 
@@ -34,16 +46,15 @@ def batches(data: Dataset, n_runs: int) -> list[range]:
     """The runs that go side by side."""
     room = min(BATCH_VALUES, data.backend.spare_bytes / 64)
     size = max(1, int(room // (int(data.sizes.sum()) * (data.n_features + 8))))
+    size = data.journal.once("batch", Batch, lambda: Batch(size)).size  # a fit may go on with other memory
     return [range(done, min(done + size, n_runs)) for done in range(0, n_runs, size)]
 
 
-def _runs(data: Dataset, k: int, n_runs: int, solve: Callable[[Dataset], Clustering]) -> Iterator[Run]:
-    n_rows = int(data.sizes[0])
-    for count in map(len, batches(data, n_runs)):
-        found = solve(data.repeated(count))._replace(costs=None)
-        for run in range(count):
-            labels = found.labels if count == 1 else found.labels[run * n_rows : (run + 1) * n_rows] - run * k
-            yield Run(found.centers[run], labels, float(found.sse[run]), found.history(run))
+def _runs(data: Dataset, k: int, count: int, solve: Callable[[Dataset], Clustering]) -> Iterator[Run]:
+    n_rows, found = int(data.sizes[0]), solve(data.repeated(count))._replace(costs=None)
+    for run in range(count):
+        labels = found.labels if count == 1 else found.labels[run * n_rows : (run + 1) * n_rows] - run * k
+        yield Run(found.centers[run], labels, float(found.sse[run]), found.history(run))
 
 
 def _same_partition(data: Dataset, labels: Array, others: Array, k: int) -> bool:

@@ -24,16 +24,23 @@ class Best(NamedTuple):
     costs: Array = None  # each row's, if there was only one run
 
 
+class Contests(NamedTuple):
+    n_done: int  # batches
+    best: Best | None
+
+
 def best_runs(data: Dataset, n_runs: int, solve: Callable[[Dataset, range], Clustering]) -> Best:
     """`solve(copies, runs)` clusters all segments for the first of `runs`, then all for the next, and so on."""
-    best = None
-    for runs in batches(data, n_runs):
+    plan, stage = batches(data, n_runs), data.journal.stage("restarts by segment", Contests)
+    n_done, best = stage.start(Contests(0, None))
+    for number, runs in enumerate(plan[n_done:], n_done):
         found = solve(data.repeated(len(runs)), runs)
         if n_runs == 1:
             return Best(found.centers, found.labels, found.sse, found.n_iter, found.costs)
         for copy in range(len(runs)):
             run = _one_copy(data, found, copy)
             best = run if best is None else _better(data, best, run)
+        stage.reach(Contests(number + 1, best))
     assert best is not None
     return best
 

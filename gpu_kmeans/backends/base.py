@@ -82,6 +82,10 @@ class Backend(ABC):
         """How many rows one `scatter_add` takes."""
         return self.chunk_rows(8 * (row_width + 1))
 
+    def streams(self, block: Block) -> bool:
+        """Whether a pass over the block takes more than one window."""
+        return False
+
     def windows(self, block: Block, active: np.ndarray | None = None) -> Iterator[Window]:
         """Resident parts that hold every row of the active segments once. Each is valid until the next comes."""
         yield Window(block, slice(0, block.n_rows), np.arange(block.n_segments))

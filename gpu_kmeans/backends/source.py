@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,10 @@ class RowSource(ABC):
         """What a message should add to the number of this row."""
         return ""
 
+    def files(self) -> list[tuple[Path, object]] | None:
+        """The files whose contents alone decide the rows, each with the choice of its columns. None if unknown."""
+        return None
+
 
 class ArraySource(RowSource):
     """A NumPy array or memmap in any layout, converted to `dtype` as it is read."""
@@ -129,6 +134,10 @@ class JoinedSource(RowSource):
     def whereabouts(self, row: int) -> str:
         number, row = self._locate(row)
         return f" (row {row} of {self._names[number]})"
+
+    def files(self) -> list[tuple[Path, object]] | None:
+        found = [part.files() for part in self._parts]
+        return None if None in found else [file for files in found for file in files or ()]
 
     def _locate(self, row: int) -> tuple[int, int]:
         number = int(np.searchsorted(self._starts, row, side="right")) - 1

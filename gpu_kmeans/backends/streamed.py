@@ -25,6 +25,9 @@ class StreamedBackend(LayeredBackend):
         super().__init__(inner)
         self._window_rows = window_rows
 
+    def streams(self, block: Block) -> bool:
+        return _resident(block) is None
+
     def windows(self, block: Block, active: np.ndarray | None = None) -> Iterator[Window]:
         """Every pass over streamed rows goes through here."""
         if resident := _resident(block):

@@ -9,6 +9,7 @@ import click
 
 from gpu_kmeans.cli import options
 from gpu_kmeans.cli.options import Keywords
+from gpu_kmeans.cli.signals import stoppable
 
 # Spelled out, because importing the library's own lists would slow `--help`. A test keeps them equal.
 ESTIMATORS = {"lloyd": "KMeans", "breathing": "KMeans", "bisecting": "BisectingKMeans", "minibatch": "MiniBatchKMeans"}
@@ -37,6 +38,12 @@ _OWN_OPTIONS = (
         type=click.FloatRange(0),
         metavar="X",
         help="For lloyd and breathing: stop when the SSE changes by less.",
+    ),
+    click.Option(
+        ["--checkpoint"],
+        type=Path,
+        metavar="DIR",
+        help="Save progress in this folder, so that the same command goes on where it stopped. Not for minibatch.",
     ),
 )
 
@@ -89,9 +96,10 @@ def fit(
     for path, check in ((out, check_results_output), (model, check_output), (plot, check_figure_output)):
         if path is not None:
             check(path, inputs)
-    result = segment(report.read(files, reading, parameters), estimator, **preparing)
-    for path, writer in ((model, result.save_model), (out, result.write), (plot, result.plot)):
-        report.write(path, writer, show_progress)
+    with stoppable(parameters.get("checkpoint")):
+        result = segment(report.read(files, reading, parameters), estimator, **preparing)
+        for path, writer in ((model, result.save_model), (out, result.write), (plot, result.plot)):
+            report.write(path, writer, show_progress)
     if as_json:
         report.print_json(result.summary())
     else:

@@ -47,6 +47,10 @@ class Grouping:
         self._data, self._xp = data, data.block.xp
         self._order = self._xp.arange(data.block.n_rows, dtype=np.int32) if order is None else order.astype(np.int32)
 
+    def order(self) -> Array:
+        """A copy, from which the grouping can be made again."""
+        return self._order.copy()
+
     def take(self, starts: np.ndarray, sizes: np.ndarray) -> Groups:
         """The groups named, none of them empty."""
         slots = self._runs(starts, sizes, step=1)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_kmeans.backends.base import Labeller
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.tally import Update
 from gpu_kmeans.datasets.resident import Dataset
@@ -38,7 +39,7 @@ class Partition:
 
     def __init__(self, data: Dataset, k: int) -> None:
         self._data = data
-        self._assigner = data.backend.assigner(data.block, data.frame, k, reused=True)
+        self._assigner = self._make_assigner(k)
         self._tally = data.backend.tally(data.block, data.grid, k)
         self._centers: Array = None
         self._measured_sse = np.zeros(data.n_segments)
@@ -77,6 +78,9 @@ class Partition:
         sse = data.backend.weighted_sums(data.block, costs)
         gain = gain * data.cost_factor if data.block.metric is None else self._measured_sse - sse
         return Outcome(labels, costs, sse, gain)
+
+    def _make_assigner(self, k: int) -> Labeller:
+        return self._data.backend.assigner(self._data.block, self._data.frame, k, reused=True)
 
     def _refill(self, n_empty: np.ndarray, active: np.ndarray, refilled: np.ndarray) -> Update:
         data, tally, centers = self._data, self._tally, self._centers

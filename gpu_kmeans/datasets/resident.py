@@ -1,6 +1,6 @@
 """Rows that make up one block, resident in the backend's memory or streamed through it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -13,6 +13,7 @@ from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.scoring import MetricScorer
 from gpu_kmeans.backends.tally import round_centers
+from gpu_kmeans.datasets.journal import Journal
 
 PAIRWISE_RTOL = {np.dtype(np.float32): 1e-8, np.dtype(np.float64): 1e-11}
 
@@ -29,6 +30,7 @@ class Dataset:
     block: Block
     magnitudes: Magnitudes
     grid: Grid
+    journal: Journal = field(default_factory=Journal)
 
     @property
     def sizes(self) -> np.ndarray:

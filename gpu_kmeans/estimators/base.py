@@ -3,14 +3,15 @@
 import inspect
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
@@ -23,6 +24,8 @@ from gpu_kmeans.estimators.inputs import check_centers, check_rows, opened
 
 POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+
+Fit: TypeAlias = Callable[[Dataset, Unwrapped, np.random.RandomState], None]
 
 
 def warn_user(message: str, category: type[Warning]) -> None:
@@ -102,16 +105,34 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _open(self, rows: Unwrapped, k: int, device: str, **options: Any) -> AbstractContextManager[Dataset]:
         return opened(rows, k, metric=self.metric, device=device, memory_limit=self.memory_limit, **options)
 
+    def _open_to_fit(self, rows: Unwrapped, sample_weight: Any) -> AbstractContextManager[Dataset]:
+        return self._open(rows, self.n_clusters, self.device, sample_weight=sample_weight)
+
     @contextmanager
     def _fitting(self, X: Any, sample_weight: Any) -> Iterator[tuple[Dataset, Unwrapped]]:
-        """Check everything and load the data. A fit that fails leaves the estimator as it was."""
+        with self._checking(X) as rows, self._open_to_fit(rows, sample_weight) as data:
+            yield data, rows
+
+    def _fit_by(self, fit: Fit, X: Any, sample_weight: Any) -> Self:
+        """Call `fit` on the loaded data, under the estimator's `checkpoint` if it has one."""
+        with self._checking(X) as rows:
+            if self.checkpoint is None:
+                with self._open_to_fit(rows, sample_weight) as data:
+                    fit(data, rows, check_random_state(self.random_state))
+            else:
+                from gpu_kmeans.estimators.checkpoint import fit_resumably  # which imports this module
+
+                fit_resumably(self, fit, rows, sample_weight)
+        return self
+
+    @contextmanager
+    def _checking(self, X: Any) -> Iterator[Unwrapped]:
+        """Check the parameters and the rows. A fit that fails leaves the estimator as it was."""
         self._validate_params()
         before = dict(vars(self))
         try:
             self.__dict__.pop("features_", None)  # an earlier table's columns and scaling do not describe X
-            rows = check_rows(X, self, at_least=self.n_clusters)
-            with self._open(rows, self.n_clusters, self.device, sample_weight=sample_weight) as data:
-                yield data, rows
+            yield check_rows(X, self, at_least=self.n_clusters)
         except BaseException:
             self.__dict__ = before
             raise

@@ -1,10 +1,10 @@
 """The `BisectingKMeans` estimator."""
 
+import os
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,7 +16,7 @@ from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.base import BaseKMeans
-from gpu_kmeans.estimators.exchange import unwrap
+from gpu_kmeans.estimators.exchange import Unwrapped, unwrap
 from gpu_kmeans.estimators.progress import iteration_bar
 
 
@@ -38,7 +38,7 @@ class BisectingKMeans(BaseKMeans):
         Split the leaf with the most SSE, the most weight, or whose split lowers the SSE most.
     algorithm : {"lloyd", "elkan"}
         Both run the same code.
-    metric, device, memory_limit, verbose, random_state, copy_x
+    metric, device, memory_limit, checkpoint, verbose, random_state, copy_x
         As for `KMeans`.
 
     Attributes
@@ -61,6 +61,7 @@ class BisectingKMeans(BaseKMeans):
         "init": [StrOptions({"auto", "k-means++", "random", "uniform"}), callable],
         "bisecting_strategy": [StrOptions(set(STRATEGIES))],
         "algorithm": [StrOptions({"lloyd", "elkan"})],
+        "checkpoint": [str, os.PathLike, None],
         "copy_x": ["boolean"],
     }
 
@@ -77,6 +78,7 @@ class BisectingKMeans(BaseKMeans):
         metric: Metric = "euclidean",
         device: str = "auto",
         memory_limit: int | str | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
         verbose: int = 0,
         random_state: int | np.random.RandomState | None = None,
         copy_x: bool = True,
@@ -91,23 +93,26 @@ class BisectingKMeans(BaseKMeans):
         self.metric = metric
         self.device = device
         self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
         self.verbose = verbose
         self.random_state = random_state
         self.copy_x = copy_x
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the tree on the rows of `X`. `y` is ignored."""
-        with self._fitting(X, sample_weight) as (data, rows), iteration_bar(self.verbose, "bisecting") as on_step:
+        return self._fit_by(self._fit, X, sample_weight)
+
+    def _fit(self, data: Dataset, rows: Unwrapped, generator: np.random.RandomState) -> None:
+        with iteration_bar(self.verbose, "bisecting") as on_step:
             k, automatic = int(self.n_clusters), self.init == "auto"
             seeding = cleaved if automatic else self._seeding(data, rows)
             how = Splitting(self.bisecting_strategy, seeding, self._count_runs(self.n_init, 1), self.max_iter, self.tol)
             # Drawn in sorted order, seeds ignore the order of the rows, and a weight of 2 is as two rows.
             order = data.in_sorted_order().block.index if automatic and is_small(data, 2) else None
-            (tree,), labels = bisect(data, k, [check_random_state(self.random_state)], how, on_step, order)
+            (tree,), labels = bisect(data, k, [generator], how, on_step, order)
             centers = data.block.xp.asarray(tree.centers[tree.leaves()])
             self._keep(data, rows, centers, labels, float(tree.sse_by_k()[-1]))
             self.tree_, self.n_iter_ = tree, int(tree.n_iter.max())
-        return self
 
     @property
     def inertias_(self) -> np.ndarray:

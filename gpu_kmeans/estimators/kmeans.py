@@ -1,18 +1,20 @@
 """The `KMeans` estimator."""
 
+import os
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions
 
 from gpu_kmeans.algorithms.breathing import breathe
 from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
 from gpu_kmeans.algorithms.restarts import best_run
 from gpu_kmeans.algorithms.seeding import is_small
+from gpu_kmeans.datasets.journal import Tolerance
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.base import NOT_NEGATIVE, BaseKMeans
+from gpu_kmeans.estimators.exchange import Unwrapped
 from gpu_kmeans.estimators.progress import iteration_bar
 
 RESTARTS = 10
@@ -46,8 +48,8 @@ class KMeans(BaseKMeans):
     memory_limit : int, str or None
         A cap on the memory taken beside the model, in bytes or as a size such as "256MB". By default, most of what
         is free. Host rows and files that do not fit are streamed.
-    checkpoint : None
-        Reserved: fits cannot be resumed, and any other value is refused.
+    checkpoint : path or None
+        A folder in which the fit saves its progress. The same call then goes on from there, to the same result.
     verbose : int
         1 shows a progress bar.
     random_state : int, RandomState or None
@@ -69,7 +71,7 @@ class KMeans(BaseKMeans):
         **BaseKMeans._parameter_constraints,
         "cost_tol": [NOT_NEGATIVE, None],
         "algorithm": [StrOptions({"lloyd", "elkan", "breathing"})],
-        "checkpoint": [None],
+        "checkpoint": [str, os.PathLike, None],
         "copy_x": ["boolean"],
     }
 
@@ -86,7 +88,7 @@ class KMeans(BaseKMeans):
         metric: Metric = "euclidean",
         device: str = "auto",
         memory_limit: int | str | None = None,
-        checkpoint: None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
         verbose: int = 0,
         random_state: int | np.random.RandomState | None = None,
         copy_x: bool = True,
@@ -108,15 +110,22 @@ class KMeans(BaseKMeans):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`, which may name `.npy` or Parquet shards. `y` is ignored."""
-        with self._fitting(X, sample_weight) as (data, rows), iteration_bar(self.verbose, "k-means") as on_step:
-            k, generator = int(self.n_clusters), check_random_state(self.random_state)
+        return self._fit_by(self._fit, X, sample_weight)
+
+    def _fit(self, data: Dataset, rows: Unwrapped, generator: np.random.RandomState) -> None:
+        with iteration_bar(self.verbose, "k-means") as on_step:
+            k, journal = int(self.n_clusters), data.journal
             careful = isinstance(self.init, str) and self.init not in ("random", "uniform")
             n_runs = self._count_runs(self.n_init, 1 if careful and not is_small(data, k) else RESTARTS)
             seed = self._seeding(data, rows)
-            stop = Stopping(self.max_iter, self.tol and self.tol * float(data.tolerance_scale()[0]), self.cost_tol)
+            scale = (
+                self.tol and journal.once("tolerance", Tolerance, lambda: Tolerance(data.tolerance_scale())).scale[0]
+            )
+            stop = Stopping(self.max_iter, self.tol * float(scale), self.cost_tol)
 
             def solve(runs: Dataset) -> Clustering:
-                return lloyd(runs, seed(runs, k, [generator] * runs.n_segments), stop, on_step)
+                seeds = journal.seeds("seeds", lambda: seed(runs, k, [generator] * runs.n_segments))
+                return lloyd(runs, seeds, stop, on_step)
 
             best = best_run(data, k, n_runs, solve)
             if self.algorithm == "breathing":
@@ -124,4 +133,3 @@ class KMeans(BaseKMeans):
             self._keep(data, rows, best.centers, best.labels, best.sse)
             self.history_ = best.history
             self.n_iter_ = len(best.history)
-        return self

@@ -2,6 +2,8 @@
 
 import copy
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -81,15 +83,9 @@ def load(path: PathLike, **parameters: Any) -> Any:
     """
     with open_archive(path) as archive:
         document = archive.document()
-        _check_version(path, document)
-        try:
+        check_version(path, document, FORMAT, VERSION, "saved model")
+        with entries_checked(path):
             model = _rebuild(document, archive)
-        except DamagedFileError:
-            raise
-        except KeyError as error:
-            raise DamagedFileError(path, f"it has no entry {error}") from error
-        except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
-            raise DamagedFileError(path, error) from error
     if isinstance(model.metric, _AbsentFunction) and "metric" not in parameters:
         raise ValueError(f"{path} was fitted with the function {model.metric} as its metric: give load metric=...")
     if "device" not in parameters:
@@ -142,16 +138,29 @@ def _decode(value: Any, archive: Archive) -> Any:
     return value
 
 
-def _check_version(path: PathLike, document: Any) -> None:
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError(f"{path} is not a saved model: another program wrote it")
+@contextmanager
+def entries_checked(path: PathLike) -> Iterator[None]:
+    """Blame the file for what goes wrong in taking its document apart."""
+    try:
+        yield
+    except DamagedFileError:
+        raise
+    except KeyError as error:
+        raise DamagedFileError(path, f"it has no entry {error}") from error
+    except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
+        raise DamagedFileError(path, error) from error
+
+
+def check_version(path: PathLike, document: Any, form: str, newest: int, what: str) -> None:
+    if not isinstance(document, dict) or document.get("format") != form:
+        raise ValueError(f"{path} is not a {what}: another program wrote it")
     version = document.get("version")
     if not isinstance(version, int) or version < 1:
         raise DamagedFileError(path, f"its format version is {version!r}")
-    if version > VERSION:
+    if version > newest:
         raise ValueError(
             f"{path} has format version {version}, from gpu-kmeans {document.get('written_by')}, but this is "
-            f"{gpu_kmeans.__version__}, which reads up to version {VERSION}: upgrade gpu-kmeans"
+            f"{gpu_kmeans.__version__}, which reads up to version {newest}: upgrade gpu-kmeans"
         )
 
 

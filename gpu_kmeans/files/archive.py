@@ -18,14 +18,17 @@ _ZIP_START, _PICKLE_START = b"PK\x03\x04", b"\x80"
 _FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
 
 
-def write_archive(path: PathLike, document: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-    """Members carry no date, so that the same contents give the same bytes."""
+def write_archive(
+    path: PathLike, document: Mapping[str, Any], arrays: Mapping[str, np.ndarray], *, quick: bool = False
+) -> None:
+    """Members carry no date, so that the same contents give the same bytes. `quick` spends no time on their looks."""
+    text = json.dumps(document, indent=None if quick else 1)
     with atomic_output(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(DOCUMENT), json.dumps(document, indent=1), zipfile.ZIP_DEFLATED)
+        archive.writestr(zipfile.ZipInfo(DOCUMENT), text, zipfile.ZIP_DEFLATED)
         for name, array in arrays.items():
             member = zipfile.ZipInfo(f"{name}.npy")
             # Floats hardly shrink, and take long to try.
-            member.compress_type = zipfile.ZIP_STORED if array.dtype.kind == "f" else zipfile.ZIP_DEFLATED
+            member.compress_type = zipfile.ZIP_STORED if quick or array.dtype.kind == "f" else zipfile.ZIP_DEFLATED
             with archive.open(member, "w", force_zip64=True) as stream:
                 np.lib.format.write_array(stream, array, allow_pickle=False)
 
@@ -33,12 +36,12 @@ def write_archive(path: PathLike, document: Mapping[str, Any], arrays: Mapping[s
 class Archive:
     """An archive open for reading. Every member is compared with its checksum before it is parsed."""
 
-    def __init__(self, path: PathLike, members: zipfile.ZipFile) -> None:
-        self._path, self._members = path, members
+    def __init__(self, path: PathLike, members: zipfile.ZipFile, what: str) -> None:
+        self._path, self._members, self._what = path, members, what
 
     def document(self) -> Any:
         if DOCUMENT not in self._members.namelist():
-            raise ValueError(f"{self._path} is not a saved model: it is a ZIP archive without {DOCUMENT}")
+            raise ValueError(f"{self._path} is not a {self._what}: it is a ZIP archive without {DOCUMENT}")
         with _damage_named(self._path):
             return json.loads(self._members.read(DOCUMENT))
 
@@ -49,19 +52,19 @@ class Archive:
 
 
 @contextmanager
-def open_archive(path: PathLike) -> Iterator[Archive]:
+def open_archive(path: PathLike, what: str = "saved model") -> Iterator[Archive]:
     with open(path, "rb") as stream:
         start = stream.read(len(_ZIP_START))
         if start != _ZIP_START:
             hint = "it is empty" if not start else "it was not written by save"
             hint = "it looks like a pickle, which load never opens" if start[:1] == _PICKLE_START else hint
-            raise ValueError(f"{path} is not a saved model: {hint}")
+            raise ValueError(f"{path} is not a {what}: {hint}")
         with _damage_named(path):
             if not zipfile.is_zipfile(stream):
                 raise EOFError("its end is missing")
             members = zipfile.ZipFile(stream)
         with members:
-            yield Archive(path, members)
+            yield Archive(path, members, what)
 
 
 class DamagedFileError(ValueError):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -56,12 +57,34 @@ def atomic_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> Ite
     check_output(path, inputs)
     target = Path(path).resolve()
     # In the same folder, because only a rename within one file system is atomic.
-    temporary = target.with_name(f".gpu-kmeans-{secrets.token_hex(6)}.tmp")
+    temporary = target.with_name(f"{_temporary_prefix(target)}{secrets.token_hex(6)}.tmp")
     try:
         temporary.touch(exist_ok=False)
         if target.exists():
             shutil.copymode(target, temporary)
         yield temporary
+        _flush(temporary, os.O_WRONLY)  # or a power cut could leave the new name on an empty file
         temporary.replace(target)
+        with suppress(OSError):  # Windows and some network file systems cannot flush a folder
+            _flush(target.parent, os.O_RDONLY)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def remove_leftovers(path: PathLike) -> None:
+    """Remove what killed writers of `path` have left. No other process may be writing it."""
+    target = Path(path).resolve()
+    for leftover in target.parent.glob(f"{_temporary_prefix(target)}*.tmp"):
+        leftover.unlink(missing_ok=True)
+
+
+def _temporary_prefix(target: Path) -> str:
+    return f".gpu-kmeans-{zlib.crc32(os.fsencode(target.name)):08x}-"
+
+
+def _flush(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

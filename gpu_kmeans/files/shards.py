@@ -96,6 +96,9 @@ class FileShard(RowSource):
     @abstractmethod
     def _read_header(self) -> tuple[tuple[int, int], np.dtype]: ...
 
+    def files(self) -> list[tuple[Path, object]]:
+        return [(self.path, getattr(self, "columns", None))]
+
     @contextmanager
     def reading(self) -> Iterator[None]:
         with naming(self.path):

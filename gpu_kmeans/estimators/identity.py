@@ -1,0 +1,135 @@
+"""What makes two fits the same one: their parameters, rows and weights. A difference is named."""
+
+import hashlib
+import time
+from contextlib import closing, nullcontext
+from typing import Any
+
+import numpy as np
+
+from gpu_kmeans.backends.select import import_cupy
+from gpu_kmeans.backends.source import RowSource
+from gpu_kmeans.backends.staging import runs_of, stream
+from gpu_kmeans.datasets.checksums import PIECE_BYTES, array_checksums, checksums, digest, piece_rows
+from gpu_kmeans.datasets.loading import is_compressed
+from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy, unwrap
+from gpu_kmeans.estimators.inputs import check_weights
+
+# These say how a fit is run, and not what it works out. A lost machine may come back as another.
+FREE_PARAMETERS = ("checkpoint", "copy_x", "device", "memory_limit", "verbose")
+# Some file systems keep times to two seconds, so a file this fresh could change again and keep its stamp.
+SETTLING_SECONDS = 2.0
+PIECES_A_READ = 8
+
+
+class Identity:
+    def __init__(self, estimator: Any, rows: Unwrapped, sample_weight: Any) -> None:
+        self._rows = rows
+        parameters = {name: value for name, value in estimator.get_params(False).items() if name not in FREE_PARAMETERS}
+        values = rows.array
+        self.facts = {
+            "the estimator": type(estimator).__name__,
+            **{name: _describe(value) for name, value in parameters.items()},
+            "the shape of X": " x ".join(f"{size:,}" for size in values.shape),
+            "the type of X": "sparse " * is_compressed(values) + ("bfloat16" if rows.bfloat16 else values.dtype.name),
+            "sample_weight": _describe_weights(sample_weight, values.shape[0]),
+        }
+        self.stamp = _settled_stamp(values)
+
+    def record(self) -> dict[str, Any]:
+        return {"facts": self.facts, "stamp": self.stamp, "checksums": self._checksums()}
+
+    def compare(self, saved: dict[str, Any]) -> None:
+        """Raise `MismatchError` unless `saved` is the record of this fit. Files with its stamp are not read."""
+        # A parameter that a later release added is not held against an earlier checkpoint.
+        changed = [name for name, fact in saved["facts"].items() if self.facts.get(name, fact) != fact]
+        if changed:
+            raise MismatchError(
+                "; ".join(f"{name} was {saved['facts'][name]} and is now {self.facts[name]}" for name in changed)
+            )
+        if self.stamp is None or self.stamp != saved["stamp"]:
+            found, before = self._checksums(), saved["checksums"]
+            if not np.array_equal(found, before):
+                raise MismatchError(f"X holds other values{self._place(found, before)}")
+
+    def _checksums(self) -> np.ndarray:
+        values, device = self._rows.array, self._rows.device
+        xp = np if device is None else import_cupy()
+        with self._rows.kind.streams(), nullcontext() if device is None else xp.cuda.Device(device):
+            if is_compressed(values):
+                return np.concatenate(
+                    [array_checksums(xp, part) for part in (values.indptr, values.indices, values.data)]
+                )
+            if not isinstance(values, RowSource):
+                return array_checksums(xp, values)
+        step = piece_rows(values)
+        with closing(stream(np, values, runs_of(len(values), PIECES_A_READ * step))) as reads:
+            return checksums(np, (rows[at : at + step] for rows in reads for at in range(0, len(rows), step)))
+
+    def _place(self, found: np.ndarray, before: np.ndarray) -> str:
+        values = self._rows.array
+        if is_compressed(values) or found.shape != before.shape:
+            return ""
+        step, sums_a_piece = piece_rows(values), -(-values.shape[1] * values.dtype.itemsize // PIECE_BYTES)
+        first = int((found != before).argmax()) // sums_a_piece * step
+        last = min(first + step, values.shape[0]) - 1
+        low, high = (values.whereabouts(row) if isinstance(values, RowSource) else "" for row in (first, last))
+        return f", first between row {first:,}{low} and row {last:,}{high}"
+
+
+class MismatchError(ValueError):
+    pass
+
+
+def _settled_stamp(values: Any) -> str | None:
+    """A name for the files behind the rows that any change to them would alter, or None if there is no such name."""
+    files = values.files() if isinstance(values, RowSource) else None
+    if files is None:
+        return None
+    stamps = []
+    for path, columns in files:
+        status = path.stat()
+        if time.time() - max(status.st_mtime, status.st_ctime) < SETTLING_SECONDS:
+            return None
+        stamps.append(
+            (str(path.resolve()), columns, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        )
+    return _short(stamps)
+
+
+def _describe_weights(sample_weight: Any, n_rows: int) -> str:
+    if sample_weight is None:
+        return "None"
+    given = unwrap(sample_weight)
+    weights = check_weights(sample_weight, n_rows, on_host=False)
+    if isinstance(weights, np.ndarray):
+        return f"an array ({digest(np, weights)})"
+    with given.kind.streams(), weights.device:  # type: ignore[union-attr]
+        return f"an array ({digest(import_cupy(), weights)})"
+
+
+def _describe(value: Any) -> str:
+    """Equal values get equal words, whatever their type: 1 and 1.0, or a list and an array."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if value is None or isinstance(value, str | int | float):
+        return repr(value)
+    if isinstance(value, np.random.RandomState):
+        with np.printoptions(threshold=np.iinfo(np.int32).max):
+            return f"a RandomState ({_short(value.get_state(legacy=False))})"
+    if callable(value):
+        name = getattr(value, "__qualname__", type(value).__name__)
+        code = getattr(value, "__code__", None)
+        if code is None:
+            return f"the function {name}"
+        # Every lambda has the same name. Bytecode would tell more, but changes with the version of Python.
+        constants = [each for each in code.co_consts if isinstance(each, int | float)]
+        return f"the function {name} ({_short((code.co_names, constants))})"
+    points = to_numpy(value.toarray() if hasattr(value, "toarray") else value)
+    return f"an array ({digest(np, points.astype(np.float64))})"
+
+
+def _short(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
