@@ -15,7 +15,7 @@ from gpu_kmeans.algorithms.segment_restarts import best_runs
 from gpu_kmeans.algorithms.tree import Tree, leaf_labels
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.cleaving import cleave, sample_size
-from gpu_kmeans.datasets.grouping import Grouping, measure_halves, total_weights
+from gpu_kmeans.datasets.grouping import Grouping, grouped, total_weights
 from gpu_kmeans.datasets.partition import Step
 from gpu_kmeans.datasets.resident import Dataset
 
@@ -74,7 +74,7 @@ def bisect(
     keys = [int(generator.randint(2**63, dtype=np.int64)) for generator in generators]
     stage = data.journal.stage("bisecting", Grown)
     broods, order = stage.saved or stage.start(Grown([_roots(data)], order))
-    grouping, known = Grouping(data, order), iter(broods)
+    grouping, known = grouped(data, order), iter(broods)
     growths = [Growth(root, k, how.strategy) for root in _nodes(data, [1] * data.n_segments, next(known))]
     while wanted := [(node, key) for growth, key in zip(growths, keys, strict=True) for node in growth.advance()]:
         nodes = [node for node, _ in wanted]
@@ -126,7 +126,7 @@ def _split(
     best = best_runs(groups.data, how.n_runs, solve)
     halves = grouping.halve(groups, best.labels)
     costs = groups.data.costs(best.centers, best.labels) if best.costs is None else best.costs
-    sse_of_halves, weights_of_halves = measure_halves(groups, halves, costs)
+    sse_of_halves, weights_of_halves = grouping.measure(groups, halves, costs)
     figures = halves.starts, halves.sizes, weights_of_halves, sse_of_halves, best.n_iter.repeat(2)
     return Brood(_points(groups.data, best.centers), *figures)
 

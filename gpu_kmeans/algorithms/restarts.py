@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from gpu_kmeans.algorithms.lloyd import Clustering, Iteration
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.resident import Dataset
@@ -44,7 +46,7 @@ def best_run(data: Dataset, k: int, n_runs: int, solve: Callable[[Dataset], Clus
 
 def batches(data: Dataset, n_runs: int) -> list[range]:
     """The runs that go side by side."""
-    room = min(BATCH_VALUES, data.backend.spare_bytes / 64)
+    room = 0 if data.distributed else min(BATCH_VALUES, data.backend.spare_bytes / 64)
     size = max(1, int(room // (int(data.sizes.sum()) * (data.n_features + 8))))
     size = data.journal.once("batch", Batch, lambda: Batch(size)).size  # a fit may go on with other memory
     return [range(done, min(done + size, n_runs)) for done in range(0, n_runs, size)]
@@ -58,6 +60,12 @@ def _runs(data: Dataset, k: int, count: int, solve: Callable[[Dataset], Clusteri
 
 
 def _same_partition(data: Dataset, labels: Array, others: Array, k: int) -> bool:
-    renaming = data.block.xp.zeros(k, others.dtype)
+    found = np.array(data.each(_renaming, labels, others, k))
+    return bool((found > -2).all() and ((found == found.max(axis=0)) | (found == -1)).all())
+
+
+def _renaming(data: Dataset, labels: Array, others: Array, k: int) -> np.ndarray:
+    """What `others` calls each cluster, or -1 for an empty one. All are -2 if it splits any."""
+    renaming = data.block.xp.full(k, -1, others.dtype)
     data.block.xp.maximum.at(renaming, labels, others)
-    return bool((renaming[labels] == others).all())
+    return data.backend.to_host(renaming) if (renaming[labels] == others).all() else np.full(k, -2)

@@ -63,7 +63,7 @@ def _oversample(data: Dataset, k: int, streams: list[np.random.Generator]) -> tu
     """The candidates' positions as (segments, count), and each row's nearest candidate as a flat label."""
     backend, block, xp = data.backend, data.block, data.block.xp
     batch = max(LEAST_BATCH, -(-k // 2))
-    costs, nearest = xp.ones(block.n_rows), xp.zeros(block.n_rows, np.int32)
+    costs, nearest = data.full(1.0), data.full(0, np.int32)
     drawn: list[np.ndarray] = []
     active, before = np.ones(data.n_segments, bool), np.zeros(data.n_segments)
     while len(drawn) < MAX_ROUNDS:
@@ -80,7 +80,7 @@ def _oversample(data: Dataset, k: int, streams: list[np.random.Generator]) -> tu
         labels = data.nearest(centers)
         offered = data.costs(centers, labels)
         if drawn:
-            xp.copyto(nearest, labels % batch + len(drawn) * batch, where=offered < costs)
+            nearest = xp.where(offered < costs, labels % batch + len(drawn) * batch, nearest)
             xp.minimum(costs, offered, out=costs)
         else:
             costs, nearest = offered, labels % batch

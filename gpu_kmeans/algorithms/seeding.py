@@ -12,6 +12,7 @@ import numpy as np
 from gpu_kmeans.algorithms.bisecting import bisecting_seeds
 from gpu_kmeans.algorithms.scalable import scalable_seeds
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.masses import distinct_by_weight
 from gpu_kmeans.datasets.resident import Dataset
 
 Generators: TypeAlias = Sequence[np.random.RandomState]
@@ -49,16 +50,11 @@ def plusplus(data: Dataset, k: int, generators: Generators) -> Array:
 
 def random_rows(data: Dataset, k: int, generators: Generators) -> Array:
     """k different rows, drawn in proportion to their weight. Too few rows with any weight are repeated."""
-    weights = data.host_weights()
-    chosen = np.empty((data.n_segments, k), np.int64)
-    for segment, (generator, start, size) in enumerate(zip(generators, data.block.offsets, data.sizes, strict=False)):
-        if weights is None:
-            rows = _distinct(size, min(k, size), generator)
-        else:
-            odds = weights[start : start + size] / weights[start : start + size].sum()
-            rows = generator.choice(size, min(k, int(np.count_nonzero(odds))), replace=False, p=odds)
-        chosen[segment] = start + np.resize(rows, k)
-    return data.centers_at(chosen)
+    if data.block.weights is None:
+        drawn = [_distinct(size, min(k, size), rng) for size, rng in zip(data.sizes, generators, strict=True)]
+    else:
+        drawn = distinct_by_weight(data, k, generators)
+    return data.centers_at(data.block.offsets[:-1, None] + np.stack([np.resize(rows, k) for rows in drawn]))
 
 
 def _distinct(size: int, count: int, generator: np.random.RandomState) -> np.ndarray:
@@ -80,7 +76,7 @@ def uniform(data: Dataset, k: int, generators: Generators) -> Array:
 
 
 def is_small(data: Dataset, k: int) -> bool:
-    return int(data.sizes.max()) * (data.n_features + 8) * (k + 8) <= SMALL_JOB
+    return not data.distributed and int(data.sizes.max()) * (data.n_features + 8) * (k + 8) <= SMALL_JOB
 
 
 def _has_room_for_candidates(data: Dataset, k: int) -> bool:
@@ -90,11 +86,10 @@ def _has_room_for_candidates(data: Dataset, k: int) -> bool:
 
 
 def auto(data: Dataset, k: int, generators: Generators) -> Array:
-    """The default. The choice depends on the shape alone."""
+    """The default. The choice depends on the shape alone, except that distributed data never gets k passes."""
     if not is_small(data, k):
-        return (scalable_seeds if k > FEW_CLUSTERS and _has_room_for_candidates(data, k) else plusplus)(
-            data, k, generators
-        )
+        scaling = data.distributed or (k > FEW_CLUSTERS and _has_room_for_candidates(data, k))
+        return (scalable_seeds if scaling else plusplus)(data, k, generators)
     # Drawn and numbered in sorted order, seeds ignore the order of the rows, and a weight of 2 is as two rows.
     ordered = data.in_sorted_order()
     return ordered.centers_at(np.sort(plusplus_positions(ordered, k, generators), axis=1))

@@ -47,7 +47,9 @@ def best_runs(data: Dataset, n_runs: int, solve: Callable[[Dataset, range], Clus
 
 def _one_copy(data: Dataset, found: Clustering, copy: int) -> Best:
     segments = slice(copy * data.n_segments, (copy + 1) * data.n_segments)
-    labels = found.labels[copy * data.block.n_rows : (copy + 1) * data.block.n_rows]
+    labels, n_rows = found.labels, data.block.n_rows
+    if len(found.sse) > data.n_segments:
+        labels = labels[copy * n_rows : (copy + 1) * n_rows]
     if copy:
         labels = labels - segments.start * found.centers.shape[1]
     return Best(found.centers[segments], labels, found.sse[segments], found.n_iter[segments])

@@ -34,7 +34,7 @@ class Coverage:
         block, xp, spans = self.block, self.block.xp, self.block.spans
         slots = spans.first[:-1, None] + np.arange(np.diff(spans.first).max())
         masses = np.where(slots < spans.first[1:, None], self._span_masses.take(slots, mode="clip"), 0.0)
-        slot, fractions = _locate(masses[:, None], fractions)
+        slot, fractions = locate_mass(masses[:, None], fractions)
         span = spans.first[:-1, None] + slot
         rows = spans.start[span][..., None] + np.arange(min(SPAN_ROWS, block.sizes.max()))
         last = spans.stop[span][..., None] - 1
@@ -42,7 +42,7 @@ class Coverage:
         found = xp.ones(rows.shape) if self._closest is None else self._closest[positions]
         if block.weights is not None:
             found = found * block.weights_at(positions)
-        return rows[..., 0] + _locate(np.where(rows <= last, self.backend.to_host(found), 0.0), fractions)[0]
+        return rows[..., 0] + locate_mass(np.where(rows <= last, self.backend.to_host(found), 0.0), fractions)[0]
 
     def total(self) -> np.ndarray:
         """Each segment's mass."""
@@ -79,7 +79,7 @@ class Coverage:
         self.backend.map(measure, scorer.chunks(candidates.shape[1]), parallel=scorer.parallel)
 
 
-def _locate(masses: np.ndarray, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def locate_mass(masses: np.ndarray, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The entry of the last axis that holds each fraction of the mass, and the fraction of that entry."""
     running = np.cumsum(masses, axis=-1, dtype=np.float64)
     total = running[..., -1]

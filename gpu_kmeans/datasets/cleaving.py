@@ -7,6 +7,7 @@ import numpy as np
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.grouping import total_weights
 from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.units import rows_by_units
 
 SAMPLE_ROWS = 256
 SAMPLE_VALUES = 1 << 16  # wide rows get a smaller sample
@@ -63,8 +64,4 @@ def _positions_by_weight(data: Dataset, fractions: np.ndarray) -> Array:
         within = np.minimum(fractions * data.sizes[:, None], data.sizes[:, None] - 1)
         return xp.asarray(block.offsets[:-1, None] + within.astype(np.int64))
     shares = block.weights_at(slice(None)) / data.backend.by_row(block, xp.asarray(total_weights(data)))
-    running = xp.ceil(shares * WEIGHT_PARTS).astype(np.int64).cumsum()
-    ends = running[xp.asarray(block.offsets[1:] - 1)][:, None]
-    starts = xp.concatenate([xp.zeros((1, 1), np.int64), ends[:-1]])
-    targets = xp.minimum(starts + (xp.asarray(fractions) * (ends - starts)).astype(np.int64), ends - 1)
-    return xp.searchsorted(running, targets.ravel(), side="right").reshape(fractions.shape)
+    return xp.asarray(rows_by_units(data, xp.ceil(shares * WEIGHT_PARTS).astype(np.int64), fractions))

@@ -1,6 +1,7 @@
 """Rows in groups that are halved again and again, as a tree's nodes are. Only row numbers move."""
 
 from dataclasses import replace
+from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +68,15 @@ class Grouping:
         sizes = np.diff(self._data.backend.to_host(ends))
         return Halves(np.column_stack([groups.starts, groups.starts + sizes[::2]]).ravel(), sizes, order)
 
+    def measure(self, groups: Groups, halves: Halves, costs: Array) -> tuple[np.ndarray, np.ndarray]:
+        """Each half's weighted sum of its rows' `costs`, and its weight."""
+        data, filled = groups.data, halves.sizes > 0
+        parts = data.select(halves.order, halves.sizes[filled])
+        sse, weights = np.zeros((2, len(filled)))
+        sse[filled] = data.backend.weighted_sums(parts.block, costs.take(halves.order))
+        weights[filled] = total_weights(parts)
+        return sse, weights
+
     def labels(self, starts: np.ndarray, sizes: np.ndarray, values: np.ndarray) -> Array:
         """Give each row its group's value. The groups hold every row once."""
         used = np.flatnonzero(sizes)
@@ -85,21 +95,17 @@ class Grouping:
         return steps.cumsum(dtype=np.int32)
 
 
+@singledispatch
+def grouped(data: Dataset, order: Array | None = None) -> Grouping:
+    """The grouping that suits the kind of dataset."""
+    return Grouping(data, order)
+
+
 def total_weights(data: Dataset) -> np.ndarray:
     """Each segment's weight."""
     if data.block.weights is None:
         return data.sizes.astype(np.float64)
-    return data.backend.weighted_sums(data.block, data.block.xp.ones(data.block.n_rows, np.float32))
-
-
-def measure_halves(groups: Groups, halves: Halves, costs: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Each half's weighted sum of its rows' `costs`, and its weight."""
-    data, filled = groups.data, halves.sizes > 0
-    parts = data.select(halves.order, halves.sizes[filled])
-    sse, weights = np.zeros((2, len(filled)))
-    sse[filled] = data.backend.weighted_sums(parts.block, costs.take(halves.order))
-    weights[filled] = total_weights(parts)
-    return sse, weights
+    return data.backend.weighted_sums(data.block, data.full(1, np.float32))
 
 
 def in_equal_segments(data: Dataset, count: int) -> Dataset:

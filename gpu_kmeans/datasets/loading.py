@@ -100,9 +100,13 @@ def _weight_range(backend: Backend, weights: Array) -> Magnitudes:
         fault = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"a weight over {MAX_MAGNITUDE:g}"
         raise ValueError(f"sample_weight contains {'a negative weight' if value < 0 else fault}, first at row {row}.")
     largest = float(weights.max())
+    require_weight(largest)
+    return Magnitudes(float(xp.where(weights > 0, weights, np.inf).min()), largest)
+
+
+def require_weight(largest: float) -> None:
     if largest < 1 / MAX_MAGNITUDE:
         raise ValueError("Every sample weight is zero: at least one must be a non-zero number.")
-    return Magnitudes(float(xp.where(weights > 0, weights, np.inf).min()), largest)
 
 
 def _directions(

@@ -1,7 +1,5 @@
 """Each centre's nearest other centre, found by the assignment step, so with no k x k matrix."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpu_kmeans.backends.block import Array, Block
@@ -57,5 +55,5 @@ def _assign(
     centers, picked = values[xp.asarray(choices)].astype(np.float64, copy=False), xp.asarray(sources)
     frame = Frame(data.frame.origin[picked], data.frame.scale[picked])
     labels = backend.assigner(block, frame, choices.shape[1], reused=False).assign(centers, np.ones(len(sources), bool))
-    costs = replace(data, backend=backend, block=block).costs(centers, labels)
+    costs = Dataset(backend, block, data.magnitudes, data.grid).costs(centers, labels)
     return backend.to_host(labels), backend.to_host(costs)

@@ -1,5 +1,6 @@
 """A dataset's rows split among moving centres: the steps of Lloyd's algorithm."""
 
+from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
@@ -94,8 +95,7 @@ class Partition:
         negligible = (centers * centers).sum(axis=2).reshape(-1) * _rounding(data) ** 2
         step = data.backend.sum_rows(block.row_width)
         for segment in np.flatnonzero(n_empty).tolist():
-            start, stop = block.offsets[segment : segment + 2].tolist()
-            rows = self._costliest(costs, start, stop, int(n_empty[segment]))
+            rows = costliest(data, costs, segment, int(n_empty[segment]))
             rows = rows[costs[rows] > negligible[labels[rows]]]
             takers = xp.asarray(np.flatnonzero(empty[segment])[: len(rows)] + segment * tally.k, np.int32)
             for part in (slice(at, at + step) for at in range(0, len(rows), step)):
@@ -103,13 +103,16 @@ class Partition:
             refilled[segment] = len(rows)
         return tally.update_from(sums, centers, active)
 
-    def _costliest(self, costs: Array, start: int, stop: int, count: int) -> Array:
-        """The positions of the `count` highest costs, highest first. The earlier row wins a tie."""
-        xp, step = self._data.block.xp, self._data.backend.chunk_rows(32)
-        best = xp.empty(0, np.int64)
-        for at in range(start, stop, step):
-            part = costs[at : min(at + step, stop)]
-            bar = costs[best[-1]] if len(best) == count else 0.0
-            best = xp.concatenate([best, xp.flatnonzero(part > bar) + at])
-            best = best[xp.argsort(-costs[best], kind="stable")[:count]]
-        return best
+
+@singledispatch
+def costliest(data: Dataset, costs: Array, segment: int, count: int) -> Array:
+    """The positions of a segment's `count` highest costs, highest first. The earlier row wins a tie."""
+    xp, step = data.block.xp, data.backend.chunk_rows(32)
+    start, stop = data.block.offsets[segment : segment + 2].tolist()
+    best = xp.empty(0, np.int64)
+    for at in range(start, stop, step):
+        part = costs[at : min(at + step, stop)]
+        bar = costs[best[-1]] if len(best) == count else 0.0
+        best = xp.concatenate([best, xp.flatnonzero(part > bar) + at])
+        best = best[xp.argsort(-costs[best], kind="stable")[:count]]
+    return best

@@ -1,8 +1,9 @@
 """Rows that make up one block, resident in the backend's memory or streamed through it."""
 
 from dataclasses import dataclass, field, replace
+from collections.abc import Callable
 from functools import cached_property
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class Dataset:
     magnitudes: Magnitudes
     grid: Grid
     journal: Journal = field(default_factory=Journal)
+    distributed: ClassVar[bool] = False  # then every pass is a round trip, and no process holds all rows
 
     @property
     def sizes(self) -> np.ndarray:
@@ -52,6 +54,14 @@ class Dataset:
     @cached_property
     def frame(self) -> Frame:
         return self.backend.frame(self.block, self.magnitudes)
+
+    def each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """`function(rows, *arguments)` for each resident part of one segment. Per-row arguments are cut to match."""
+        return [function(self, *arguments)]
+
+    def full(self, value: float, dtype: Any = np.float64) -> Array:
+        """The same value for every row."""
+        return self.block.xp.full(self.block.n_rows, value, dtype)
 
     def select(self, positions: Array, sizes: np.ndarray) -> Self:
         """The rows at `positions`, in segments of `sizes`, none empty or larger than ours. Nothing is copied."""

@@ -19,7 +19,8 @@ from gpu_kmeans.algorithms.seeding import SEEDINGS, Generators, Seeding
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.loading import Metric, is_compressed
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy, unwrap
+from gpu_kmeans.estimators.distributed import block_by_block, fitting_on_cluster, is_distributed
+from gpu_kmeans.estimators.exchange import Unwrapped, is_dask, to_numpy, unwrap
 from gpu_kmeans.estimators.inputs import check_centers, check_rows, opened
 
 POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
@@ -42,6 +43,15 @@ def _segment_rows(data: Dataset, segment: int, rows: Unwrapped) -> Any:
     if is_compressed(rows.array):
         return rows.array[rows.kind.wrap(block.sources(block.xp.arange(span.start, span.stop)))]
     return rows.kind.wrap(block.read(span, block.precision).copy())
+
+
+def _used_clusters(data: Dataset, labels: Array, k: int) -> np.ndarray:
+    used = data.block.xp.zeros(k, bool)
+    for chunk in data.block.chunks(data.backend.chunk_rows(8)):
+        used[labels[chunk.rows]] = True
+        if used.all():
+            break
+    return data.backend.to_host(used)
 
 
 class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -72,22 +82,26 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """Fit, and return `transform(X)`."""
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
+    @block_by_block
     def predict(self, X: Any) -> Any:
         """Each row's cluster."""
         with self._querying(X) as (data, centers, rows):
             return rows.kind.wrap(self._label(data, centers))
 
+    @block_by_block
     def assign(self, X: Any) -> tuple[Any, Any]:
         """Each row's cluster, and its squared distance to that centre (1 - cosine for that metric) as float64."""
         with self._querying(X) as (data, centers, rows):
             labels = self._label(data, centers)
             return rows.kind.wrap(labels), rows.kind.wrap(data.costs(centers, labels))
 
+    @block_by_block
     def transform(self, X: Any) -> Any:
         """The (rows, n_clusters) distances to the centres, unsquared (1 - cosine for that metric)."""
         with self._querying(X) as (data, centers, rows):
             return rows.kind.wrap(data.pairwise(centers))
 
+    @block_by_block
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negated SSE of `X`, so that higher is better."""
         with self._querying(X, sample_weight) as (data, centers, _):
@@ -115,6 +129,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _fit_by(self, fit: Fit, X: Any, sample_weight: Any) -> Self:
         """Call `fit` on the loaded data, under the estimator's `checkpoint` if it has one."""
+        if is_distributed(X):
+            with self._attempting(), fitting_on_cluster(self, X, sample_weight) as data:
+                fit(data, unwrap(None), check_random_state(self.random_state))
+            return self
         with self._checking(X) as rows:
             if self.checkpoint is None:
                 with self._open_to_fit(rows, sample_weight) as data:
@@ -127,12 +145,17 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     @contextmanager
     def _checking(self, X: Any) -> Iterator[Unwrapped]:
-        """Check the parameters and the rows. A fit that fails leaves the estimator as it was."""
+        with self._attempting():
+            yield check_rows(X, self, at_least=self.n_clusters)
+
+    @contextmanager
+    def _attempting(self) -> Iterator[None]:
+        """Check the parameters. A fit that fails leaves the estimator as it was."""
         self._validate_params()
         before = dict(vars(self))
         try:
             self.__dict__.pop("features_", None)  # an earlier table's columns and scaling do not describe X
-            yield check_rows(X, self, at_least=self.n_clusters)
+            yield
         except BaseException:
             self.__dict__ = before
             raise
@@ -179,19 +202,16 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _keep(self, data: Dataset, rows: Unwrapped, centers: Array, labels: Array, sse: float) -> None:
         """Set the attributes that every fit has."""
-        used = data.block.xp.zeros(len(centers), bool)
-        for chunk in data.block.chunks(data.backend.chunk_rows(8)):
-            used[labels[chunk.rows]] = True
-            if used.all():
-                break
-        else:
+        used = np.any(data.each(_used_clusters, labels, len(centers)), axis=0)
+        if not used.all():
             warn_user(
                 f"Number of distinct clusters ({int(used.sum())}) found smaller than n_clusters ({len(centers)}). "
                 "Possibly due to duplicate points in X.",
                 ConvergenceWarning,
             )
         self.cluster_centers_ = rows.kind.wrap(centers.astype(data.block.precision))
-        self.labels_ = rows.kind.wrap(labels)
+        if not data.distributed:  # there they are lazy
+            self.labels_ = rows.kind.wrap(labels)
         self.inertia_ = sse
         self.device_ = data.backend.name
         self.__dict__.pop("_unpickled_on", None)
@@ -203,6 +223,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def __getstate__(self) -> dict[str, Any]:
         """Pickles hold NumPy arrays, so that they load without CuPy or PyTorch."""
         state = dict(super().__getstate__())
+        if is_dask(state.get("labels_")):  # they would take the data along
+            del state["labels_"]
         if "device_" in state:
             state["_unpickled_on"] = self.device
         return {name: to_numpy(value) if hasattr(value, "__dlpack__") else value for name, value in state.items()}

@@ -16,7 +16,7 @@ from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.base import BaseKMeans
-from gpu_kmeans.estimators.exchange import Unwrapped, unwrap
+from gpu_kmeans.estimators.exchange import Unwrapped, is_dask, unwrap
 from gpu_kmeans.estimators.progress import iteration_bar
 
 
@@ -131,7 +131,9 @@ class BisectingKMeans(BaseKMeans):
         model.inertia_, model.n_iter_ = float(tree.sse_by_k()[-1]), int(tree.n_iter.max())
         kind = unwrap(self.cluster_centers_).kind
         model.cluster_centers_ = kind.wrap(tree.centers[tree.leaves()])
-        if hasattr(self, "labels_"):  # a saved model may have none
+        if is_dask(getattr(self, "labels_", None)):
+            model.labels_ = self.labels_.map_blocks(self.tree_.merged_labels(int(k)).take, dtype=np.int32)
+        elif hasattr(self, "labels_"):  # a saved model may have none
             model.labels_ = kind.wrap(self.tree_.merged_labels(int(k)))[self.labels_]
         return model
 

@@ -90,6 +90,11 @@ class Unwrapped:
 
 def unwrap(X: Any) -> Unwrapped:
     """View a tensor or device array as NumPy or CuPy, ready to read on CuPy's stream. Pass anything else through."""
+    if is_dask(X) or is_spark(X):
+        raise TypeError(
+            "Distributed data is never collected, and cannot be used here. KMeans and BisectingKMeans fit a Dask array "
+            "or DataFrame, and gpu_kmeans.spark.train takes Spark's. For anything else, collect it or a sample of it."
+        )
     if _is_instance(X, "torch", "Tensor"):
         return _unwrap_tensor(X)
     on_device = _speaks_cuda_dlpack(X)
@@ -100,6 +105,15 @@ def unwrap(X: Any) -> Unwrapped:
         return Unwrapped(X.view(np.int16) if bfloat16 else X, bfloat16, X.device.id, Kind("cupy", X.device.id))
     bfloat16 = _holds_bfloat16(X)
     return Unwrapped(np.asarray(X).view(np.int16) if bfloat16 else X, bfloat16, None, Kind())
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(type(X), "__dask_graph__")
+
+
+def is_spark(X: Any) -> bool:
+    """Whether this is an RDD or one of Spark's DataFrames."""
+    return type(X).__module__.startswith("pyspark.") and hasattr(type(X), "sample")
 
 
 def to_numpy(x: Any) -> np.ndarray:

@@ -35,11 +35,15 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
         raise ValueError(f"X must hold real numbers, not {array.dtype}.")
     elif not given.bfloat16 and array.dtype not in STORED_TYPES:
         array = array.astype(np.float64)
-    if array.shape[0] < at_least:
-        raise ValueError(f"n_samples={array.shape[0]} should be >= n_clusters={at_least}.")
+    require_rows(array.shape[0], at_least)
     if estimator is not None:
         validate_data(estimator, X if hasattr(X, "columns") else array, reset=reset, skip_check_array=True)
     return replace(given, array=array)
+
+
+def require_rows(n_rows: int, n_clusters: int) -> None:
+    if n_rows < n_clusters:
+        raise ValueError(f"n_samples={n_rows} should be >= n_clusters={n_clusters}.")
 
 
 def _unwrap_compressed(matrix: Any) -> Unwrapped:
@@ -141,6 +145,11 @@ def opened(
             memory_limit=parse_bytes(memory_limit),
             n_clusters=int(k),
         )
-        if model_precision is None and 0 < data.magnitudes.largest < 1 / MAX_MAGNITUDE:
-            raise ValueError(f"Every value of X is under {1 / MAX_MAGNITUDE:g}, too small to square. Rescale the data.")
+        if model_precision is None:
+            refuse_tiny_values(data)
         yield data
+
+
+def refuse_tiny_values(data: Dataset) -> None:
+    if 0 < data.magnitudes.largest < 1 / MAX_MAGNITUDE:
+        raise ValueError(f"Every value of X is under {1 / MAX_MAGNITUDE:g}, too small to square. Rescale the data.")

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 import gpu_kmeans
 from gpu_kmeans.algorithms.tree import Tree, leaf_labels
 from gpu_kmeans.estimators.base import BaseKMeans, warn_user
-from gpu_kmeans.estimators.exchange import to_numpy
+from gpu_kmeans.estimators.exchange import is_dask, to_numpy
 from gpu_kmeans.files.archive import Archive, DamagedFileError, open_archive, write_archive
 from gpu_kmeans.files.paths import PathLike
 
@@ -43,7 +43,7 @@ def save(model: BaseKMeans, path: PathLike, *, features: "Features | None" = Non
     """Write a fitted model to `path`, whole or not at all.
 
     `features` is the columns and scaling of a table, by default the model's `features_` if it has that.
-    `labels=False` leaves out `labels_`, the only part that grows with the rows.
+    `labels=False` leaves out `labels_`, the only part that grows with the rows. Lazy labels are never saved.
     """
     kind = type(model).__name__
     if kind not in _REQUIRED or type(model) is not getattr(gpu_kmeans, kind):
@@ -53,6 +53,7 @@ def save(model: BaseKMeans, path: PathLike, *, features: "Features | None" = Non
     features = features or getattr(model, "features_", None)
     if features is not None and len(features.names) != model.n_features_in_:
         raise ValueError(f"features describes {len(features.names)} features; the model has {model.n_features_in_}.")
+    labels = labels and not is_dask(getattr(model, "labels_", None))
     parameters = model.get_params(deep=False)
     if callable(parameters["init"]):
         warn_user("A function cannot be saved, so the loaded model will have init='auto' for any refit.", UserWarning)

@@ -1,0 +1,135 @@
+"""Values that stay beside their block, each with the recipe that makes it again.
+
+A worker keeps what it has made on a shelf. Every step carries the recipes of all that it needs, so a shelf is only a
+cache: one that is lost, stale or in another process costs time and changes no result.
+"""
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+Shelf: TypeAlias = dict[int, Any]
+BlockStep: TypeAlias = Callable[[int, Any, Shelf], Any]
+"""Takes a block's number, the block as (values, weights or None), and its shelf."""
+
+SOURCE = 0  # the key of the loaded block
+
+
+class Cluster(Protocol):
+    """All that Dask or Spark has to supply."""
+
+    def sweep(self, step: BlockStep) -> list[Any]:
+        """Run `step` where each block is, again if a worker is lost, and return the results in block order."""
+
+
+class ByBlock(NamedTuple):
+    """An argument of which each block gets its own entry."""
+
+    entries: Any
+
+
+class _Key(int):
+    """An argument that stands for the value of another recipe."""
+
+
+@dataclass(eq=False)
+class _Recipe:
+    key: int
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    parents: list["_Recipe"]
+    made: bool = False
+
+
+class Remote:
+    """A value for each block, made when a step first needs it, and kept for as long as this handle lives."""
+
+    def __init__(self, session: "Session", recipe: _Recipe) -> None:
+        self.session, self.recipe = session, recipe
+        session.handles[id(self)] = self
+
+
+class Session:
+    """One use of a cluster's blocks. `load(number, block)` gives a `Piece`, or None for a block without rows."""
+
+    def __init__(self, cluster: Cluster, load: Callable[[int, Any], Any]) -> None:
+        self._cluster, self._keys = cluster, itertools.count(SOURCE + 1)
+        self.handles: weakref.WeakValueDictionary[int, Remote] = weakref.WeakValueDictionary()
+        self.source = Remote(self, _Recipe(SOURCE, load, (), []))
+
+    def recipe(self, function: Callable[..., Any], *arguments: Any) -> _Recipe:
+        parents = [each.recipe for each in arguments if isinstance(each, Remote)]
+        shipped = tuple(_Key(each.recipe.key) if isinstance(each, Remote) else each for each in arguments)
+        return _Recipe(next(self._keys), function, shipped, parents)
+
+    def derive(self, function: Callable[..., Any], *arguments: Any) -> Remote:
+        """`function(*arguments)` on each block, or None where the first argument is. It must change no argument."""
+        return Remote(self, self.recipe(function, *arguments))
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """As `derive`, but now, and with the results brought here."""
+        recipes = _ancestry([self.recipe(function, *arguments)], lambda recipe: True)
+        for recipe in recipes:
+            recipe.made = True
+        kept = _ancestry([handle.recipe for handle in self.handles.values()], lambda recipe: not recipe.made)
+        calls = {recipe.key: (recipe.function, recipe.arguments) for recipe in recipes}
+        return checked(self._cluster.sweep(_Step(calls, frozenset(recipe.key for recipe in kept))))
+
+
+def checked(results: list[Any]) -> list[Any]:
+    """Raise the first block's refusal. Steps return those, since a cluster would retry an error and bury it."""
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
+
+
+def _ancestry(recipes: Iterable[_Recipe], descend: Callable[[_Recipe], bool]) -> list[_Recipe]:
+    found, waiting = set(), list(recipes)
+    while waiting:
+        if (recipe := waiting.pop()) not in found:
+            found.add(recipe)
+            waiting += recipe.parents if descend(recipe) else []
+    return sorted(found, key=lambda recipe: recipe.key)
+
+
+@dataclass(frozen=True)
+class _Step:
+    calls: dict[int, tuple[Callable[..., Any], tuple[Any, ...]]]  # parents first; the last is the one asked for
+    kept: frozenset[int]
+
+    def __call__(self, number: int, block: Any, shelf: Shelf) -> Any:
+        if SOURCE not in shelf:
+            try:
+                shelf[SOURCE] = self.calls[SOURCE][0](number, block)
+            except ValueError as refusal:
+                return refusal
+        if shelf[SOURCE] is None:
+            return None
+        with shelf[SOURCE].data.backend.activate():
+            return self._evaluate(number, shelf)
+
+    def _evaluate(self, number: int, shelf: Shelf) -> Any:
+        target = max(self.calls)
+        last_users = {target: target}
+        for key in reversed(self.calls):
+            if key in last_users and key not in shelf:
+                for argument in self.calls[key][1]:
+                    if isinstance(argument, _Key):
+                        last_users.setdefault(argument, key)
+        for key in shelf.keys() - self.kept - last_users.keys():
+            del shelf[key]
+
+        def resolve(argument: Any) -> Any:
+            if isinstance(argument, _Key):
+                return shelf[argument]
+            return argument.entries[number] if isinstance(argument, ByBlock) else argument
+
+        for key in sorted(last_users.keys() - shelf.keys()):
+            function, arguments = self.calls[key]
+            shelf[key] = None if resolve(arguments[0]) is None else function(*map(resolve, arguments))
+            for spent in {each for each in arguments if isinstance(each, _Key) and last_users[each] == key} - self.kept:
+                del shelf[spent]
+        return shelf.pop(target)

@@ -1,0 +1,78 @@
+"""Lloyd's two steps in one round trip: the centres go out, and the changes to the exact sums come back."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.tally import Tally
+from gpu_kmeans.datasets.distributed.block import DistributedBlock, PerRow, Piece
+
+
+class DistributedAssigner:
+    """A segment that is not active has kept its centres, so labels are a function of the centres alone."""
+
+    def __init__(self, block: DistributedBlock, frame: Frame, k: int, reused: bool) -> None:
+        self._block, self._labeller = block, block.derive(_Labeller, frame, k, reused)
+
+    def assign(self, centers: Array, active: np.ndarray) -> PerRow:
+        return self._block.per_row(_labels, self._labeller, centers.astype(self._block.precision))
+
+
+class _Labeller:
+    """A worker's assigner, with its packed copy and margins. What it saw before affects only its speed."""
+
+    def __init__(self, piece: Piece, frame: Frame, k: int, reused: bool) -> None:
+        data = piece.framed(frame)
+        self._assigner = data.backend.assigner(data.block, data.frame, k, reused=reused)
+        self._centers: np.ndarray | None = None
+
+    def labels(self, piece: Piece, centers: np.ndarray) -> Array:
+        own = centers[piece.segments]
+        changed = piece.everywhere if self._centers is None else (own != self._centers).any(axis=(1, 2))
+        labels = self._assigner.assign(piece.centers(centers), changed)
+        self._centers = own
+        return piece.to_whole(labels, centers.shape[1])
+
+
+def _labels(piece: Piece, labeller: _Labeller, centers: np.ndarray) -> Array:
+    return labeller.labels(piece, centers)
+
+
+class _Changes(NamedTuple):
+    clusters: np.ndarray  # those whose sums changed
+    sums: np.ndarray
+    moved: np.ndarray
+    gain: np.ndarray
+
+
+class DistributedTally(Tally):
+    """The sums are on the driver. All blocks share one grid, so their sums add up to those of the whole."""
+
+    block: DistributedBlock
+
+    def record(self, labels: Array, centers: Array, active: np.ndarray) -> None:
+        block = self.block
+        # The labels' recipe holds these very centres, and then they travel once.
+        sent = None if self.labels is None else labels.recipe.arguments[-1]
+        moved, gain = np.zeros((2, block.n_segments))
+        for number, changes in block.run(_changes, labels, self.labels, sent, self.k).items():
+            self._sums[:, changes.clusters] += changes.sums
+            moved[block.counts[number] > 0] += changes.moved
+            gain[block.counts[number] > 0] += changes.gain
+        self.labels, self._moved[active], self._gain[active] = labels, moved[active], gain[active]
+
+
+def _changes(piece: Piece, labels: Array, before: Array | None, centers: np.ndarray | None, k: int) -> _Changes:
+    backend, block, xp = piece.data.backend, piece.data.block, piece.data.block.xp
+    tally, moved = backend.tally(block, piece.data.grid, k), block.sizes
+    if before is not None:
+        moved = backend.subset(block, xp.flatnonzero(labels != before)).sizes
+        tally.labels = piece.from_whole(before, k)  # with sums of zero, which so become the changes
+    tally.record(piece.from_whole(labels, k), None if centers is None else piece.centers(centers), piece.everywhere)
+    sums = tally.totals()
+    changed = xp.flatnonzero(sums.any(axis=(0, 2)))
+    segments, clusters = np.divmod(backend.to_host(changed), k)
+    whole = piece.segments[segments] * k + clusters
+    return _Changes(whole, backend.to_host(sums.take(changed, axis=1)), moved, tally.last_gain())

@@ -1,0 +1,171 @@
+"""A Dask array or DataFrame as blocks that stay on their workers."""
+
+import ctypes
+import os
+import pickle
+import platform
+import uuid
+from asyncio import run_coroutine_threadsafe
+from collections.abc import Iterator, Sequence
+from concurrent import futures
+from contextlib import contextmanager
+from typing import Any
+
+import cloudpickle
+import dask.array as da
+import numpy as np
+from distributed import get_client, wait
+from sklearn.utils.validation import validate_data
+
+from gpu_kmeans.datasets.distributed.lineage import BlockStep
+from gpu_kmeans.estimators.distributed import Blocks
+from gpu_kmeans.estimators.exchange import is_dask
+from gpu_kmeans.estimators.inputs import check_rows, check_weights
+
+# How long a step waits before it looks for lost workers.
+PATIENCE_SECONDS = 1.0
+# Of glibc's allocator. Left alone, it raises its threshold from the default to the largest as it sees need.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+DEFAULT_MMAP_THRESHOLD, LARGEST_MMAP_THRESHOLD = 1 << 17, 1 << 25
+
+
+def check_columns(X: Any, model: Any, *, reset: bool) -> np.dtype:
+    """Check what is known without computing, and record or compare the features. Returns the stored type."""
+    if getattr(X, "ndim", None) != 2:
+        raise ValueError(f"X must be a 2D Dask array or a Dask DataFrame, not a {type(X).__name__} of another shape.")
+    if isinstance(X, da.Array):
+        if np.isnan(X.shape[1]):
+            raise ValueError("The number of columns of X is not known. Call X.compute_chunk_sizes() first.")
+        example = np.ones((1, X.shape[1]), X.dtype)
+    else:
+        for name, dtype in X.dtypes.items():
+            if dtype.kind not in "biuf":
+                raise ValueError(f"Column {name!r} of X holds {dtype}, not numbers.")
+        example = X._meta_nonempty
+    stored = check_rows(example).array.dtype
+    validate_data(model, example, reset=reset, skip_check_array=True)
+    return stored
+
+
+def row_blocks(X: Any) -> tuple[list[Any], tuple[float, ...]]:
+    """Delayed blocks of whole rows, and their sizes, which are NaN where not known."""
+    if isinstance(X, da.Array):
+        X = X.rechunk({1: -1}) if X.ndim == 2 else X
+        return X.to_delayed().ravel().tolist(), X.chunks[0]
+    return X.to_delayed(optimize_graph=False), (np.nan,) * X.npartitions  # optimising may join partitions
+
+
+class _Shelf:
+    """Held as a future, so that it goes when the client does. If Dask moves or spills it, it arrives empty."""
+
+    def __init__(self) -> None:
+        self.contents: dict[int, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Shelf, ()
+
+
+class DaskBlocks(Blocks):
+    """Steps are pinned to their block's worker, since Dask would otherwise copy blocks to whichever is idle."""
+
+    def __init__(self, X: Any, sample_weight: Any = None) -> None:
+        try:
+            self._client = get_client()
+        except ValueError:
+            raise RuntimeError("Dask data needs a running client: start one with distributed.Client(...).") from None
+        self._values = self._client.compute(row_blocks(X)[0])
+        self._weights = [None] * len(self._values) if sample_weight is None else self._aligned(sample_weight)
+        self._homes: dict[int, tuple[str, Any]] = {}  # each block's worker and shelf
+
+    def sweep(self, step: BlockStep) -> list[Any]:
+        client, numbers = self._client, range(len(self._values))
+        # As a task and not scattered, the step outlives any worker. It goes to each of them once.
+        payload = client.submit(bytes, cloudpickle.dumps(step), key=f"kmeans-send-{uuid.uuid4().hex}")
+        tasks: dict[int, Any] = {}
+        while True:
+            self._house(numbers)
+            for number, (worker, shelf) in self._homes.items():
+                if number not in tasks:
+                    block = self._values[number], self._weights[number]
+                    tasks[number] = self._submit(worker, _run_step, payload, number, *block, shelf)
+            # A task pinned to a lost worker would be waited for for ever, so the waiting is done in the background.
+            results = run_coroutine_threadsafe(self._gather([tasks[at] for at in numbers]), client.loop.asyncio_loop)
+            try:
+                if not (lost := self._watch(results)):
+                    return results.result()
+            finally:
+                results.cancel()
+            for number in lost:
+                del self._homes[number], tasks[number]
+
+    def close(self) -> None:
+        self._values, self._weights, self._homes = [], [], {}
+
+    async def _gather(self, tasks: list[Any]) -> list[Any]:
+        return await self._client.gather(tasks, asynchronous=True)
+
+    def _watch(self, results: futures.Future[Any]) -> list[int]:
+        """Wait until the results are here, or return the blocks whose worker was lost before that."""
+        while not futures.wait([results], PATIENCE_SECONDS).done:
+            alive = self._client.nthreads()
+            if lost := [number for number, (worker, _) in self._homes.items() if worker not in alive]:
+                return lost
+        return []
+
+    def _house(self, numbers: Sequence[int]) -> None:
+        """Wait for these blocks, which Dask computes again if they were lost, and put a shelf beside each."""
+        while numbers := [number for number in numbers if number not in self._homes]:
+            blocks = [self._values[number] for number in numbers]
+            wait(blocks)
+            holders = self._client.who_has(blocks)
+            for number, block in zip(numbers, blocks, strict=True):
+                if block.status != "finished" and block.done():
+                    block.result()  # raises its error
+                if workers := holders.get(block.key):
+                    self._homes[number] = workers[0], self._submit(workers[0], _Shelf)
+
+    def _submit(self, worker: str, function: Any, *arguments: Any) -> Any:
+        return self._client.submit(function, *arguments, workers=[worker], key=f"kmeans-step-{uuid.uuid4().hex}")
+
+    def _aligned(self, weights: Any) -> list[Any]:
+        """The weights in blocks of the same rows as the values."""
+        sizes = self._client.gather(self._client.map(_count_rows, self._values))
+        if not is_dask(weights):
+            weights = da.from_array(check_weights(weights, sum(sizes), on_host=True))
+        elif not isinstance(weights, da.Array):
+            weights = weights.to_dask_array(lengths=True)
+        elif np.isnan(weights.size):
+            weights = weights.copy().compute_chunk_sizes()
+        if weights.shape != (sum(sizes),):
+            raise ValueError(f"sample_weight has shape {weights.shape}, expected one for each row: {(sum(sizes),)}.")
+        bounds = np.append(0, np.cumsum(sizes)).tolist()
+        return self._client.compute([weights[bounds[at] : bounds[at + 1]] for at in range(len(sizes))])
+
+
+def _count_rows(values: Any) -> int:
+    return int(values.shape[0])
+
+
+@contextmanager
+def _reusing_memory() -> Iterator[None]:
+    """Lift for one step the setting by which Dask's nannies have glibc return memory at once.
+
+    It makes every chunk's scratch a new mapping, whose page faults took half of the workers' time.
+    """
+    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not trim.isdigit() or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    set_option = ctypes.CDLL(None).mallopt
+    set_option(M_TRIM_THRESHOLD, 2 * LARGEST_MMAP_THRESHOLD)
+    set_option(M_MMAP_THRESHOLD, LARGEST_MMAP_THRESHOLD)
+    try:
+        yield
+    finally:
+        set_option(M_TRIM_THRESHOLD, int(trim))
+        set_option(M_MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", DEFAULT_MMAP_THRESHOLD)))
+
+
+def _run_step(payload: bytes, number: int, values: Any, weights: Any, shelf: _Shelf) -> Any:
+    with _reusing_memory():
+        return pickle.loads(payload)(number, (values, weights), shelf.contents)

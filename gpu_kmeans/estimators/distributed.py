@@ -1,0 +1,174 @@
+"""The way from blocks on a cluster into a fit. Each block is checked and loaded by its own worker."""
+
+import re
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from gpu_kmeans.backends.select import select_backend
+from gpu_kmeans.datasets.distributed.block import Piece
+from gpu_kmeans.datasets.distributed.lineage import BlockStep, Shelf, checked
+from gpu_kmeans.datasets.distributed.loading import load_distributed
+from gpu_kmeans.datasets.loading import Metric, is_compressed, load_dataset
+from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.estimators.exchange import is_dask, to_numpy
+from gpu_kmeans.estimators.inputs import check_rows, check_weights, parse_bytes, refuse_tiny_values, require_rows
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+# Blocks may mix sparse and dense rows. They all become sparse if they store less than this share of their values.
+SPARSE_SHARE = 0.25
+FINGERPRINT_ROWS = 64
+
+
+class Blocks(ABC):
+    """Rows on a cluster, each block a pair of values and weights (or None)."""
+
+    @abstractmethod
+    def sweep(self, step: BlockStep) -> list[Any]:
+        """See `Cluster`."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free what the cluster holds for our sake."""
+
+
+def is_distributed(X: Any) -> bool:
+    return is_dask(X) or isinstance(X, Blocks)
+
+
+def block_by_block(method: Method) -> Method:
+    """Send a fitted model's method to the function of its name in `dask_queries`, if `X` is Dask's."""
+
+    @wraps(method)
+    def query(model: Any, X: Any, *arguments: Any, **options: Any) -> Any:
+        if not is_dask(X):
+            return method(model, X, *arguments, **options)
+        from gpu_kmeans.estimators import dask_queries
+
+        return getattr(dask_queries, method.__name__)(model, X, *arguments, **options)
+
+    return cast(Method, query)
+
+
+@contextmanager
+def fitting_on_cluster(model: Any, X: Any, sample_weight: Any) -> Iterator[Dataset]:
+    """The dataset for a fit. After it, a model of Dask's data gets lazy labels."""
+    if callable(model.init):
+        raise TypeError("A function as init needs all the rows in one process. Give the starting centers instead.")
+    if model.checkpoint is not None:
+        raise TypeError("A checkpoint holds the rows' labels, which distributed data never brings to one process.")
+    blocks = X
+    if is_dask(X):
+        from gpu_kmeans.estimators import dask_blocks, dask_queries
+
+        dask_blocks.check_columns(X, model, reset=True)
+        blocks = dask_blocks.DaskBlocks(X, sample_weight)
+    with closing(blocks):
+        data = _load(model, blocks)
+        model.n_features_in_ = data.n_features
+        with data.backend.activate():
+            yield data
+    if is_dask(X):
+        model.labels_ = dask_queries.predict(model, X)
+
+
+def placed(refusal: Exception, number: int, first_row: float) -> ValueError:
+    """A block's refusal with its row counted in the whole, or in the block if `first_row` is NaN for not known."""
+    if np.isnan(first_row):
+        return ValueError(f"In block {number}: {refusal}")
+    return ValueError(f"{renumbered(refusal, int(first_row))} That is in block {number}.")
+
+
+def renumbered(refusal: Exception, first_row: int) -> ValueError:
+    """The refusal of some rows, which are counted from `first_row` and not from 0."""
+    return ValueError(re.sub(r"(?<=\b[Rr]ow )\d+", lambda row: str(int(row[0]) + first_row), str(refusal)))
+
+
+class _Survey(NamedTuple):
+    n_rows: int
+    n_features: int = 0
+    n_stored: int = 0
+    double: bool = False
+    fingerprint: int = 0
+
+
+def _survey(number: int, block: Any, shelf: Shelf) -> _Survey | Exception:
+    try:
+        values = block[0]
+        return _measure(check_rows(values).array) if values.shape[0] else _Survey(0)
+    except ValueError as refusal:
+        return placed(refusal, number, np.nan)
+
+
+def _measure(values: Any) -> _Survey:
+    n_rows, n_features = values.shape
+    sample = values[:: -(-n_rows // FINGERPRINT_ROWS)]
+    n_stored, sample = (values.nnz, sample.data) if is_compressed(values) else (n_rows * n_features, sample)
+    fingerprint = zlib.crc32(to_numpy(sample).tobytes())
+    return _Survey(n_rows, n_features, n_stored, values.dtype == np.float64, fingerprint)
+
+
+def _load(model: Any, blocks: Blocks) -> Dataset:
+    limit = parse_bytes(model.memory_limit)
+    surveys = checked(blocks.sweep(_survey))
+    sizes = np.array([survey.n_rows for survey in surveys], np.int64)
+    n_rows, n_stored = int(sizes.sum()), sum(survey.n_stored for survey in surveys)
+    require_rows(n_rows, model.n_clusters)
+    first = int(np.flatnonzero(sizes)[0])
+    width = surveys[first].n_features
+    for number, survey in enumerate(surveys):
+        if survey.n_rows and survey.n_features != width:
+            raise ValueError(f"Block {number} has {survey.n_features} features, but block {first} has {width}.")
+    precision = np.dtype(np.float64 if any(survey.double for survey in surveys) else np.float32)
+    k = int(model.n_clusters)
+    work, sparse = (n_stored + 8 * n_rows) * k, n_stored < SPARSE_SHARE * n_rows * width
+    loader = _Loader(np.array(surveys, np.int64), precision, sparse, model.metric, model.device, limit, work, k)
+    data = load_distributed(blocks, loader, sizes, width, precision, model.metric)
+    refuse_tiny_values(data)
+    return data
+
+
+@dataclass(frozen=True)
+class _Loader:
+    surveys: np.ndarray
+    precision: np.dtype
+    sparse: bool
+    metric: Metric
+    device: str
+    memory_limit: int | None
+    work: int
+    k: int
+
+    def __call__(self, number: int, block: Any) -> Piece | None:
+        if _survey(number, block, {}) != tuple(self.surveys[number]):
+            raise ValueError(
+                f"Block {number} was computed again during the fit, and came out different. "
+                "Give data whose partitions and order are repeatable, such as files."
+            )
+        try:
+            return Piece(self._load(*block), np.zeros(1, int)) if self.surveys[number, 0] else None
+        except ValueError as refusal:
+            raise placed(refusal, number, self.surveys[:number, 0].sum()) from None
+
+    def _load(self, values: Any, weights: Any) -> Dataset:
+        rows = check_rows(values)
+        backend = select_backend(self.device, data_device=rows.device, work=self.work)
+        on_host = backend.xp is np
+        values = rows.array.get() if on_host and rows.device is not None else rows.array
+        if self.sparse != is_compressed(values):
+            values = csr_array(values) if self.sparse else values.toarray()
+        with backend.activate():
+            weights = check_weights(weights, values.shape[0], on_host)
+            weightless = weights is not None and not weights.any()  # which only the whole must not be
+            options: dict[str, Any] = {"metric": self.metric, "memory_limit": self.memory_limit}
+            options |= {"weights": None if weightless else weights, "bfloat16": rows.bfloat16, "n_clusters": self.k}
+            data = load_dataset(backend, values, self.precision, **options)
+            return replace(data, block=replace(data.block, weights=backend.upload(weights))) if weightless else data

@@ -1,0 +1,5 @@
+"""k-means on Spark, in the manner of MLlib. See docs/spark.md."""
+
+from gpu_kmeans.spark.model import KMeansModel, train
+
+__all__ = ["KMeansModel", "train"]

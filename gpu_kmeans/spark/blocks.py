@@ -1,0 +1,118 @@
+"""An RDD or a DataFrame's column as blocks, one for each partition, that Spark keeps on its executors."""
+
+import pickle
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark import RDD, StorageLevel
+from pyspark.sql import DataFrame, functions, types
+
+from gpu_kmeans.datasets.distributed.lineage import SOURCE, BlockStep
+from gpu_kmeans.estimators.distributed import Blocks, placed, renumbered
+from gpu_kmeans.spark.shelves import shelf_of
+from gpu_kmeans.spark.vectors import from_column, from_vectors, stacked
+
+BATCH_ROWS = 10_000  # as Spark's own Arrow batches
+
+
+def batches(rows: Iterable[Any]) -> Iterator[list[Any]]:
+    remaining = iter(rows)
+    while batch := list(islice(remaining, BATCH_ROWS)):
+        yield batch
+
+
+def features_of(data: DataFrame, name: str) -> Any:
+    """The column, checked to hold vectors or arrays of numbers."""
+    kind = _type_of(data, name)
+    if type(kind).__name__ == "VectorUDT":
+        return data[name]
+    if not (isinstance(kind, types.ArrayType) and isinstance(kind.elementType, types.NumericType)):
+        raise TypeError(f"Column {name!r} holds {kind.simpleString()}, not vectors or arrays of numbers.")
+    return data[name].cast("array<double>") if isinstance(kind.elementType, types.DecimalType) else data[name]
+
+
+def _type_of(data: DataFrame, name: str) -> types.DataType:
+    if name not in data.columns:
+        raise ValueError(f"There is no column {name!r}; the DataFrame has {', '.join(data.columns)}.")
+    return data.schema[name].dataType
+
+
+class SparkBlocks(Blocks):
+    """Rows are made into matrices once, and persisted in that form."""
+
+    def __init__(self, data: Any, features_col: str, weight_col: str | None, *, reused: bool = True) -> None:
+        if isinstance(data, DataFrame):
+            columns = [features_of(data, features_col).alias("features")]
+            if weight_col is not None:
+                if not isinstance(kind := _type_of(data, weight_col), types.NumericType):
+                    raise TypeError(f"Column {weight_col!r} holds {kind.simpleString()}, not weights.")
+                columns.append(functions.col(weight_col).cast("double").alias("weight"))
+            packed = data.select(*columns).mapInArrow(_pack_columns, "batch binary").rdd.map(lambda row: row[0])
+        elif not isinstance(data, RDD):
+            raise TypeError(f"data must be an RDD or a Spark DataFrame, not {type(data).__name__}.")
+        elif weight_col is not None:
+            raise ValueError("weight_col needs a DataFrame; an RDD has no columns.")
+        else:
+            packed = data.mapPartitions(lambda rows: _packed(batches(rows), lambda batch: (from_vectors(batch), None)))
+        self._packed, self._name, self._reused, self._swept = packed, uuid.uuid4().hex, reused, False
+
+    def sweep(self, step: BlockStep) -> list[Any]:
+        if self._reused and not self._packed.is_cached:
+            self._packed.persist(StorageLevel.MEMORY_AND_DISK)
+        self._swept = False
+        results = self._packed.mapPartitionsWithIndex(partial(_run_step, self._name, step)).collect()
+        self._swept = True
+        return results
+
+    def close(self) -> None:
+        try:
+            if self._packed.is_cached and self._swept:  # after a failure the files go when the application ends
+                self.sweep(lambda number, block, shelf: shelf.clear())
+        finally:
+            self._packed.unpersist()
+
+
+def _packed(parts: Iterable[Any], convert: Callable[[Any], tuple[Any, Any]]) -> Iterator[bytes]:
+    """Each batch's values and weights, or its refusal, pickled."""
+    first_row = 0
+    for part in parts:
+        try:
+            yield pickle.dumps(convert(part), protocol=5)
+        except ValueError as refusal:
+            yield pickle.dumps(renumbered(refusal, first_row))
+        first_row += len(part)
+
+
+def _pack_columns(parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def convert(part: pa.RecordBatch) -> tuple[Any, Any]:
+        return from_column(part[0]), part[1].to_numpy(zero_copy_only=False) if part.num_columns > 1 else None
+
+    for packed in _packed((part for part in parts if len(part)), convert):
+        yield pa.record_batch([pa.array([packed], pa.binary())], ["batch"])
+
+
+def _unpacked(packed: Iterable[bytes]) -> tuple[Any, Any]:
+    parts = [pickle.loads(part) for part in packed]
+    for part in parts:
+        if isinstance(part, Exception):
+            raise part
+    if not parts:
+        return np.empty((0, 0)), None
+    values, weights = zip(*parts, strict=True)
+    return stacked(list(values)), None if weights[0] is None else np.concatenate(weights)
+
+
+def _run_step(name: str, step: BlockStep, number: int, packed: Iterable[bytes]) -> list[Any]:
+    parts = list(packed)  # Spark ends a Python worker that leaves its input unread
+    with shelf_of(name, number, sum(map(len, parts))) as shelf:
+        try:
+            block = None if SOURCE in shelf else _unpacked(parts)
+        except ValueError as refusal:
+            return [placed(refusal, number, np.nan)]
+        del parts
+        return [step(number, block, shelf)]

@@ -1,0 +1,119 @@
+"""`train`, and the model that it returns."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from pyspark import RDD, TaskContext
+from pyspark.sql import DataFrame, types
+
+from gpu_kmeans.estimators.bisecting import BisectingKMeans
+from gpu_kmeans.estimators.distributed import placed, renumbered
+from gpu_kmeans.estimators.exchange import is_spark, to_numpy
+from gpu_kmeans.estimators.kmeans import KMeans
+from gpu_kmeans.estimators.portable import PortableModel
+from gpu_kmeans.estimators.saving import load
+from gpu_kmeans.files.paths import PathLike
+from gpu_kmeans.spark.blocks import SparkBlocks, batches, features_of
+from gpu_kmeans.spark.vectors import from_column, from_vectors
+
+ALGORITHMS = ("lloyd", "breathing", "bisecting")
+
+
+def train(
+    data: Any,
+    k: int,
+    max_iterations: int = 100,
+    *,
+    algorithm: str = "lloyd",
+    features_col: str = "features",
+    weight_col: str | None = None,
+    seed: int | None = None,
+    **parameters: Any,
+) -> "KMeansModel":
+    """Cluster an RDD of vectors, or a DataFrame's column of vectors or arrays, on the executors.
+
+    `algorithm` is "lloyd", "breathing" or "bisecting". `parameters` are those of `KMeans`, or of `BisectingKMeans`
+    for "bisecting": `init`, `n_init`, `tol`, `metric`, `device` and so on.
+    """
+    if algorithm not in ALGORITHMS:
+        raise ValueError(f"algorithm must be one of {', '.join(ALGORITHMS)}, not {algorithm!r}.")
+    estimator = BisectingKMeans() if algorithm == "bisecting" else KMeans(algorithm=algorithm)
+    estimator.set_params(n_clusters=k, max_iter=max_iterations, random_state=seed, **parameters)._validate_params()
+    return KMeansModel(estimator.fit(SparkBlocks(data, features_col, weight_col)), features_col)
+
+
+class KMeansModel:
+    """Any fitted `estimator` of this package, for use on Spark's data. A DataFrame's rows are in `features_col`."""
+
+    def __init__(self, estimator: Any, features_col: str = "features") -> None:
+        self.estimator, self.features_col, self._portable = estimator, features_col, PortableModel(estimator)
+
+    @property
+    def centers(self) -> np.ndarray:
+        """The (k, features) centres."""
+        return self._portable.centers
+
+    @property
+    def k(self) -> int:
+        return len(self.centers)
+
+    @property
+    def training_cost(self) -> float:
+        return self.estimator.inertia_
+
+    def compute_cost(self, data: Any, weight_col: str | None = None) -> float:
+        """The within-set sum of squared errors of an RDD or a DataFrame (of 1 - cosine, for that metric)."""
+        with closing(SparkBlocks(data, self.features_col, weight_col, reused=False)) as blocks:
+            return self._portable.cost(blocks)
+
+    def predict(self, x: Any) -> Any:
+        """The cluster of one vector, or a lazy RDD of the clusters of an RDD's vectors."""
+        if isinstance(x, RDD):
+            return x.mapPartitions(partial(_predict_rows, self._portable))
+        if is_spark(x):
+            raise TypeError("predict takes one vector or an RDD. Use transform for a DataFrame.")
+        return int(self._portable.rebuilt().predict(from_vectors([x]))[0])
+
+    def transform(self, data: DataFrame, prediction_col: str = "prediction") -> DataFrame:
+        """The DataFrame with one more column, lazily: each row's cluster."""
+        if not isinstance(data, DataFrame):
+            raise TypeError(f"transform takes a Spark DataFrame, not {type(data).__name__}. Use predict for an RDD.")
+        if prediction_col in data.columns:
+            raise ValueError(f"The DataFrame already has a column {prediction_col!r}. Give another prediction_col.")
+        schema = types.StructType([*data.schema.fields, types.StructField(prediction_col, types.IntegerType())])
+        with_vectors = data.withColumn(prediction_col, features_of(data, self.features_col))
+        return with_vectors.mapInArrow(partial(_predict_last_column, self._portable), schema)
+
+    def save(self, path: PathLike) -> None:
+        """Write the estimator to a file on the driver, for `KMeansModel.load` or `gpu_kmeans.load`."""
+        self.estimator.save(path)
+
+    @classmethod
+    def load(cls, path: PathLike, features_col: str = "features", **parameters: Any) -> Self:
+        return cls(load(path, **parameters), features_col)
+
+
+def _labelled(model: PortableModel, parts: Iterable[Any], convert: Callable[[Any], Any]) -> Iterator[tuple[Any, Any]]:
+    """Each batch of a partition that has rows, with its labels."""
+    estimator, first_row = model.rebuilt(), 0
+    for part in filter(len, parts):
+        try:
+            yield part, to_numpy(estimator.predict(convert(part)))
+        except ValueError as refusal:
+            task = TaskContext.get()
+            raise placed(renumbered(refusal, first_row), task.partitionId() if task else 0, np.nan) from None
+        first_row += len(part)
+
+
+def _predict_rows(model: PortableModel, rows: Iterable[Any]) -> Iterator[int]:
+    for _, labels in _labelled(model, batches(rows), from_vectors):
+        yield from labels.tolist()
+
+
+def _predict_last_column(model: PortableModel, parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for part, labels in _labelled(model, parts, lambda part: from_column(part.columns[-1])):
+        yield pa.record_batch([*part.columns[:-1], pa.array(labels, pa.int32())], part.schema.names)

@@ -1,0 +1,176 @@
+"""The estimators on a real Dask cluster of two processes, on loopback."""
+
+import os
+import pickle
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+
+import gpu_kmeans
+from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans
+from tests.distributed.test_dataset import blobs, some_weights
+
+distributed = pytest.importorskip("distributed")
+da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
+
+pytestmark = pytest.mark.xdist_group("dask")
+
+X, WEIGHTS = blobs(), some_weights()
+CHUNKS = ((1, 129, 0, 290, 180), (2, 3))
+FRAME = pd.DataFrame(X, columns=list("abcde"))
+
+
+@pytest.fixture(scope="module")
+def client():
+    from benchmarks.clusters import local_dask
+
+    with local_dask() as client:
+        yield client
+
+
+def assert_same_model(ours, theirs):
+    np.testing.assert_array_equal(ours.cluster_centers_, theirs.cluster_centers_, strict=True)
+    assert isinstance(ours.labels_, da.Array)
+    np.testing.assert_array_equal(ours.labels_.compute(), theirs.labels_, strict=True)
+    assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-12)
+    assert (ours.n_iter_, ours.n_features_in_, ours.device_) == (theirs.n_iter_, theirs.n_features_in_, "cpu")
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize(
+    ("dtype", "metric", "weights"),
+    [(np.float64, "euclidean", None), (np.float32, "cosine", WEIGHTS), (np.float16, "euclidean", "lazy")],
+    ids=["plain", "cosine", "narrow"],
+)
+def test_an_array_gives_the_in_memory_model(dtype, metric, weights):
+    rows, model = X.astype(dtype), KMeans(7, init=X[::90], metric=metric)
+    given, weights = (da.from_array(WEIGHTS, 77), WEIGHTS) if isinstance(weights, str) else (weights, weights)
+    ours = clone(model).fit(da.from_array(rows, CHUNKS), sample_weight=given)
+    assert_same_model(ours, model.fit(rows, sample_weight=weights))
+
+
+@pytest.mark.usefixtures("client")
+def test_a_filtered_dataframe_with_a_column_of_weights():
+    table = dd.from_pandas(FRAME.assign(weight=WEIGHTS), npartitions=4)
+    table, kept = table[table.a > X[200, 0]], X[:, 0] > X[200, 0]  # the first partition is left empty
+    model = KMeans(4, init=X[-400::100])
+    ours = clone(model).fit(table[list("abcde")], sample_weight=table.weight)
+    assert_same_model(ours, model.fit(FRAME[kept], sample_weight=WEIGHTS[kept]))
+    assert ours.feature_names_in_.tolist() == list("abcde")
+    np.testing.assert_array_equal(table.assign(cluster=ours.labels_).compute().cluster, model.labels_)
+    with pytest.raises(ValueError, match="feature names should match"):
+        ours.predict(table[list("edcba")])
+
+
+@pytest.mark.usefixtures("client")
+def test_unknown_chunk_sizes_and_the_default_seeding():
+    rows, kept = da.from_array(X, 200), X[:, 1] > -3
+    lazy_kept = rows[:, 1] > -3
+    ours = KMeans(5, random_state=0).fit(rows[lazy_kept], sample_weight=da.from_array(WEIGHTS, 200)[lazy_kept])
+    theirs = KMeans(5, init="k-means||", n_init=1, random_state=0).fit(X[kept], sample_weight=WEIGHTS[kept])
+    assert_same_model(ours, theirs)
+
+
+@pytest.mark.usefixtures("client")
+def test_bisecting_gives_the_in_memory_tree():
+    model = BisectingKMeans(4, init="random", random_state=0)
+    ours = clone(model).fit(da.from_array(X, 350))
+    assert_same_model(ours, model.fit(X))
+    assert_same_model(ours.cut(3), model.cut(3))
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize("kind", [KMeans, BisectingKMeans, MiniBatchKMeans])
+def test_queries_are_lazy_and_give_the_in_memory_answers(kind):
+    model, rows = kind(4, random_state=0).fit(X), da.from_array(X, CHUNKS)
+    expected = model.predict(X), *model.assign(X), model.transform(X)
+    lazy = model.predict(rows), *model.assign(rows), model.transform(rows)
+    score = model.score(rows, sample_weight=WEIGHTS)
+    assert score == pytest.approx(model.score(X, sample_weight=WEIGHTS), rel=1e-12)
+    model.fit(X + 1)  # which must not reach them
+    for ours, computed, theirs in zip(lazy, da.compute(*lazy), expected, strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        np.testing.assert_allclose(computed, theirs, rtol=1e-10)
+
+
+def test_queries_compute_nothing_until_asked():
+    model, rows = KMeans(2).fit(X), X.copy()
+    rows[433, 2] = np.nan
+    labels = model.predict(da.from_array(rows, 100))
+    with pytest.raises(ValueError, match="NaN, first at row 433, column 2"):
+        labels.compute(scheduler="synchronous")
+
+
+def test_blocks_stay_where_they_are_and_nothing_is_left_behind(client):
+    rows = da.from_array(X, 100).map_blocks(np.negative).persist()
+    distributed.wait(rows)
+    before = dict(client.who_has(rows))
+    KMeans(3, init="random", n_init=1, max_iter=5).fit(rows)
+    assert dict(client.who_has(rows)) == before
+    client.submit(int).result()  # releases reach the scheduler before this task does
+    assert not [key for key in client.who_has() if "kmeans" in str(key)]
+
+
+@pytest.mark.usefixtures("client")
+def test_saved_and_pickled_models_leave_the_lazy_labels_out(tmp_path):
+    model = KMeans(3, init=X[:3], max_iter=2).fit(da.from_array(X, 300))
+    model.save(tmp_path / "model")
+    for restored in (gpu_kmeans.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert not hasattr(restored, "labels_")
+        np.testing.assert_array_equal(restored.predict(X), model.labels_.compute())
+
+
+@pytest.mark.usefixtures("client")
+def test_bad_input_is_named():
+    rows = X.copy()
+    rows[433, 2] = np.inf
+    for data, weights, message in [
+        (da.from_array(rows, 100), None, "infinity, first at row 433, column 2. That is in block 4"),
+        (da.from_array(X[:, 0]), None, "2D Dask array"),
+        (dd.from_pandas(FRAME.assign(name="x")), None, "Column 'name' of X holds str"),
+        (da.from_array(X), da.ones(599), r"sample_weight has shape \(599,\)"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            KMeans(3).fit(data, sample_weight=weights)
+    with pytest.raises(ZeroDivisionError):
+        KMeans(3).fit(da.from_array(X).map_blocks(lambda block: 1 // 0, meta=X[:0]))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        MiniBatchKMeans(3).fit,
+        MiniBatchKMeans(3).partial_fit,
+        KMeans(3, init=lambda rows, k, random_state: rows[:k]).fit,
+        KMeans(3).fit(X).set_output(transform="pandas").transform,
+        lambda rows: gpu_kmeans.kmeans_plusplus(rows, 3),
+        lambda rows: gpu_kmeans.choose_k(rows),
+        lambda rows: gpu_kmeans.fit_many(rows.reshape(2, 300, 5), 3),
+    ],
+)
+def test_what_would_collect_the_rows_is_refused(use):
+    with pytest.raises(TypeError, match=r"collect|in one process"):
+        use(da.from_array(X, 300))
+
+
+@pytest.mark.parametrize("model", [KMeans(7, init=X[:7]), BisectingKMeans(4, init="random", random_state=0)])
+def test_a_killed_worker_changes_nothing(client, model, monkeypatch):
+    from gpu_kmeans.estimators.dask_blocks import DaskBlocks
+
+    expected, sweep, rounds = clone(model).fit(X), DaskBlocks.sweep, []
+    client.wait_for_workers(2)
+    processes = client.run(os.getpid)
+
+    def sweep_and_kill(blocks, step):
+        rounds.append(blocks._homes.get(0))
+        if len(rounds) == (8 if isinstance(model, KMeans) else 20):
+            os.kill(processes[rounds[-1][0]], signal.SIGKILL)
+        return sweep(blocks, step)
+
+    monkeypatch.setattr(DaskBlocks, "sweep", sweep_and_kill)
+    assert_same_model(clone(model).fit(da.from_array(X, 150)), expected)
+    assert rounds[-1][0] != rounds[1][0]

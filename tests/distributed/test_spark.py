@@ -1,0 +1,150 @@
+"""`gpu_kmeans.spark` on real Spark with two executor cores, on loopback."""
+
+import os
+import shutil
+import signal
+
+import numpy as np
+import pytest
+
+from benchmarks.clusters import local_spark
+from gpu_kmeans import BisectingKMeans, KMeans
+from tests.distributed.test_dataset import blobs, some_weights
+
+pytest.importorskip("pyspark")
+if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
+    pytest.skip("Spark needs Java", allow_module_level=True)
+
+from pyspark.ml.linalg import Vectors
+from pyspark.mllib import clustering, linalg
+
+from gpu_kmeans.spark import KMeansModel, train
+from gpu_kmeans.spark.blocks import SparkBlocks
+
+pytestmark = pytest.mark.xdist_group("spark")
+
+X, WEIGHTS = blobs(), some_weights()
+SPARSE = np.where(blobs(n_features=30) > 4, blobs(n_features=30), 0)
+
+
+@pytest.fixture(scope="module")
+def spark():
+    with local_spark() as session:
+        yield session
+
+
+@pytest.fixture(scope="module")
+def model():
+    return KMeansModel(KMeans(5, random_state=0).fit(X))
+
+
+def in_partitions(spark, rows, cuts=(250, 600)):
+    parts = [rows[start:stop] for start, stop in zip([0, *cuts], cuts, strict=False)]
+    return spark.sparkContext.parallelize(parts, len(parts)).flatMap(list)
+
+
+def sparse_vector(row, vectors=Vectors):
+    return vectors.sparse(len(row), np.flatnonzero(row), row[row != 0])
+
+
+def assert_same_model(ours, theirs):
+    np.testing.assert_array_equal(ours.centers, theirs.cluster_centers_, strict=True)
+    assert ours.training_cost == pytest.approx(theirs.inertia_, rel=1e-12)
+    assert (ours.k, ours.estimator.n_iter_) == (theirs.n_clusters, theirs.n_iter_)
+
+
+def test_an_rdd_gives_the_in_memory_model_and_the_cost_of_mllib(spark):
+    rdd = in_partitions(spark, [linalg.Vectors.dense(row) for row in X], cuts=(250, 250, 600))
+    ours, theirs = train(rdd, 5, init=X[::120]), KMeans(5, init=X[::120]).fit(X)
+    assert_same_model(ours, theirs)
+    mllib = clustering.KMeansModel(list(ours.centers))
+    assert ours.compute_cost(rdd) == pytest.approx(mllib.computeCost(rdd), rel=1e-12)
+    assert ours.predict(rdd).collect() == theirs.labels_.tolist()
+    assert spark.sparkContext._jsc.getPersistentRDDs().isEmpty()
+
+
+def test_a_dataframe_of_float_arrays_with_weights(spark):
+    rows, options = X.astype(np.float32), {"init": X[::120], "metric": "cosine"}
+    pairs = list(zip(rows.tolist(), WEIGHTS.tolist(), strict=True))
+    table = in_partitions(spark, pairs).toDF("embedding array<float>, weight double")
+    ours = train(table, 5, 2, features_col="embedding", weight_col="weight", **options)
+    theirs = KMeans(5, max_iter=2, **options).fit(rows, sample_weight=WEIGHTS)
+    assert_same_model(ours, theirs)
+    assert ours.compute_cost(table, "weight") == pytest.approx(theirs.inertia_, rel=1e-12)
+
+
+def test_a_dataframe_of_sparse_and_dense_vectors(spark):
+    rows = [(at, sparse_vector(row) if at % 9 else Vectors.dense(row)) for at, row in enumerate(SPARSE)]
+    table = in_partitions(spark, rows).toDF(["id", "features"])
+    ours = train(table, 3, 2, init=SPARSE[::200], tol=0)
+    theirs = KMeans(3, max_iter=2, init=SPARSE[::200], tol=0).fit(SPARSE)
+    assert_same_model(ours, theirs)
+    expected = [(*row, label) for row, label in zip(rows, theirs.labels_, strict=True)]
+    assert [tuple(row) for row in ours.transform(table).collect()] == expected
+
+
+def test_bisecting_gives_the_in_memory_tree(spark):
+    rdd, options = in_partitions(spark, X.tolist()), {"init": "random", "tol": 0.05}
+    ours = train(rdd, 3, algorithm="bisecting", seed=0, **options)
+    theirs = BisectingKMeans(3, random_state=0, **options).fit(X)
+    assert_same_model(ours, theirs)
+    assert ours.predict(rdd).collect() == theirs.labels_.tolist()
+
+
+def test_a_killed_worker_changes_nothing(spark, monkeypatch, tmp_path):
+    sweep, rounds, mark = SparkBlocks.sweep, [], tmp_path / "killed"
+
+    def sweep_and_kill(blocks, step):
+        def dying(number, block, shelf):
+            if number == 0 and not mark.exists():
+                mark.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return step(number, block, shelf)
+
+        rounds.append(step)
+        return sweep(blocks, dying if len(rounds) == 6 else step)
+
+    monkeypatch.setattr(SparkBlocks, "sweep", sweep_and_kill)
+    ours = train(in_partitions(spark, list(X)), 5, 3, init=X[:5], tol=0)
+    assert mark.exists()
+    assert_same_model(ours, KMeans(5, max_iter=3, init=X[:5], tol=0).fit(X))
+
+
+def test_one_point_in_any_form_and_a_saved_model(model, tmp_path):
+    model.save(tmp_path / "model")
+    loaded, row = KMeansModel.load(tmp_path / "model"), X[590]
+    forms = row, row.tolist(), Vectors.dense(row), sparse_vector(row), sparse_vector(row, linalg.Vectors)
+    assert [loaded.predict(form) for form in forms] == [model.estimator.labels_[590]] * len(forms)
+
+
+@pytest.mark.parametrize(
+    ("row", "as_table", "message"),
+    [
+        ([1.0, 2.0], False, "block 1: Row 10 has 2 values, but the one before has 5"),
+        ("1,2,3", False, "block 1: Row 10 is '1,2,3', not a vector"),
+        (None, True, "block 1: Row 10 is null"),
+        ([1.0, None, 1.0, 1.0, 1.0], True, "NaN, first at row 260, column 1"),
+    ],
+)
+def test_bad_rows_are_named(spark, row, as_table, message):
+    rows = X.tolist()
+    rows[260] = row
+    data = in_partitions(spark, rows)
+    with pytest.raises(ValueError, match=message):
+        train(data.map(lambda row: (row,)).toDF("features array<double>") if as_table else data, 3)
+
+
+def test_bad_arguments_are_named(spark, model):
+    table = spark.sql("select array(1.0) as features, 'a' as name, 1 as prediction")
+    for error, message, use in [
+        (ValueError, "no column 'x'; the DataFrame has features, name", lambda: train(table, 1, features_col="x")),
+        (TypeError, "'name' holds string, not vectors", lambda: train(table, 1, features_col="name")),
+        (TypeError, "'name' holds string, not weights", lambda: train(table, 1, weight_col="name")),
+        (TypeError, "an RDD or a Spark DataFrame, not ndarray", lambda: train(X, 1)),
+        (ValueError, "algorithm must be one of", lambda: train(table, 1, algorithm="minibatch")),
+        (ValueError, "already has a column 'prediction'", lambda: model.transform(table)),
+        (TypeError, "Use transform", lambda: model.predict(table)),
+        (TypeError, "gpu_kmeans.spark.train", lambda: KMeans(1).fit(table)),
+    ]:
+        with pytest.raises(error, match=message):
+            use()
