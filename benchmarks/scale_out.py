@@ -61,7 +61,9 @@ def _on_spark(X: np.ndarray, k: int, n_blocks: int) -> Iterator[Fits]:
         for number, part in enumerate(np.array_split(X, n_blocks)):
             column = pa.FixedSizeListArray.from_arrays(part.ravel(), X.shape[1])
             pyarrow.parquet.write_table(pa.table({"row": column}), f"{folder}/{number}.parquet")
-        table = spark.read.parquet(folder).repartition(n_blocks).select(array_to_vector("row").alias("features")).cache()
+        table = (
+            spark.read.parquet(folder).repartition(n_blocks).select(array_to_vector("row").alias("features")).cache()
+        )
         table.count()
         yield {
             "gpu_kmeans": ours,

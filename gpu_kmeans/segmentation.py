@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import InitVar, dataclass, field
 from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -33,11 +34,12 @@ class Segmentation:
     model: Any
     prepared: Prepared
     is_fit: bool = True
+    assignment: InitVar[Any] = None  # labels and costs, if they are known
     _assignment: tuple[np.ndarray, np.ndarray] = field(init=False, repr=False)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, assignment: Any) -> None:
         # At once, so that an error comes before any output.
-        object.__setattr__(self, "_assignment", self.model.assign(self.prepared.matrix))
+        object.__setattr__(self, "_assignment", assignment or self.model.assign(self.prepared.matrix))
 
     @property
     def labels(self) -> np.ndarray:
@@ -123,6 +125,7 @@ def segment(
     weights: str | None = None,
     scale: bool = False,
     missing: Missing = "stop",
+    client: Any = None,
 ) -> Segmentation:
     """Cluster the rows of a table.
 
@@ -136,6 +139,7 @@ def segment(
     weights : the column that holds each row's weight.
     scale : whether to bring every feature to mean 0 and variance 1 first.
     missing : for a cell that is no number, "stop" with a ValueError, "drop" its row, or use its column's "mean".
+    client : a Dask client, on whose workers the rows are then fitted and labelled.
     """
     if isinstance(model, Integral):
         model = gpu_kmeans.KMeans(int(model), random_state=0)
@@ -144,20 +148,34 @@ def segment(
     if len(prepared.matrix) < model.n_clusters:
         raise ValueError(f"cannot make {model.n_clusters} clusters of {len(prepared.matrix)} rows: lower k")
     prepared.check_directions(getattr(model, "metric", None))
-    model.fit(prepared.matrix, sample_weight=prepared.weights)
+    rows = prepared.matrix if client is None else client.persist(_as_blocks(prepared, client))
+    with nullcontext() if client is None else client.as_current():
+        model.fit(rows, sample_weight=prepared.weights)
+    if (assignment := None if client is None else _assign_on(client, model, rows)) is not None:
+        model.labels_ = assignment[0]
     model.features_ = prepared.features
-    return Segmentation(model, prepared)
+    return Segmentation(model, prepared, assignment=assignment)
+
+
+def _as_blocks(prepared: Prepared, client: Any) -> Any:
+    from gpu_kmeans.dask_tables import as_blocks  # Dask is an extra
+
+    return as_blocks(prepared.matrix, client)
+
+
+def _assign_on(client: Any, model: Any, rows: Any) -> tuple[np.ndarray, ...]:
+    return tuple(client.compute(list(model.assign(rows)), sync=True))
 
 
 def predict_table(
-    model: Any, source: Any, *, columns: Sequence[str] | None = None, missing: Missing = "stop"
+    model: Any, source: Any, *, columns: Sequence[str] | None = None, missing: Missing = "stop", client: Any = None
 ) -> Segmentation:
     """Give each row of a table its cluster under a fitted model, scaled as the fit's rows were.
 
     Parameters
     ----------
     model : a fitted estimator of this package, or the name of a saved one.
-    source, missing : as for `segment`. A mean is the fit's if the model came from `segment`, else this table's.
+    source, missing, client : as for `segment`. A mean is the fit's if the model came from `segment`, else this table's.
     columns : the table's columns in the order of the fit. By default they are matched by name, or for a model
         that knows no names, chosen as `segment` would.
     """
@@ -168,7 +186,8 @@ def predict_table(
     # The names have been matched already, and the model would warn that a bare matrix has none.
     nameless = object.__new__(type(model))
     vars(nameless).update({name: value for name, value in vars(model).items() if name != "feature_names_in_"})
-    return Segmentation(nameless, prepared, is_fit=False)
+    assignment = None if client is None else _assign_on(client, nameless, _as_blocks(prepared, client))
+    return Segmentation(nameless, prepared, is_fit=False, assignment=assignment)
 
 
 def choose_k_table(

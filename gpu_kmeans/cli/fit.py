@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from gpu_kmeans.cli import options
+from gpu_kmeans.cli.cluster import connected
 from gpu_kmeans.cli.options import Keywords
 from gpu_kmeans.cli.signals import stoppable
 
@@ -66,6 +67,7 @@ _OWN_OPTIONS = (
 @options.out_option
 @click.option("--model", type=Path, metavar="FILE", help="Save the model, with its columns and scaling, for predict.")
 @click.option("--plot", type=Path, metavar="FILE", help="Draw the clusters: .png, .svg or .pdf.")
+@options.scheduler_option
 @options.json_option
 def fit(
     files: tuple[Path, ...],
@@ -74,6 +76,7 @@ def fit(
     out: Path | None,
     model: Path | None,
     plot: Path | None,
+    scheduler: str | None,
     as_json: bool,
     reading: Keywords,
     preparing: Keywords,
@@ -91,13 +94,16 @@ def fit(
     from gpu_kmeans.segmentation import segment
 
     estimator, show_progress = _estimator(algorithm, n_clusters, parameters), parameters["verbose"]
+    if scheduler is not None and (algorithm == "minibatch" or "checkpoint" in parameters):
+        other = "--algorithm minibatch" if algorithm == "minibatch" else "--checkpoint"
+        raise click.UsageError(f"--scheduler does not go with {other}")
     inputs = report.inputs(files, parameters)
     check_distinct(out, model, plot)
     for path, check in ((out, check_results_output), (model, check_output), (plot, check_figure_output)):
         if path is not None:
             check(path, inputs)
-    with stoppable(parameters.get("checkpoint")):
-        result = segment(report.read(files, reading, parameters), estimator, **preparing)
+    with stoppable(parameters.get("checkpoint")), connected(scheduler) as client:
+        result = segment(report.read(files, reading, parameters), estimator, client=client, **preparing)
         for path, writer in ((model, result.save_model), (out, result.write), (plot, result.plot)):
             report.write(path, writer, show_progress)
     if as_json:

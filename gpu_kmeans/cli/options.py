@@ -125,4 +125,7 @@ out_option = click.option(
     help="Write the rows with their cluster and distance: .csv, .tsv or .parquet, or .npy for labels alone. "
     "With {} in the name, each shard gets its own file.",
 )
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on the Dask cluster whose scheduler is here, such as tcp://node:8786."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from gpu_kmeans.cli import options
+from gpu_kmeans.cli.cluster import connected
 from gpu_kmeans.cli.options import Keywords
 
 _columns_option = options.option_group(
@@ -28,11 +29,13 @@ _columns_option = options.option_group(
 @click.argument("model", type=Path)
 @options.files_argument
 @options.out_option
+@options.scheduler_option
 @options.json_option
 def predict(
     model: Path,
     files: tuple[Path, ...],
     out: Path | None,
+    scheduler: str | None,
     as_json: bool,
     reading: Keywords,
     preparing: Keywords,
@@ -52,7 +55,8 @@ def predict(
         check_results_output(out, report.inputs(files, parameters), [model])
     # A limit that suited the machine of the fit says nothing about this one.
     fitted = gpu_kmeans.load(model, **{"memory_limit": None} | parameters)
-    result = predict_table(fitted, report.read(files, reading, parameters), **preparing)
+    with connected(scheduler) as client:
+        result = predict_table(fitted, report.read(files, reading, parameters), client=client, **preparing)
     report.write(out, result.write, parameters["verbose"])
     if as_json:
         report.print_json(result.summary())

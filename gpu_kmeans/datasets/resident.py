@@ -1,7 +1,7 @@
 """Rows that make up one block, resident in the backend's memory or streamed through it."""
 
-from dataclasses import dataclass, field, replace
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 

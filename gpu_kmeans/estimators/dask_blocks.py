@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 import dask.array as da
 import numpy as np
-from distributed import get_client, wait
+from distributed import Client, get_client, wait
 from sklearn.utils.validation import validate_data
 
 from gpu_kmeans.datasets.distributed.lineage import BlockStep
@@ -70,7 +70,7 @@ class DaskBlocks(Blocks):
 
     def __init__(self, X: Any, sample_weight: Any = None) -> None:
         try:
-            self._client = get_client()
+            self._client = _current_client()
         except ValueError:
             raise RuntimeError("Dask data needs a running client: start one with distributed.Client(...).") from None
         self._values = self._client.compute(row_blocks(X)[0])
@@ -140,6 +140,13 @@ class DaskBlocks(Blocks):
             raise ValueError(f"sample_weight has shape {weights.shape}, expected one for each row: {(sum(sizes),)}.")
         bounds = np.append(0, np.cumsum(sizes)).tolist()
         return self._client.compute([weights[bounds[at] : bounds[at + 1]] for at in range(len(sizes))])
+
+
+def _current_client() -> Any:
+    try:
+        return Client.current()
+    except ValueError:
+        return get_client()  # which also serves a fit inside a task
 
 
 def _count_rows(values: Any) -> int:

@@ -82,6 +82,9 @@ class Cursor:
         self.start, self.rows = 0, np.empty((0, 0))
         self.rest: Iterator[pa.Table] = iter(())
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Cursor, ()
+
 
 class ParquetShard(FileShard):
     """Some `columns` of a file. Without any, those that hold its measurements."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class ShardTable(Table):
             source = open_shards(self.paths, columns=names)
         elif tuple(names) != self.names:
             chosen = [self.positions[name] for name in names]
-            source = ConvertedSource(source, lambda rows: rows[:, chosen])
+            source = ConvertedSource(source, partial(np.take, indices=chosen, axis=1))
         return source[:] if source.shape[1] == 1 else source  # one number a row is no more than the labels
 
     def sample(self, name: str) -> np.ndarray:

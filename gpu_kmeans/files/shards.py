@@ -93,6 +93,10 @@ class FileShard(RowSource):
         with self.reading():
             super().__init__(*self._read_header())
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process may work in another folder."""
+        return vars(self) | {"path": self.path.absolute()}
+
     @abstractmethod
     def _read_header(self) -> tuple[tuple[int, int], np.dtype]: ...
 

@@ -1,5 +1,6 @@
 """The estimators on a real Dask cluster of two processes, on loopback."""
 
+import json
 import os
 import pickle
 import signal
@@ -10,9 +11,12 @@ import pytest
 from sklearn.base import clone
 
 import gpu_kmeans
+from benchmarks.clusters import local_dask
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans
+from gpu_kmeans.cli import main
 from tests.distributed.test_dataset import blobs, some_weights
 
+dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
@@ -26,8 +30,6 @@ FRAME = pd.DataFrame(X, columns=list("abcde"))
 
 @pytest.fixture(scope="module")
 def client():
-    from benchmarks.clusters import local_dask
-
     with local_dask() as client:
         yield client
 
@@ -146,6 +148,7 @@ def test_bad_input_is_named():
         MiniBatchKMeans(3).fit,
         MiniBatchKMeans(3).partial_fit,
         KMeans(3, init=lambda rows, k, random_state: rows[:k]).fit,
+        KMeans(3, checkpoint="unused").fit,
         KMeans(3).fit(X).set_output(transform="pandas").transform,
         lambda rows: gpu_kmeans.kmeans_plusplus(rows, 3),
         lambda rows: gpu_kmeans.choose_k(rows),
@@ -153,8 +156,33 @@ def test_bad_input_is_named():
     ],
 )
 def test_what_would_collect_the_rows_is_refused(use):
-    with pytest.raises(TypeError, match=r"collect|in one process"):
+    with pytest.raises(TypeError, match=r"collect|one process"):
         use(da.from_array(X, 300))
+
+
+@pytest.mark.parametrize("kind", ["npy", "parquet", "csv"])
+def test_the_commands_take_a_scheduler(client, kind, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)  # which the workers do not share
+    for number, part in enumerate([FRAME] if kind == "csv" else [FRAME[:170], FRAME[170:]]):
+        write = {"npy": lambda name, part=part: np.save(name, part), "parquet": part.to_parquet}
+        write.get(kind, lambda name, part=part: part.to_csv(name, index=False))(f"part-{number}.{kind}")
+    files, remote = "part-0.csv" if kind == "csv" else f"part-*.{kind}", f"--scheduler {client.scheduler.address}"
+
+    def run(line):
+        assert main(f"{line} --json".split()) == 0
+        return json.loads(capsys.readouterr().out)
+
+    fit = f"fit {files} -k 4 --columns 1-4 --scale --init random --n-init 1 --max-iter 3"
+    with distributed.get_task_stream(client) as tasks:
+        assert run(f"{fit} {remote} --model model") == run(fit)
+        assert run(f"predict model {files} {remote}") == run(f"predict model {files}")
+    assert {"kmeans-step", "PortableModel"} <= {dask.utils.key_split(task["key"]) for task in tasks.data}
+
+
+def test_options_that_do_not_go_with_a_scheduler(client, capsys):
+    for other in ("--algorithm minibatch", "--checkpoint folder"):
+        assert main(f"fit rows.csv -k 2 --scheduler {client.scheduler.address} {other}".split()) == 2
+        assert f"--scheduler does not go with {other.removesuffix(' folder')}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("model", [KMeans(7, init=X[:7]), BisectingKMeans(4, init="random", random_state=0)])

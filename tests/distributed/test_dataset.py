@@ -122,6 +122,12 @@ def test_sparse_blocks(model):
     assert_same_fit(clone(model).set_params(random_state=0), csr_array(np.where(X > 4, X, 0)))
 
 
+@pytest.mark.usefixtures("never_small")
+def test_blocks_beyond_the_memory_limit_are_streamed():
+    X = np.asfortranarray(blobs(12_000, 64))  # in this order, rows cannot be used where they lie
+    assert_same_fit(KMeans(5, init="k-means||", random_state=0, memory_limit="3MB"), X, cuts=[7000, 12_000])
+
+
 @pytest.mark.parametrize("model", [KMeans(4), KMeans(4, init="random"), BisectingKMeans(4)], ids=repr)
 def test_too_few_distinct_rows_warn(model):
     X = np.arange(600.0)[:, None] // 300
