@@ -36,6 +36,8 @@ def score(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float
 
 
 def _prepare(model: Any, X: Any) -> tuple[PortableModel, np.dtype]:
+    if hasattr(model, "features_"):
+        model.features_.check_direct_use(X)
     return PortableModel(model), check_columns(X, model, reset=False)
 
 
