@@ -82,6 +82,9 @@ def bisect(
             brood = _split(grouping, nodes, [key for _, key in wanted], how, on_step)
             broods = [*broods, brood]
             stage.reach(Grown(broods, grouping.order()))
+        elif order is None:  # a journal keeps no order of distributed rows
+            groups = grouping.take(*np.array([(node.start, node.size) for node in nodes]).T)
+            grouping.halve(groups, groups.data.nearest(brood.centers.reshape(len(nodes), 2, -1).astype(np.float64)))
         _adopt(data, nodes, brood)
 
     trees, starts = zip(*(_flatten(growth, data.block.precision) for growth in growths), strict=True)

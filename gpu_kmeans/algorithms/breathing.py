@@ -58,6 +58,7 @@ def breathe(
 
     stage = data.journal.stage("breathing", Breaths)
     best, run, depth, failures = stage.start(Breaths(start, start, depth, 0))
+    best, run = best.labelled(data), run.labelled(data)
     while depth > 0 and best.sse > 0:
         run = settle(_breathe_in(data, run, depth, generator), GAIN_AFTER_ADDING * best.sse)
         run = settle(_breathe_out(data, run, k), GAIN_AFTER_REMOVING * best.sse)

@@ -21,6 +21,10 @@ class Run(NamedTuple):
     sse: float
     history: list[Iteration]
 
+    def labelled(self, data: Dataset) -> "Run":
+        """A journal keeps no labels of distributed rows."""
+        return self if self.labels is not None else self._replace(labels=data.nearest(self.centers[None]))
+
 
 class Contest(NamedTuple):
     n_done: int  # batches
@@ -35,6 +39,7 @@ def best_run(data: Dataset, k: int, n_runs: int, solve: Callable[[Dataset], Clus
     """Seed and refine `n_runs` times with `solve`. A later run wins only with a lower SSE and another partition."""
     plan, stage = batches(data, n_runs), data.journal.stage("restarts", Contest)
     n_done, best = stage.start(Contest(0, None))
+    best = best and best.labelled(data)
     for number in range(n_done, len(plan)):
         for run in _runs(data, k, len(plan[number]), solve):
             if best is None or (run.sse < best.sse and not _same_partition(data, run.labels, best.labels, k)):

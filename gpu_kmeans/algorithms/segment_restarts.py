@@ -33,6 +33,8 @@ def best_runs(data: Dataset, n_runs: int, solve: Callable[[Dataset, range], Clus
     """`solve(copies, runs)` clusters all segments for the first of `runs`, then all for the next, and so on."""
     plan, stage = batches(data, n_runs), data.journal.stage("restarts by segment", Contests)
     n_done, best = stage.start(Contests(0, None))
+    if best is not None and best.labels is None:  # a journal keeps no labels of distributed rows
+        best = best._replace(labels=data.nearest(best.centers))
     for number, runs in enumerate(plan[n_done:], n_done):
         found = solve(data.repeated(len(runs)), runs)
         if n_runs == 1:

@@ -82,7 +82,7 @@ class ResumablePartition(Partition):
         n_slices = min(-(-work // (HOST_SLICE_WORK if data.block.xp is np else DEVICE_SLICE_WORK)), MAX_SLICES)
         if data.backend.streams(data.block):
             return _WindowAssigner(data, self._passes, cast(StreamedAssigner, super()._make_assigner(k)))
-        if n_slices > 1 and data.n_segments == 1:
+        if n_slices > 1 and data.n_segments == 1 and not data.distributed:
             return _SliceAssigner(data, self._passes, k, n_slices)
         return super()._make_assigner(k)
 

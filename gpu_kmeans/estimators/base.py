@@ -4,7 +4,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -21,6 +21,7 @@ from gpu_kmeans.datasets.loading import Metric, is_compressed
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.distributed import block_by_block, fitting_on_cluster, is_distributed
 from gpu_kmeans.estimators.exchange import Unwrapped, is_dask, to_numpy, unwrap
+from gpu_kmeans.estimators.identity import ClusterIdentity, LocalIdentity
 from gpu_kmeans.estimators.inputs import check_centers, check_rows, opened
 
 POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
@@ -124,29 +125,31 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     @contextmanager
     def _fitting(self, X: Any, sample_weight: Any) -> Iterator[tuple[Dataset, Unwrapped]]:
-        with self._checking(X) as rows, self._open_to_fit(rows, sample_weight) as data:
-            yield data, rows
+        with self._attempting():
+            rows = check_rows(X, self, at_least=self.n_clusters)
+            with self._open_to_fit(rows, sample_weight) as data:
+                yield data, rows
 
     def _fit_by(self, fit: Fit, X: Any, sample_weight: Any) -> Self:
         """Call `fit` on the loaded data, under the estimator's `checkpoint` if it has one."""
-        if is_distributed(X):
-            with self._attempting(), fitting_on_cluster(self, X, sample_weight) as data:
-                fit(data, unwrap(None), check_random_state(self.random_state))
-            return self
-        with self._checking(X) as rows:
+        with self._attempting(), ExitStack() as stack:
+            loaded, rows = None, unwrap(None)
+            if is_distributed(X):
+                loaded = stack.enter_context(fitting_on_cluster(self, X, sample_weight))
+            else:
+                rows = check_rows(X, self, at_least=self.n_clusters)
+
+            def load() -> AbstractContextManager[Dataset]:
+                return self._open_to_fit(rows, sample_weight) if loaded is None else nullcontext(loaded)
+
             if self.checkpoint is None:
-                with self._open_to_fit(rows, sample_weight) as data:
-                    fit(data, rows, check_random_state(self.random_state))
+                fit(stack.enter_context(load()), rows, check_random_state(self.random_state))
             else:
                 from gpu_kmeans.estimators.checkpoint import fit_resumably  # which imports this module
 
-                fit_resumably(self, fit, rows, sample_weight)
+                identity = LocalIdentity(self, rows, sample_weight) if loaded is None else ClusterIdentity(self, loaded)
+                fit_resumably(self, fit, rows, identity, load)
         return self
-
-    @contextmanager
-    def _checking(self, X: Any) -> Iterator[Unwrapped]:
-        with self._attempting():
-            yield check_rows(X, self, at_least=self.n_clusters)
 
     @contextmanager
     def _attempting(self) -> Iterator[None]:

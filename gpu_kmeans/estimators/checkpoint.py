@@ -1,8 +1,8 @@
 """A fit's journal on disk: when it is saved, and how a fit takes it up again. docs/checkpoints.md has the format."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
@@ -40,17 +40,19 @@ _RESULT = {
 }
 
 
-def fit_resumably(estimator: Any, fit: Fit, rows: Unwrapped, sample_weight: Any) -> None:
+def fit_resumably(
+    estimator: Any, fit: Fit, rows: Unwrapped, identity: Identity, load: Callable[[], AbstractContextManager[Dataset]]
+) -> None:
     """Set the estimator's fitted attributes, by as much of `fit` as its checkpoint leaves to do."""
     given = check_random_state(estimator.random_state)
     with claimed(estimator.checkpoint) as path:
         # The fit draws from a copy, so that an interrupted call leaves the caller's generator fit for the same call.
         generator = copy.deepcopy(given)
-        checkpoint = Checkpoint(path, Identity(estimator, rows, sample_weight), generator)
+        checkpoint = Checkpoint(path, identity, generator)
         if not checkpoint.restore(estimator, rows):
-            with estimator._open_to_fit(rows, sample_weight) as data, checkpoint.following(data) as followed:
+            with load() as data, checkpoint.following(data) as followed:
                 fit(followed, rows, generator)
-                checkpoint.finish(estimator)
+                checkpoint.finish(estimator, data)
     if estimator.random_state is not None or not checkpoint.resumed:
         given.set_state(generator.get_state(legacy=False))
 
@@ -87,7 +89,7 @@ class Checkpoint(Journal):
         if (result := self._content["result"]) is None:
             return False
         with entries_checked(self._path), rows.kind.streams():
-            result = result | {name: rows.kind.wrap(result[name]) for name in ("centers", "labels")}
+            result = result | {name: rows.kind.wrap(result[name]) for name in ("centers", "labels") if name in result}
             if "tree" in result:
                 result["tree"] = Tree(**result["tree"])
             vars(estimator).update({_RESULT[name]: value for name, value in result.items()})
@@ -108,8 +110,10 @@ class Checkpoint(Journal):
                     self._save()
             raise
 
-    def finish(self, estimator: Any) -> None:
+    def finish(self, estimator: Any, data: Dataset) -> None:
         result = {name: getattr(estimator, held) for name, held in _RESULT.items() if hasattr(estimator, held)}
+        if data.distributed:
+            result.pop("labels", None)  # they are lazy, and any that are here are an earlier fit's
         self._content = self._content | {"stages": [], "result": result, "random": self._random()}
         self._unsaved = True
         self._save()

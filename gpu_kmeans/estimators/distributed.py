@@ -63,8 +63,6 @@ def fitting_on_cluster(model: Any, X: Any, sample_weight: Any) -> Iterator[Datas
     """The dataset for a fit. After it, a model of Dask's data gets lazy labels."""
     if callable(model.init):
         raise TypeError("A function as init needs all the rows in one process. Give the starting centers instead.")
-    if model.checkpoint is not None:
-        raise TypeError("A checkpoint holds the rows' labels, which distributed data never brings to one process.")
     blocks = X
     if is_dask(X):
         from gpu_kmeans.estimators import dask_blocks, dask_queries

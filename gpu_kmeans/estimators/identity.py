@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from abc import ABC, abstractmethod
 from contextlib import closing, nullcontext
 from typing import Any
 
@@ -9,9 +10,12 @@ import numpy as np
 
 from gpu_kmeans.backends.select import import_cupy
 from gpu_kmeans.backends.source import RowSource
+from gpu_kmeans.backends.sparse_block import Compressed
 from gpu_kmeans.backends.staging import runs_of, stream
+from gpu_kmeans.backends.streamed_block import StreamedRows
 from gpu_kmeans.datasets.checksums import PIECE_BYTES, array_checksums, checksums, digest, piece_rows
 from gpu_kmeans.datasets.loading import is_compressed
+from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy, unwrap
 from gpu_kmeans.estimators.inputs import check_weights
 
@@ -22,19 +26,17 @@ SETTLING_SECONDS = 2.0
 PIECES_A_READ = 8
 
 
-class Identity:
-    def __init__(self, estimator: Any, rows: Unwrapped, sample_weight: Any) -> None:
-        self._rows = rows
+class Identity(ABC):
+    stamp: str | None = None
+
+    def __init__(self, estimator: Any, shape: tuple[int, ...], data_facts: dict[str, str]) -> None:
         parameters = {name: value for name, value in estimator.get_params(False).items() if name not in FREE_PARAMETERS}
-        values = rows.array
         self.facts = {
             "the estimator": type(estimator).__name__,
             **{name: _describe(value) for name, value in parameters.items()},
-            "the shape of X": " x ".join(f"{size:,}" for size in values.shape),
-            "the type of X": "sparse " * is_compressed(values) + ("bfloat16" if rows.bfloat16 else values.dtype.name),
-            "sample_weight": _describe_weights(sample_weight, values.shape[0]),
+            "the shape of X": " x ".join(f"{size:,}" for size in shape),
+            **data_facts,
         }
-        self.stamp = _settled_stamp(values)
 
     def record(self) -> dict[str, Any]:
         return {"facts": self.facts, "stamp": self.stamp, "checksums": self._checksums()}
@@ -52,19 +54,31 @@ class Identity:
             if not np.array_equal(found, before):
                 raise MismatchError(f"X holds other values{self._place(found, before)}")
 
+    @abstractmethod
+    def _checksums(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def _place(self, found: np.ndarray, before: np.ndarray) -> str:
+        """What a message can add about where the checksums differ."""
+
+
+class LocalIdentity(Identity):
+    """Made before the rows are loaded, which a finished fit then need not do."""
+
+    def __init__(self, estimator: Any, rows: Unwrapped, sample_weight: Any) -> None:
+        self._rows, values = rows, rows.array
+        kind = "sparse " * is_compressed(values) + ("bfloat16" if rows.bfloat16 else values.dtype.name)
+        weights = _describe_weights(sample_weight, values.shape[0])
+        super().__init__(estimator, values.shape, {"the type of X": kind, "sample_weight": weights})
+        self.stamp = _settled_stamp(values)
+
     def _checksums(self) -> np.ndarray:
         values, device = self._rows.array, self._rows.device
         xp = np if device is None else import_cupy()
+        if is_compressed(values):
+            values = Compressed(values.data, values.indices, values.indptr, values.shape[1])
         with self._rows.kind.streams(), nullcontext() if device is None else xp.cuda.Device(device):
-            if is_compressed(values):
-                return np.concatenate(
-                    [array_checksums(xp, part) for part in (values.indptr, values.indices, values.data)]
-                )
-            if not isinstance(values, RowSource):
-                return array_checksums(xp, values)
-        step = piece_rows(values)
-        with closing(stream(np, values, runs_of(len(values), PIECES_A_READ * step))) as reads:
-            return checksums(np, (rows[at : at + step] for rows in reads for at in range(0, len(rows), step)))
+            return _value_checksums(xp, values)
 
     def _place(self, found: np.ndarray, before: np.ndarray) -> str:
         values = self._rows.array
@@ -77,8 +91,44 @@ class Identity:
         return f", first between row {first:,}{low} and row {last:,}{high}"
 
 
+class ClusterIdentity(Identity):
+    """Each worker sums its own blocks. They must be cut alike, as their order fixes that of floating-point sums."""
+
+    def __init__(self, estimator: Any, data: Dataset) -> None:
+        kinds, weights, sums = zip(*data.each(_describe_block), strict=True)
+        self._sums = np.array(sums, np.uint64)
+        facts = {"the type of X": f"{' and '.join(sorted(set(kinds)))} in {len(sums):,} blocks"}
+        facts["sample_weight"] = "None" if data.block.weights is None else f"an array ({_short(weights)})"
+        super().__init__(estimator, (data.block.n_rows, data.n_features), facts)
+
+    def _checksums(self) -> np.ndarray:
+        return self._sums
+
+    def _place(self, found: np.ndarray, before: np.ndarray) -> str:
+        return f", or is cut in other places, first in block {(found != before).argmax()} of those that have rows"
+
+
 class MismatchError(ValueError):
     pass
+
+
+def _value_checksums(xp: Any, values: Any) -> np.ndarray:
+    if isinstance(values, Compressed):
+        return np.concatenate([array_checksums(xp, part) for part in (values.starts, values.columns, values.data)])
+    if not isinstance(values, RowSource):
+        return array_checksums(xp, values)
+    step = piece_rows(values)
+    with closing(stream(np, values, runs_of(len(values), PIECES_A_READ * step))) as reads:
+        return checksums(np, (rows[at : at + step] for rows in reads for at in range(0, len(rows), step)))
+
+
+def _describe_block(data: Dataset) -> tuple[str, str | None, int]:
+    """The type of a worker's block, a digest of its weights, and one checksum of its rows."""
+    block, xp = data.block, data.block.xp
+    values = block.values.source if isinstance(block.values, StreamedRows) else block.values
+    kind = f"sparse {values.data.dtype}" if isinstance(values, Compressed) else str(values.dtype)
+    weights = None if block.weights is None else digest(xp, block.weights)
+    return kind, weights, int(_short((block.n_rows, _value_checksums(xp, values).tolist())), 16)
 
 
 def _settled_stamp(values: Any) -> str | None:

@@ -4,6 +4,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from gpu_kmeans.datasets.distributed.block import PerRow
 from gpu_kmeans.estimators.exchange import to_numpy
 from gpu_kmeans.files.archive import Archive
 
@@ -27,6 +28,8 @@ class Packer:
     def pack(self, value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
+        if isinstance(value, PerRow):  # it stays on the workers, and is worked out again from the centres
+            return None
         if hasattr(value, "_asdict"):
             value = value._asdict()
         if isinstance(value, dict):

@@ -202,3 +202,11 @@ def test_a_killed_worker_changes_nothing(client, model, monkeypatch):
     monkeypatch.setattr(DaskBlocks, "sweep", sweep_and_kill)
     assert_same_model(clone(model).fit(da.from_array(X, 150)), expected)
     assert rounds[-1][0] != rounds[1][0]
+
+
+@pytest.mark.usefixtures("client")
+def test_a_finished_checkpoint_gives_lazy_labels(tmp_path):
+    model = KMeans(7, init=X[::90], max_iter=2)
+    resident = clone(model).fit(X)
+    for _ in range(2):
+        assert_same_model(model.set_params(checkpoint=tmp_path).fit(da.from_array(X, CHUNKS)), resident)
