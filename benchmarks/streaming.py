@@ -28,7 +28,7 @@ from gpu_kmeans.estimators.exchange import to_numpy
 
 # With few centres the upload is the bound, and with many the arithmetic.
 GPU_WORKLOADS = [Workload("few", "mix", 20_000_000, 128, 1024), Workload("many", "mix", 20_000_000, 128, 32768)]
-CPU_WORKLOADS = [Workload("few", "mix", 1_000_000, 128, 16), Workload("many", "mix", 1_000_000, 128, 256)]
+CPU_WORKLOADS = [Workload("few", "mix", 400_000, 128, 16), Workload("many", "mix", 400_000, 128, 256)]
 SHARDS = 10
 LEGEND = """
 No row is kept resident in the streamed fits. Times are for one iteration: a fit of several, less a fit of one. Files
@@ -187,7 +187,7 @@ def _report_cap(folder: Path, cap: int) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.streaming", description=__doc__)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    parser.add_argument("--rows", type=_positive, help="default: 20 million on a GPU, else a million")
+    parser.add_argument("--rows", type=_positive, help="default: 20 million on a GPU, else 400,000")
     parser.add_argument("--iterations", type=_positive, default=3)
     parser.add_argument("--cap", type=int, default=600, metavar="MB", help="0 skips the capped fit")
     parser.add_argument("--folder", type=Path, help="where to put the temporary shards")
