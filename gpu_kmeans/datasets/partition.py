@@ -1,7 +1,7 @@
 """A dataset's rows split among moving centres: the steps of Lloyd's algorithm."""
 
 from functools import singledispatch
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -93,26 +93,40 @@ class Partition:
         if (weights := block.weights_at(slice(None))) is not None:
             costs *= weights > 0
         negligible = (centers * centers).sum(axis=2).reshape(-1) * _rounding(data) ** 2
+        rows = costliest(data, costs, n_empty.astype(np.int64))
+        rows = rows[costs[rows] > negligible[labels[rows]]]
+        segments = data.backend.to_host(labels[rows]) // tally.k
+        refilled += np.bincount(segments, minlength=data.n_segments)
+        takers = xp.asarray(np.flatnonzero(empty & (empty.cumsum(axis=1) <= refilled[:, None])), np.int32)
         step = data.backend.sum_rows(block.row_width)
-        for segment in np.flatnonzero(n_empty).tolist():
-            rows = costliest(data, costs, segment, int(n_empty[segment]))
-            rows = rows[costs[rows] > negligible[labels[rows]]]
-            takers = xp.asarray(np.flatnonzero(empty[segment])[: len(rows)] + segment * tally.k, np.int32)
-            for part in (slice(at, at + step) for at in range(0, len(rows), step)):
-                tally.add(sums, rows[part], takers[part], labels[rows[part]])
-            refilled[segment] = len(rows)
+        for part in (slice(at, at + step) for at in range(0, len(rows), step)):
+            tally.add(sums, rows[part], takers[part], labels[rows[part]])
         return tally.update_from(sums, centers, active)
 
 
 @singledispatch
-def costliest(data: Dataset, costs: Array, segment: int, count: int) -> Array:
-    """The positions of a segment's `count` highest costs, highest first. The earlier row wins a tie."""
-    xp, step = data.block.xp, data.backend.chunk_rows(32)
-    start, stop = data.block.offsets[segment : segment + 2].tolist()
-    best = xp.empty(0, np.int64)
-    for at in range(start, stop, step):
-        part = costs[at : min(at + step, stop)]
-        bar = costs[best[-1]] if len(best) == count else 0.0
-        best = xp.concatenate([best, xp.flatnonzero(part > bar) + at])
-        best = best[xp.argsort(-costs[best], kind="stable")[:count]]
+def costliest(data: Dataset, costs: Array, counts: np.ndarray) -> Array:
+    """The positions of up to `counts` of each segment's highest costs above zero, in the order of `leading`."""
+    block, xp = data.block, data.block.xp
+    best, offsets, wanted = xp.empty(0, np.int64), xp.asarray(block.offsets), xp.asarray(counts)
+    bars = xp.where(wanted > 0, 0.0, np.inf)
+    for chunk in block.chunks(data.backend.chunk_rows(64)):
+        best = xp.concatenate([best, chunk.positions(xp.flatnonzero(costs[chunk.rows] > block.spread(bars, chunk)))])
+        if not len(best):
+            continue
+        segments = xp.searchsorted(offsets, best, side="right") - 1
+        kept, last = leading(xp, best, costs[best], segments, wanted)
+        bars[segments[last]] = costs[best[last]]
+        best = best[kept]
     return best
+
+
+def leading(xp: Any, positions: Array, costs: Array, segments: Array, counts: Array) -> tuple[Array, Array]:
+    """The entries with each segment's `counts` highest costs, and the last entry of each segment that has that many.
+
+    They come by segment, then highest first. The earlier position wins a tie.
+    """
+    order = xp.lexsort(xp.stack([positions.astype(np.float64), -costs, segments.astype(np.float64)]))
+    segments = segments[order]
+    to_go = counts[segments] - (xp.arange(len(order)) - xp.searchsorted(segments, segments))
+    return order[to_go > 0], order[to_go == 1]

@@ -124,3 +124,13 @@ def spoilt(shape, place, value):
 def test_bad_input_names_the_cause(X, options, message):
     with pytest.raises(ValueError, match=message):
         fit_many(X, 2, **options)
+
+
+def test_empty_clusters_of_all_problems_are_refilled_at_once(device):
+    X = np.random.default_rng(0).normal(size=(4, 30, 2))
+    starts = X[:, :5].copy()
+    starts[0, 1:4], starts[2, 4], starts[3, :2] = 50, -50, 70
+    found = fit_many(X, 5, init=starts, max_iter=1, device=device)
+    for rows, start, centers in zip(X, starts, found.centers, strict=True):
+        np.testing.assert_array_equal(centers, KMeans(5, init=start, max_iter=1).fit(rows).cluster_centers_)
+        assert np.abs(centers).max() < 5

@@ -14,7 +14,7 @@ from gpu_kmeans.datasets.distributed.grouping import DistributedGrouping
 from gpu_kmeans.datasets.distributed.lineage import ByBlock
 from gpu_kmeans.datasets.grouping import grouped
 from gpu_kmeans.datasets.masses import distinct_by_weight, draw_rows
-from gpu_kmeans.datasets.partition import costliest
+from gpu_kmeans.datasets.partition import costliest, leading
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.units import rows_at_units, rows_by_units, running_units, unit_targets
 
@@ -54,10 +54,11 @@ def _(data: DistributedDataset, order: None = None) -> Any:
 
 
 @costliest.register
-def _(data: DistributedDataset, costs: PerRow, segment: int, count: int) -> Array:
-    found = data.block.run(_costliest, costs, segment, count)
-    positions = np.concatenate([data.block.starts[number, segment] + ranks for number, (ranks, _) in found.items()])
-    return positions[np.argsort(-np.concatenate([values for _, values in found.values()]), kind="stable")[:count]]
+def _(data: DistributedDataset, costs: PerRow, counts: np.ndarray) -> Array:
+    found = data.block.run(_costliest, costs, counts)
+    parts = [(data.block.starts[block, owners] + ranks, top, owners) for block, (ranks, top, owners) in found.items()]
+    positions, values, segments = map(np.concatenate, zip(*parts, strict=True))
+    return positions[leading(np, positions, values, segments, counts)[0]]
 
 
 @rows_by_units.register
@@ -111,13 +112,13 @@ def _column_ranges(piece: Piece) -> np.ndarray:
     return np.stack(piece.data.column_ranges(), axis=1)
 
 
-def _costliest(piece: Piece, costs: Array, segment: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The ranks among the block's rows of that segment, and the costs."""
-    data, own = piece.data, int(np.searchsorted(piece.segments, segment))
-    if segment not in piece.segments:
-        return np.empty(0, np.int64), np.empty(0)
-    positions = costliest(data, costs, own, count)
-    return data.backend.to_host(positions) - data.block.offsets[own], data.backend.to_host(costs[positions])
+def _costliest(piece: Piece, costs: Array, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The ranks among the block's rows of their segments, the costs, and the segments."""
+    data, offsets = piece.data, piece.data.block.offsets
+    found = costliest(data, costs, counts[piece.segments])
+    positions = data.backend.to_host(found)
+    own = np.searchsorted(offsets, positions, side="right") - 1
+    return positions - offsets[own], data.backend.to_host(costs[found]), piece.segments[own]
 
 
 def _running_units(piece: Piece, units: Array) -> tuple[Array, np.ndarray]:
