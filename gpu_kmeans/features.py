@@ -98,7 +98,7 @@ class Features:
             raise ValueError(
                 f"This model was fitted on the {'' if self.scales is None else 'scaled '}columns "
                 f"{some_names(self.columns)}, and its own methods neither scale columns nor match their names. "
-                "Use gpu_kmeans.segmentation.predict_table(model, X).labels."
+                "Use gpu_kmeans.predict_table(model, X).labels."
             )
 
     def transform(self, values: np.ndarray) -> np.ndarray:
@@ -389,3 +389,10 @@ def _warn_of_dominance(features: Features, variances: np.ndarray) -> None:
             "so it decides the clusters almost alone: --scale gives every column the same say",
             stacklevel=3,
         )
+
+
+def for_prepared_rows(model: Any) -> Any:
+    """A view of `model` without its table's columns and scaling, for rows that have been through them."""
+    view = object.__new__(type(model))
+    vars(view).update({name: value for name, value in vars(model).items() if name != "features_"})
+    return view

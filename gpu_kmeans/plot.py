@@ -57,7 +57,7 @@ def clusters(
     if not isinstance(max_points, Integral) or max_points < 1:
         raise ValueError(f"max_points must be a whole number of at least 1, not {max_points!r}.")
     sample, n_rows = projection.sample_rows(X, max_points)
-    labels = to_numpy(model.predict(sample))
+    labels = to_numpy((for_prepared_rows(model) if features else model).predict(sample))
     spherical = getattr(model, "metric", None) == "cosine"
     rows, centers = projection.host_rows(sample, spherical), to_numpy(model.cluster_centers_).astype(np.float64)
     k, n_features = centers.shape

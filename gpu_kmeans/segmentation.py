@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 import gpu_kmeans
 from gpu_kmeans.columns import RESULT_COLUMNS
 from gpu_kmeans.estimators.exchange import to_numpy
-from gpu_kmeans.features import Missing, Prepared, prepare, prepare_for, row_blocks
+from gpu_kmeans.features import Missing, Prepared, for_prepared_rows, prepare, prepare_for, row_blocks
 from gpu_kmeans.files.paths import PathLike, check_output
 from gpu_kmeans.files.reading import as_table
 from gpu_kmeans.files.writing import write_table
@@ -39,7 +39,9 @@ class Segmentation:
 
     def __post_init__(self, assignment: Any) -> None:
         # At once, so that an error comes before any output.
-        object.__setattr__(self, "_assignment", assignment or self.model.assign(self.prepared.matrix))
+        object.__setattr__(
+            self, "_assignment", assignment or for_prepared_rows(self.model).assign(self.prepared.matrix)
+        )
 
     @property
     def labels(self) -> np.ndarray:
@@ -164,7 +166,7 @@ def _as_blocks(prepared: Prepared, client: Any) -> Any:
 
 
 def _assign_on(client: Any, model: Any, rows: Any) -> tuple[np.ndarray, ...]:
-    return tuple(client.compute(list(model.assign(rows)), sync=True))
+    return tuple(client.compute(list(for_prepared_rows(model).assign(rows)), sync=True))
 
 
 def predict_table(

@@ -1,5 +1,6 @@
 """What the estimators share: common parameters, seeding, fitted attributes and the use of fitted centres."""
 
+import contextlib
 import inspect
 import os
 import warnings
@@ -33,7 +34,7 @@ Fit: TypeAlias = Callable[[Dataset, Unwrapped, np.random.RandomState], None]
 def warn_user(message: str, category: type[Warning]) -> None:
     """Warn at the first caller outside this package."""
     package, frame, level = os.path.dirname(os.path.dirname(__file__)), inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(package + os.sep):
+    while frame is not None and frame.f_code.co_filename.startswith((package + os.sep, contextlib.__file__)):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 
@@ -168,6 +169,12 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         check_is_fitted(self)
         if hasattr(self, "features_"):
             self.features_.check_direct_use(X)
+            if self.features_.scales is not None:
+                warn_user(
+                    "This model was fitted on scaled columns, and takes X as scaled already. For rows in their "
+                    "original units, use gpu_kmeans.predict_table(model, X).",
+                    UserWarning,
+                )
         rows = check_rows(X, self, reset=False)
         fitted = unwrap(self.cluster_centers_).array
         # A model that came out of a pickle runs wherever it can.

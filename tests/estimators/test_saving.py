@@ -97,9 +97,10 @@ def test_the_columns_and_scaling_of_a_table_come_back(path):
     loaded = load(path)
     assert loaded.features_ == found.prepared.features
     assert not hasattr(loaded, "labels_")
-    np.testing.assert_array_equal(
-        loaded.predict(loaded.features_.apply(as_table(frame[["pay", "age"]])).matrix), found.labels
-    )
+    with pytest.warns(UserWarning, match="scaled already") as caught:
+        labels = loaded.predict(loaded.features_.apply(as_table(frame[["pay", "age"]])).matrix)
+    np.testing.assert_array_equal(labels, found.labels)
+    assert caught[0].filename == __file__
     with pytest.raises(ValueError, match="describes 2 features; the model has 3"):
         KMeans(2).fit(X).save(path, features=loaded.features_)
 
