@@ -1,20 +1,22 @@
 """An RDD or a DataFrame's column as blocks, one for each partition, that Spark keeps on its executors."""
 
 import pickle
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
+from zipimport import zipimporter
 
 import numpy as np
 import pyarrow as pa
 from pyspark import RDD, StorageLevel
 from pyspark.sql import DataFrame, functions, types
 
-from gpu_kmeans.datasets.distributed.lineage import SOURCE, BlockStep
+from gpu_kmeans.datasets.distributed.lineage import SOURCE, BlockStep, Shelf
 from gpu_kmeans.estimators.distributed import Blocks, placed, renumbered
-from gpu_kmeans.spark.shelves import shelf_of
+from gpu_kmeans.spark.shelves import deposit, deposit_of, discard, shelf_of
 from gpu_kmeans.spark.vectors import from_column, from_vectors, stacked
 
 BATCH_ROWS = 10_000  # as Spark's own Arrow batches
@@ -43,7 +45,11 @@ def _type_of(data: DataFrame, name: str) -> types.DataType:
 
 
 class SparkBlocks(Blocks):
-    """Rows are made into matrices once, and persisted in that form."""
+    """Rows are made into matrices once, and each partition's go to a file on its executor.
+
+    Steps then run on a cached RDD of one ticket a partition, which draws them to that executor and spares them the
+    rows' way from the JVM to Python. A step that lands elsewhere all the same is run again on Spark's own copy.
+    """
 
     def __init__(self, data: Any, features_col: str, weight_col: str | None, *, reused: bool = True) -> None:
         if isinstance(data, DataFrame):
@@ -59,22 +65,34 @@ class SparkBlocks(Blocks):
             raise ValueError("weight_col needs a DataFrame; an RDD has no columns.")
         else:
             packed = data.mapPartitions(lambda rows: _packed(batches(rows), lambda batch: (from_vectors(batch), None)))
-        self._packed, self._name, self._reused, self._swept = packed, uuid.uuid4().hex, reused, False
+        self._packed, self._name, self._swept = packed, uuid.uuid4().hex, False
+        self._tickets = None
+        if reused:
+            packed.persist(StorageLevel.DISK_ONLY)
+            self._tickets = packed.mapPartitionsWithIndex(partial(_deposit, self._name)).cache()
 
     def sweep(self, step: BlockStep) -> list[Any]:
-        if self._reused and not self._packed.is_cached:
-            self._packed.persist(StorageLevel.MEMORY_AND_DISK)
         self._swept = False
-        results = self._packed.mapPartitionsWithIndex(partial(_run_step, self._name, step)).collect()
+        on_rows = self._packed.mapPartitionsWithIndex(partial(_run_on_rows, step))
+        if self._tickets is None:
+            return on_rows.collect()
+        results = self._tickets.mapPartitionsWithIndex(partial(_run_on_deposit, self._name, step)).collect()
+        if strays := [number for number, result in enumerate(results) if result is _Elsewhere]:
+            for number, result in zip(strays, on_rows.context.runJob(on_rows, iter, strays), strict=True):
+                results[number] = result
         self._swept = True
         return results
 
     def close(self) -> None:
+        if self._tickets is None:
+            return
         try:
-            if self._packed.is_cached and self._swept:  # after a failure the files go when the application ends
-                self.sweep(lambda number, block, shelf: shelf.clear())
+            if self._swept:  # after a failed job, the files go when the application ends
+                self._tickets.mapPartitionsWithIndex(partial(_discard, self._name)).collect()
         finally:
+            self._tickets.unpersist()
             self._packed.unpersist()
+            self._tickets = None
 
 
 def _packed(parts: Iterable[Any], convert: Callable[[Any], tuple[Any, Any]]) -> Iterator[bytes]:
@@ -107,12 +125,47 @@ def _unpacked(packed: Iterable[bytes]) -> tuple[Any, Any]:
     return stacked(list(values)), None if weights[0] is None else np.concatenate(weights)
 
 
-def _run_step(name: str, step: BlockStep, number: int, packed: Iterable[bytes]) -> list[Any]:
-    parts = list(packed)  # Spark ends a Python worker that leaves its input unread
-    with shelf_of(name, number, sum(map(len, parts))) as shelf:
-        try:
-            block = None if SOURCE in shelf else _unpacked(parts)
-        except ValueError as refusal:
-            return [placed(refusal, number, np.nan)]
-        del parts
-        return [step(number, block, shelf)]
+class _Elsewhere:
+    """The answer of a task that Spark ran on another executor than the one with its partition's file."""
+
+
+def _deposit(name: str, number: int, packed: Iterable[bytes]) -> list[bool]:
+    deposit(name, number, list(packed))
+    return [True]
+
+
+def _discard(name: str, number: int, ticket: Iterable[bool]) -> list[bool]:
+    discard(name, number)
+    return list(ticket)
+
+
+def _run_on_deposit(name: str, step: BlockStep, number: int, ticket: Iterable[bool]) -> list[Any]:
+    list(ticket)  # Spark ends a Python worker that leaves its input unread
+    _forget_zip_importers()
+    file = deposit_of(name, number)
+    if not file.exists():
+        return [_Elsewhere]
+    with shelf_of(name, number, file.stat().st_size) as shelf:
+        if SOURCE in shelf:
+            return [step(number, None, shelf)]
+        return [_run(step, number, pickle.loads(file.read_bytes()), shelf)]
+
+
+def _run_on_rows(step: BlockStep, number: int, packed: Iterable[bytes]) -> list[Any]:
+    return [_run(step, number, list(packed), {})]
+
+
+def _run(step: BlockStep, number: int, packed: list[bytes], shelf: Shelf) -> Any:
+    try:
+        block = _unpacked(packed)
+    except ValueError as refusal:
+        return placed(refusal, number, np.nan)
+    packed.clear()
+    return step(number, block, shelf)
+
+
+def _forget_zip_importers() -> None:
+    """Before each task, Spark has every cached one read its archive's index again. Imports make them anew if needed."""
+    for path, importer in list(sys.path_importer_cache.items()):
+        if isinstance(importer, zipimporter):
+            sys.path_importer_cache.pop(path, None)

@@ -43,7 +43,8 @@ def train(
         raise ValueError(f"algorithm must be one of {', '.join(ALGORITHMS)}, not {algorithm!r}.")
     estimator = BisectingKMeans() if algorithm == "bisecting" else KMeans(algorithm=algorithm)
     estimator.set_params(n_clusters=k, max_iter=max_iterations, random_state=seed, **parameters)._validate_params()
-    return KMeansModel(estimator.fit(SparkBlocks(data, features_col, weight_col)), features_col)
+    with closing(SparkBlocks(data, features_col, weight_col)) as blocks:
+        return KMeansModel(estimator.fit(blocks), features_col)
 
 
 class KMeansModel:

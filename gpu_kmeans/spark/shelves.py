@@ -5,10 +5,14 @@ well, so that a worker which did not run the step before need not repeat it.
 """
 
 import os
+import pickle
+import shutil
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 from pyspark import SparkFiles
@@ -21,13 +25,32 @@ CACHE_BYTES = 1 << 28
 _cached: OrderedDict[tuple[str, int], tuple[Shelf, int]] = OrderedDict()
 
 
+def _folder(fit: str, number: int) -> Path:
+    return Path(SparkFiles.getRootDirectory(), f"gpu-kmeans-{fit}-{number}")
+
+
+def deposit_of(fit: str, number: int) -> Path:
+    return _folder(fit, number) / "rows"
+
+
+def deposit(fit: str, number: int, rows: Any) -> None:
+    _folder(fit, number).mkdir(exist_ok=True)
+    _write(deposit_of(fit, number), lambda stream: pickle.dump(rows, stream, protocol=5))
+
+
+def discard(fit: str, number: int) -> None:
+    shutil.rmtree(_folder(fit, number), ignore_errors=True)
+    for key in [key for key in _cached if key[0] == fit]:
+        del _cached[key]
+
+
 @contextmanager
 def shelf_of(fit: str, number: int, n_bytes: int) -> Iterator[Shelf]:
     """The shelf for a partition of `n_bytes`. Whatever fails to be shared is made again, so no such failure matters."""
     shelf = _cached.pop((fit, number), ({}, 0))[0]
     while _cached and n_bytes + sum(size for _, size in _cached.values()) > CACHE_BYTES:
         _cached.popitem(last=False)
-    folder = Path(SparkFiles.getRootDirectory(), f"gpu-kmeans-{fit}-{number}")
+    folder = _folder(fit, number)
     for file in folder.glob("*.npy"):
         with suppress(OSError):
             shelf.setdefault(int(file.stem), np.asarray(np.load(file, mmap_mode="r")))
@@ -44,10 +67,11 @@ def _share(shelf: Shelf, folder: Path) -> None:
     for file in present - arrays.keys():
         file.unlink()
     for file in arrays.keys() - present:
-        folder.mkdir(exist_ok=True)
-        unfinished = file.with_suffix(f".{os.getpid()}")
-        with unfinished.open("wb") as stream:
-            np.save(stream, arrays[file])
-        unfinished.replace(file)
-    if not shelf:
-        folder.rmdir()
+        _write(file, partial(np.save, arr=arrays[file]))
+
+
+def _write(file: Path, write: Callable[[BinaryIO], None]) -> None:
+    unfinished = file.with_suffix(f".{os.getpid()}")
+    with unfinished.open("wb") as stream:
+        write(stream)
+    unfinished.replace(file)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,11 +16,13 @@ pytest.importorskip("pyspark")
 if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
     pytest.skip("Spark needs Java", allow_module_level=True)
 
+from pyspark import SparkFiles
 from pyspark.ml.linalg import Vectors
 from pyspark.mllib import clustering, linalg
 
 from gpu_kmeans.spark import KMeansModel, train
 from gpu_kmeans.spark.blocks import SparkBlocks
+from gpu_kmeans.spark.shelves import deposit_of
 
 pytestmark = pytest.mark.xdist_group("spark")
 
@@ -91,7 +94,7 @@ def test_bisecting_gives_the_in_memory_tree(spark):
     assert ours.predict(rdd).collect() == theirs.labels_.tolist()
 
 
-def test_a_killed_worker_changes_nothing(spark, monkeypatch, tmp_path):
+def test_a_killed_worker_and_a_task_without_its_file_change_nothing(spark, monkeypatch, tmp_path):
     sweep, rounds, mark = SparkBlocks.sweep, [], tmp_path / "killed"
 
     def sweep_and_kill(blocks, step):
@@ -102,11 +105,14 @@ def test_a_killed_worker_changes_nothing(spark, monkeypatch, tmp_path):
             return step(number, block, shelf)
 
         rounds.append(step)
+        if len(rounds) == 7:  # in local mode, the executor's folder is the driver's
+            deposit_of(blocks._name, 1).unlink()
         return sweep(blocks, dying if len(rounds) == 6 else step)
 
     monkeypatch.setattr(SparkBlocks, "sweep", sweep_and_kill)
     ours = train(in_partitions(spark, list(X)), 5, 3, init=X[:5], tol=0)
     assert mark.exists()
+    assert not list(Path(SparkFiles.getRootDirectory()).glob("gpu-kmeans-*"))
     assert_same_model(ours, KMeans(5, max_iter=3, init=X[:5], tol=0).fit(X))
 
 
