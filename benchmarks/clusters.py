@@ -28,7 +28,7 @@ def local_dask(n_workers: int = 2) -> Iterator[Any]:
 
 
 @contextmanager
-def local_spark(n_cores: int = 2, memory: str = "1g") -> Iterator[Any]:
+def local_spark(n_cores: int = 2, memory: str = "1g", java_options: str = "") -> Iterator[Any]:
     """A session whose executors use this Python. A task gets a second try, as it would on a cluster."""
     from pyspark.sql import SparkSession
 
@@ -38,6 +38,7 @@ def local_spark(n_cores: int = 2, memory: str = "1g") -> Iterator[Any]:
             "spark.driver.host": LOOPBACK,
             "spark.driver.bindAddress": LOOPBACK,
             "spark.driver.memory": memory,
+            "spark.driver.extraJavaOptions": java_options,
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
             "spark.sql.warehouse.dir": folder,

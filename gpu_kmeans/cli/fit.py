@@ -94,9 +94,8 @@ def fit(
     from gpu_kmeans.segmentation import segment
 
     estimator, show_progress = _estimator(algorithm, n_clusters, parameters), parameters["verbose"]
-    if scheduler is not None and (algorithm == "minibatch" or "checkpoint" in parameters):
-        other = "--algorithm minibatch" if algorithm == "minibatch" else "--checkpoint"
-        raise click.UsageError(f"--scheduler does not go with {other}")
+    if scheduler is not None and algorithm == "minibatch":
+        raise click.UsageError("--scheduler does not go with --algorithm minibatch")
     inputs = report.inputs(files, parameters)
     check_distinct(out, model, plot)
     for path, check in ((out, check_results_output), (model, check_output), (plot, check_figure_output)):

@@ -148,7 +148,6 @@ def test_bad_input_is_named():
         MiniBatchKMeans(3).fit,
         MiniBatchKMeans(3).partial_fit,
         KMeans(3, init=lambda rows, k, random_state: rows[:k]).fit,
-        KMeans(3, checkpoint="unused").fit,
         KMeans(3).fit(X).set_output(transform="pandas").transform,
         lambda rows: gpu_kmeans.kmeans_plusplus(rows, 3),
         lambda rows: gpu_kmeans.choose_k(rows),
@@ -174,15 +173,14 @@ def test_the_commands_take_a_scheduler(client, kind, tmp_path, monkeypatch, caps
 
     fit = f"fit {files} -k 4 --columns 1-4 --scale --init random --n-init 1 --max-iter 3"
     with distributed.get_task_stream(client) as tasks:
-        assert run(f"{fit} {remote} --model model") == run(fit)
+        assert run(f"{fit} {remote} --model model --checkpoint progress") == run(fit)
         assert run(f"predict model {files} {remote}") == run(f"predict model {files}")
     assert {"kmeans-step", "PortableModel"} <= {dask.utils.key_split(task["key"]) for task in tasks.data}
 
 
-def test_options_that_do_not_go_with_a_scheduler(client, capsys):
-    for other in ("--algorithm minibatch", "--checkpoint folder"):
-        assert main(f"fit rows.csv -k 2 --scheduler {client.scheduler.address} {other}".split()) == 2
-        assert f"--scheduler does not go with {other.removesuffix(' folder')}" in capsys.readouterr().err
+def test_minibatch_does_not_go_with_a_scheduler(client, capsys):
+    assert main(f"fit rows.csv -k 2 --scheduler {client.scheduler.address} --algorithm minibatch".split()) == 2
+    assert "--scheduler does not go with --algorithm minibatch" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("model", [KMeans(7, init=X[:7]), BisectingKMeans(4, init="random", random_state=0)])

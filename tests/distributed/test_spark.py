@@ -32,7 +32,8 @@ SPARSE = np.where(blobs(n_features=30) > 4, blobs(n_features=30), 0)
 
 @pytest.fixture(scope="module")
 def spark():
-    with local_spark() as session:
+    # For so short a life, the JVM's optimising compiler costs more than it saves.
+    with local_spark(java_options="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC") as session:
         yield session
 
 
