@@ -16,7 +16,7 @@ import pyarrow as pa
 from gpu_kmeans.backends.source import ConvertedSource, RowSource
 from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.files.layout import quoted
-from gpu_kmeans.files.table import EMPTY, Table, some_names
+from gpu_kmeans.files.table import EMPTY, Table, feature_names, some_names
 
 Missing: TypeAlias = Literal["stop", "drop", "mean"]
 
@@ -43,11 +43,7 @@ class Features:
     @property
     def names(self) -> list[str]:
         """A name for each feature: `income`, `embedding[0]`, `embedding[1]`."""
-        return [
-            name if width == 1 else f"{name}[{index}]"
-            for name, width in zip(self.columns, self.widths, strict=True)
-            for index in range(width)
-        ]
+        return feature_names(self.columns, self.widths)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain lists, ready for JSON."""

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpu_kmeans import projection
 from gpu_kmeans.estimators.exchange import to_numpy
+from gpu_kmeans.features import Features, for_prepared_rows
 from gpu_kmeans.files.paths import PathLike, atomic_output
 
 try:
@@ -19,11 +20,10 @@ try:
     from matplotlib.collections import LineCollection
     from matplotlib.ticker import MaxNLocator
 except ImportError as error:
-    raise ImportError("Plots need Matplotlib: pip install 'gpu-kmeans[plot]'") from error
+    raise ImportError("Plots need Matplotlib: pip install matplotlib, or the plot extra") from error
 
 if TYPE_CHECKING:
     from gpu_kmeans.estimators.choosing import KChoice
-    from gpu_kmeans.features import Features
 
 # More numbers than this would cover each other.
 MAX_NUMBERED = 40

@@ -25,6 +25,7 @@ class RowSource(ABC):
     """A (rows, features) matrix. Any thread may read it."""
 
     ndim = 2
+    feature_names: list[str] | None = None  # where the columns have names
     sequential = False  # whether reading is slow unless it goes forwards, in one thread
 
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
@@ -113,6 +114,7 @@ class JoinedSource(RowSource):
             if part.shape[1] != width:
                 raise ValueError(f"{name} has {part.shape[1]} columns, but {self._names[0]} has {width}.")
         self._starts = np.cumsum([0, *map(len, self._parts)])
+        self.feature_names = self._parts[0].feature_names
         self.sequential = any(part.sequential for part in self._parts)
         super().__init__((int(self._starts[-1]), width), stored_type(*{part.dtype for part in self._parts}))
 

@@ -14,17 +14,20 @@ from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.backends.source import STORED_TYPES, ArraySource, RowSource, is_mapped, stored_type
 from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, Metric, count_values, is_compressed, load_dataset
+from gpu_kmeans.datasets.placement import SMALL_BYTES
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy, unwrap
 from gpu_kmeans.files.shards import as_source
+from gpu_kmeans.files.table import some_names
 
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True, at_least: int = 1) -> Unwrapped:
     """A 2-D array or row source of a stored type. Records or compares the estimator's feature names and count."""
-    given = _unwrap_compressed(X) if is_compressed(X) else unwrap(as_source(X) or X)
+    fitted_names = None if reset else _fitted_names(estimator)
+    given = _unwrap_compressed(X) if is_compressed(X) else unwrap(as_source(X, _columns_of(fitted_names)) or X)
     array = given.array
-    if is_mapped(array) and array.ndim == 2 and array.dtype.kind in "biuf" and not np.ma.isMaskedArray(array):
-        array = ArraySource(array, None if given.bfloat16 else stored_type(array.dtype))  # never converted whole
+    if _converts_in_parts(given):
+        array = ArraySource(array, None if given.bfloat16 else stored_type(array.dtype))
     if given.device is None and not given.bfloat16 and not isinstance(array, RowSource):
         _refuse_non_numbers(array)
         checks = {"accept_sparse": "csr", "ensure_all_finite": False, "estimator": estimator, "input_name": "X"}
@@ -36,9 +39,36 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     elif not given.bfloat16 and array.dtype not in STORED_TYPES:
         array = array.astype(np.float64)
     require_rows(array.shape[0], at_least)
-    if estimator is not None:
+    names = array.feature_names if isinstance(array, RowSource) else None
+    if names and fitted_names:
+        # Shards that were given by name have been opened by the fit's columns.
+        if len(names) != len(fitted_names) or (isinstance(X, RowSource) and names != fitted_names):
+            raise ValueError(f"X has the features {some_names(names)}, but the fit had {some_names(fitted_names)}.")
+    elif estimator is not None:
         validate_data(estimator, X if hasattr(X, "columns") else array, reset=reset, skip_check_array=True)
+        if reset and names and len(_columns_of(names) or ()) > 1:  # a lone column cannot be out of order
+            estimator.feature_names_in_ = np.array(names, object)
     return replace(given, array=array)
+
+
+def _fitted_names(estimator: Any) -> list[str] | None:
+    if hasattr(estimator, "features_"):
+        return estimator.features_.names
+    return list(estimator.feature_names_in_) if hasattr(estimator, "feature_names_in_") else None
+
+
+def _columns_of(names: list[str] | None) -> list[str] | None:
+    """The columns behind feature names, of which an embedding has many."""
+    return names and list(dict.fromkeys(re.sub(r"\[\d+\]$", "", name) for name in names))
+
+
+def _converts_in_parts(given: Unwrapped) -> bool:
+    """Whether this is a memmap, or a large host array that might not fit once widened."""
+    array = given.array
+    if not isinstance(array, np.ndarray) or np.ma.isMaskedArray(array):
+        return False
+    widens = not given.bfloat16 and array.dtype not in STORED_TYPES and 8 * array.size > SMALL_BYTES
+    return array.ndim == 2 and array.dtype.kind in "biuf" and (widens or is_mapped(array))
 
 
 def require_rows(n_rows: int, n_clusters: int) -> None:

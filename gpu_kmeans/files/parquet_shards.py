@@ -15,6 +15,7 @@ from gpu_kmeans.backends.source import stored_type
 from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.files.arrow_table import ArrowTable, is_text
 from gpu_kmeans.files.shards import FileShard, naming
+from gpu_kmeans.files.table import feature_names
 
 HEAD_ROWS = 1000
 # For each column that is read. Without it, Arrow loads a row group's column whole.
@@ -108,6 +109,7 @@ class ParquetShard(FileShard):
             if is_text(kind) or not head.column(name).width:
                 raise ValueError(f"column {name!r} does not hold numbers ({head.column(name).remark or 'text'})")
         self.columns, self._fields = names, [(head.header or head.names)[head.positions[name]] for name in names]
+        self.feature_names = feature_names(names, [head.column(name).width for name in names])
         rows, values = head.matrix(names), {getattr(kind, "value_type", kind) for kind in kinds}
         narrow = values in ({pa.int8()}, {pa.uint8()})
         return (sum(sizes), rows.shape[1]), stored_type(values.pop().to_pandas_dtype() if narrow else rows.dtype)

@@ -41,13 +41,14 @@ def open_shards(names: ShardNames, *, columns: Sequence[str] | None = None) -> J
     return JoinedSource([NpyShard(path) for path in paths], list(map(str, paths)))
 
 
-def as_source(X: Any) -> RowSource | None:
+def as_source(X: Any, parquet_columns: Sequence[str] | None = None) -> RowSource | None:
     """The rows that `X` names, if it names files or lists matrices. None for anything else."""
     if isinstance(X, RowSource):
         return X
     parts = X if isinstance(X, list | tuple) else [X]
     if parts and all(isinstance(part, str | os.PathLike) for part in parts):
-        return open_shards(parts)
+        paths = find_shards(parts)
+        return open_shards(paths, columns=parquet_columns if paths[0].suffix.lower() in PARQUET_FORMATS else None)
     if parts is X and parts and all(isinstance(part, np.ndarray) and part.ndim == 2 for part in parts):
         names = [f"X[{number}]" for number in range(len(parts))]
         for part, name in zip(parts, names, strict=True):

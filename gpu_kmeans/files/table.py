@@ -148,3 +148,9 @@ def some_names(names: Sequence[str]) -> str:
 def _folded(name: str) -> str:
     # NumPy writes a comment sign before the first name.
     return " ".join(unicodedata.normalize("NFKC", name).casefold().removeprefix("# ").split())
+
+
+def feature_names(columns: Iterable[str], widths: Iterable[int]) -> list[str]:
+    """A name for each number in a row: `income`, `embedding[0]`, `embedding[1]`."""
+    pairs = zip(columns, widths, strict=True)
+    return [name if width == 1 else f"{name}[{index}]" for name, width in pairs for index in range(width)]

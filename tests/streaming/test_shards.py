@@ -1,12 +1,14 @@
 """Files as input: the same model as from memory, and a bad one named."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpu_kmeans import KMeans, open_shards
+from benchmarks.memory import host_peak
+from gpu_kmeans import KMeans, load, open_shards, segment
 from gpu_kmeans.backends import source
 from tests.oracle import blobs
 from tests.streaming.conftest import write_shards
@@ -122,3 +124,24 @@ def test_names_that_give_no_rows(tmp_path):
     (tmp_path / "rows.csv").write_text("1,2\n")
     with pytest.raises(ValueError, match=r"rows\.csv: shards must be"):
         KMeans().fit(tmp_path / "rows.csv")
+
+
+@pytest.mark.filterwarnings("ignore:column .* of the variance")
+def test_a_model_finds_its_parquet_columns_by_name(tmp_path):
+    a, b = np.random.default_rng(0).normal(size=(2, 40)) * [[1], [9]]
+    fitted, other = tmp_path / "fitted.parquet", tmp_path / "other.parquet"
+    pyarrow.parquet.write_table(pa.table({"a": a, "b": b}), fitted)
+    pyarrow.parquet.write_table(pa.table({"b": b, "extra": a * b, "a": a}), other)
+    models = KMeans(3).fit(fitted), KMeans(3).fit(pd.read_parquet(fitted)), segment(fitted, 3, scale=False).model
+    for model in models:
+        model.save(tmp_path / "model")
+        np.testing.assert_array_equal(load(tmp_path / "model").predict(other), model.labels_)
+        with pytest.raises(ValueError, match="but the fit had"):
+            model.predict(open_shards(other, columns=["b", "a"]))
+
+
+def test_a_large_integer_array_is_not_widened_whole():
+    X = np.random.default_rng(0).integers(-99, 99, (100_000, 64), dtype=np.int16)
+    model = KMeans(2, init=X[:2], max_iter=1, memory_limit="16MB", device="cpu")
+    assert host_peak(lambda: model.fit(X)) < 16e6
+    np.testing.assert_array_equal(model.labels_, KMeans(2, init=X[:2], max_iter=1).fit(X.astype(float)).labels_)
