@@ -141,5 +141,5 @@ def test_mistakes_are_named(tmp_path):
 def test_without_matplotlib_the_extra_is_named():
     with mock.patch.dict(sys.modules, {"matplotlib": None}):
         del sys.modules["gpu_kmeans.plot"]
-        with pytest.raises(ImportError, match=r"gpu-kmeans\[plot\]"):
+        with pytest.raises(ImportError, match="the plot extra"):
             importlib.import_module("gpu_kmeans.plot")

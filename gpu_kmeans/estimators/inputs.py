@@ -1,6 +1,7 @@
 """Checks on what users pass, and its way into a dataset."""
 
 import re
+import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +19,6 @@ from gpu_kmeans.datasets.placement import SMALL_BYTES
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy, unwrap
 from gpu_kmeans.files.shards import as_source
-from gpu_kmeans.files.table import some_names
 
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True, at_least: int = 1) -> Unwrapped:
@@ -43,7 +43,7 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     if names and fitted_names:
         # Shards that were given by name have been opened by the fit's columns.
         if len(names) != len(fitted_names) or (isinstance(X, RowSource) and names != fitted_names):
-            raise ValueError(f"X has the features {some_names(names)}, but the fit had {some_names(fitted_names)}.")
+            raise ValueError(f"X has the features {reprlib.repr(names)}, but the fit had {reprlib.repr(fitted_names)}.")
     elif estimator is not None:
         validate_data(estimator, X if hasattr(X, "columns") else array, reset=reset, skip_check_array=True)
         if reset and names and len(_columns_of(names) or ()) > 1:  # a lone column cannot be out of order
