@@ -133,8 +133,8 @@ class DaskBlocks(Blocks):
         if not is_dask(weights):
             weights = da.from_array(check_weights(weights, sum(sizes), on_host=True))
         elif not isinstance(weights, da.Array):
-            weights = weights.to_dask_array(lengths=True)
-        elif np.isnan(weights.size):
+            weights = weights.to_dask_array()  # `lengths=True` miscounts where Dask joins small files
+        if np.isnan(weights.size):
             weights = weights.copy().compute_chunk_sizes()
         if weights.shape != (sum(sizes),):
             raise ValueError(f"sample_weight has shape {weights.shape}, expected one for each row: {(sum(sizes),)}.")

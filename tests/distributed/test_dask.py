@@ -69,6 +69,14 @@ def test_a_filtered_dataframe_with_a_column_of_weights():
 
 
 @pytest.mark.usefixtures("client")
+def test_weights_from_parquet_files_that_dask_joins(tmp_path):
+    dd.from_pandas(FRAME.assign(weight=WEIGHTS), npartitions=12).to_parquet(tmp_path)
+    table, model = dd.read_parquet(tmp_path), KMeans(4, init=X[::150], max_iter=2)
+    ours = clone(model).fit(table[list("abcde")], sample_weight=table.weight)
+    assert_same_model(ours, model.fit(FRAME, sample_weight=WEIGHTS))
+
+
+@pytest.mark.usefixtures("client")
 def test_unknown_chunk_sizes_and_the_default_seeding():
     rows, kept = da.from_array(X, 200), X[:, 1] > -3
     lazy_kept = rows[:, 1] > -3
