@@ -81,6 +81,7 @@ def choose_k(
 
     if plot is not None:
         check_figure_output(plot, report.inputs(files, parameters))
+        report.check_apart(files, plot)
     table = report.read(files, reading, parameters)
     choice, prepared = choose_k_table(table, ks, **preparing, **parameters)
     if plot is not None:

@@ -98,9 +98,11 @@ def fit(
         raise click.UsageError("--scheduler does not go with --algorithm minibatch")
     inputs = report.inputs(files, parameters)
     check_distinct(out, model, plot)
-    for path, check in ((out, check_results_output), (model, check_output), (plot, check_figure_output)):
+    results = [] if out is None else check_results_output(out, inputs)
+    for path, check in ((model, check_output), (plot, check_figure_output)):
         if path is not None:
             check(path, inputs)
+    report.check_apart(files, *results, model, plot)
     with stoppable(parameters.get("checkpoint")), connected(scheduler) as client:
         result = segment(report.read(files, reading, parameters), estimator, client=client, **preparing)
         for path, writer in ((model, result.save_model), (out, result.write), (plot, result.plot)):

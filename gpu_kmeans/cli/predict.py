@@ -52,7 +52,7 @@ def predict(
     from gpu_kmeans.segmentation import predict_table
 
     if out is not None:
-        check_results_output(out, report.inputs(files, parameters), [model])
+        report.check_apart(files, *check_results_output(out, report.inputs(files, parameters), [model]))
     # A limit that suited the machine of the fit says nothing about this one.
     fitted = gpu_kmeans.load(model, **{"memory_limit": None} | parameters)
     with connected(scheduler) as client:

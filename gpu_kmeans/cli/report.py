@@ -19,7 +19,9 @@ from rich.text import Text
 from gpu_kmeans.cli.options import Keywords
 from gpu_kmeans.columns import RESULT_COLUMNS
 from gpu_kmeans.estimators.inputs import parse_bytes
+from gpu_kmeans.files.paths import check_not_gathered
 from gpu_kmeans.files.reading import input_files, read_tables
+from gpu_kmeans.files.shards import SHARD_FORMATS
 
 if TYPE_CHECKING:
     from gpu_kmeans.features import Prepared
@@ -44,6 +46,11 @@ def step(doing: str, show: bool) -> AbstractContextManager[Any]:
 def inputs(names: Sequence[Path], parameters: Keywords) -> list[Path]:
     """The files that `read` will read."""
     return input_files(names, parse_bytes(parameters.get("memory_limit")))
+
+
+def check_apart(names: Sequence[Path], *outputs: Path | None) -> None:
+    """Refuse an output that the same command would read as a shard the next time."""
+    check_not_gathered([path for path in outputs if path is not None], names, SHARD_FORMATS)
 
 
 def read(names: Sequence[Path], reading: Keywords, parameters: Keywords) -> Table:

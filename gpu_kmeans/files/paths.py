@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
+from itertools import takewhile
 from pathlib import Path
 from typing import TypeAlias
 
@@ -40,6 +43,33 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
         raise ValueError(f"cannot write {path}: there is no folder {Path(path).parent}")
     if not os.access(target.parent, os.W_OK | os.X_OK) or (target.exists() and not os.access(target, os.W_OK)):
         raise ValueError(f"cannot write {path}: permission denied")
+
+
+def check_not_gathered(targets: Sequence[Path], names: Sequence[PathLike], formats: Sequence[str]) -> None:
+    """Raise a ValueError if a glob among the input's names, or a folder of `formats`, would take in a target."""
+    for name in names:
+        path = Path(name).expanduser()
+        fixed = path.parts if path.exists() else tuple(takewhile(lambda part: glob.escape(part) == part, path.parts))
+        folder, pattern = Path(*fixed).resolve(), path.parts[len(fixed) :]
+        for target in targets if folder.is_dir() else ():
+            if not (resolved := target.resolve()).is_relative_to(folder):
+                continue
+            parts = resolved.relative_to(folder).parts
+            listed = resolved.suffix.lower() in formats and not any(part[0] in "._" for part in parts)
+            if _matches(parts, pattern) if pattern else listed:
+                raise ValueError(f"cannot write {target}: it would become a shard of {name}, so choose another place")
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether a recursive `glob.glob` would find this path, which need not exist."""
+    if not parts or not pattern:
+        return not parts and not pattern
+    visible = not parts[0].startswith(".") or pattern[0].startswith(".")
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or (
+            visible and (len(parts) == len(pattern) == 1 or _matches(parts[1:], pattern))
+        )
+    return visible and fnmatch(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
 
 
 def check_distinct(*paths: PathLike | None) -> None:

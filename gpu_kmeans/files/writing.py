@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -35,7 +36,7 @@ def check_table_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -
 
 def check_results_output(path: PathLike, files: Sequence[Path], others: Sequence[PathLike] = ()) -> list[Path]:
     """`check_table_output` for the results of a table's `files`. With {} in the name, each file has its own."""
-    targets = [Path(str(path).replace("{}", file.stem)) for file in files if "{}" in str(path)] or [Path(path)]
+    targets = [Path(str(path).replace("{}", stem)) for stem in _stems(files) if "{}" in str(path)] or [Path(path)]
     check_distinct(*targets)
     check_table_output(targets[0], [*files, *others])
     # The rest are looked up and not compared with every input, of which there can be thousands.
@@ -43,6 +44,16 @@ def check_results_output(path: PathLike, files: Sequence[Path], others: Sequence
     for target in targets[1:]:
         check_table_output(target, inputs & {target.resolve()})
     return targets
+
+
+def _stems(files: Sequence[Path]) -> list[str]:
+    """Where stems repeat, as in Hive's folders, each comes after the folders that tell the files apart."""
+    stems = [file.stem for file in files]
+    if len(set(stems)) == len(stems):
+        return stems
+    paths = [Path(os.path.abspath(file)) for file in files]
+    shared = os.path.commonpath([path.parent for path in paths])
+    return ["_".join([*path.parent.relative_to(shared).parts, path.stem]) for path in paths]
 
 
 def write_table(path: PathLike, table: Table, results: Mapping[str, pa.Array], numeric: Sequence[str] = ()) -> None:

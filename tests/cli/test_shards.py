@@ -99,6 +99,30 @@ def test_mistakes_name_the_shard_before_any_fit(run, mistake):
     assert "1.parquet: its columns do not go" in mistake("fit 0.parquet 1.parquet -k 1")
 
 
+def test_no_output_becomes_a_shard(run, mistake):
+    Path("in/deep").mkdir(parents=True)
+    write_shards(Path("in"), X, CUTS)
+    fitted(run, "in --out in/labels.csv --model model")
+    for line in (
+        "fit in -k 2 --out in/{}.labels.npy",
+        "fit in -k 2 --out in/deep/all.parquet",
+        "fit in/part* -k 2 --model in/part.kmeans",
+        "fit **/part-*.npy -k 2 --out in/deep/{}.npy",
+        "predict model in/*.npy --out in/deep/../labels.npy",
+    ):
+        assert "would become a shard of" in mistake(line)
+    for line in ("in --out in/_labels.npy", "in/part-*.npy --out in/deep/{}.npy", "in/part-*.npy --out in/all.npy"):
+        assert fitted(run, line) == fitted(run, line)
+
+
+def test_shards_of_one_name_are_told_apart_by_their_folders(run):
+    for day, rows in enumerate((X[:70], X[70:])):
+        Path(f"hive/d={day}").mkdir(parents=True)
+        pyarrow.parquet.write_table(pa.table({"a": rows[:, 0], "b": rows[:, 1]}), f"hive/d={day}/part-0.parquet")
+    assert fitted(run, "hive --out of-{}.npy") == fitted(run, "hive --out all.npy")
+    assert_array_equal(np.concatenate([np.load(f"of-d={day}_part-0.npy") for day in range(2)]), np.load("all.npy"))
+
+
 def test_one_large_file_is_never_in_memory_whole(run, monkeypatch):
     monkeypatch.setattr(pa, "cpu_count", lambda: 2)  # each thread has its own scratch
     np.save("warm.npy", X)
