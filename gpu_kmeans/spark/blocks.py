@@ -30,12 +30,17 @@ def batches(rows: Iterable[Any]) -> Iterator[list[Any]]:
 
 def features_of(data: DataFrame, name: str) -> Any:
     """The column, checked to hold vectors or arrays of numbers."""
-    kind = _type_of(data, name)
+    kind, column = _type_of(data, name), _column(name)
     if type(kind).__name__ == "VectorUDT":
-        return data[name]
+        return column
     if not (isinstance(kind, types.ArrayType) and isinstance(kind.elementType, types.NumericType)):
         raise TypeError(f"Column {name!r} holds {kind.simpleString()}, not vectors or arrays of numbers.")
-    return data[name].cast("array<double>") if isinstance(kind.elementType, types.DecimalType) else data[name]
+    return column.cast("array<double>") if isinstance(kind.elementType, types.DecimalType) else column
+
+
+def _column(name: str) -> Any:
+    """Quoted, or Spark would take a dot for the way into a struct."""
+    return functions.col(f"`{name.replace('`', '``')}`")
 
 
 def _type_of(data: DataFrame, name: str) -> types.DataType:
@@ -57,7 +62,7 @@ class SparkBlocks(Blocks):
             if weight_col is not None:
                 if not isinstance(kind := _type_of(data, weight_col), types.NumericType):
                     raise TypeError(f"Column {weight_col!r} holds {kind.simpleString()}, not weights.")
-                columns.append(functions.col(weight_col).cast("double").alias("weight"))
+                columns.append(_column(weight_col).cast("double").alias("weight"))
             packed = data.select(*columns).mapInArrow(_pack_columns, "batch binary").rdd.map(lambda row: row[0])
         elif not isinstance(data, RDD):
             raise TypeError(f"data must be an RDD or a Spark DataFrame, not {type(data).__name__}.")

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 from pyspark import RDD, TaskContext
-from pyspark.sql import DataFrame, types
+from pyspark.sql import DataFrame, functions, types
 
 from gpu_kmeans.estimators.bisecting import BisectingKMeans
 from gpu_kmeans.estimators.distributed import placed, renumbered
@@ -83,11 +83,9 @@ class KMeansModel:
         """The DataFrame with one more column, lazily: each row's cluster."""
         if not isinstance(data, DataFrame):
             raise TypeError(f"transform takes a Spark DataFrame, not {type(data).__name__}. Use predict for an RDD.")
-        if prediction_col in data.columns:
-            raise ValueError(f"The DataFrame already has a column {prediction_col!r}. Give another prediction_col.")
-        schema = types.StructType([*data.schema.fields, types.StructField(prediction_col, types.IntegerType())])
-        with_vectors = data.withColumn(prediction_col, features_of(data, self.features_col))
-        return with_vectors.mapInArrow(partial(_predict_last_column, self._portable), schema)
+        if taken := [name for name in data.columns if name.lower() == prediction_col.lower()]:  # as Spark compares
+            raise ValueError(f"The DataFrame already has a column {taken[0]!r}. Give another prediction_col.")
+        return data.withColumn(prediction_col, _predictor(self._portable)(features_of(data, self.features_col)))
 
     def save(self, path: PathLike) -> None:
         """Write the estimator to a file on the driver, for `KMeansModel.load` or `gpu_kmeans.load`."""
@@ -98,12 +96,12 @@ class KMeansModel:
         return cls(load(path, **parameters), features_col)
 
 
-def _labelled(model: PortableModel, parts: Iterable[Any], convert: Callable[[Any], Any]) -> Iterator[tuple[Any, Any]]:
-    """Each batch of a partition that has rows, with its labels."""
+def _labelled(model: PortableModel, parts: Iterable[Any], convert: Callable[[Any], Any]) -> Iterator[np.ndarray]:
+    """The labels of each batch of a partition that has rows."""
     estimator, first_row = model.rebuilt(), 0
     for part in filter(len, parts):
         try:
-            yield part, to_numpy(estimator.predict(convert(part)))
+            yield to_numpy(estimator.predict(convert(part)))
         except ValueError as refusal:
             task = TaskContext.get()
             raise placed(renumbered(refusal, first_row), task.partitionId() if task else 0, np.nan) from None
@@ -111,10 +109,16 @@ def _labelled(model: PortableModel, parts: Iterable[Any], convert: Callable[[Any
 
 
 def _predict_rows(model: PortableModel, rows: Iterable[Any]) -> Iterator[int]:
-    for _, labels in _labelled(model, batches(rows), from_vectors):
+    for labels in _labelled(model, batches(rows), from_vectors):
         yield from labels.tolist()
 
 
-def _predict_last_column(model: PortableModel, parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for part, labels in _labelled(model, parts, lambda part: from_column(part.columns[-1])):
-        yield pa.record_batch([*part.columns[:-1], pa.array(labels, pa.int32())], part.schema.names)
+def _predictor(model: PortableModel) -> Any:
+    """A function of the features' column alone, since Arrow cannot carry every other column."""
+
+    def predict(parts: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        for labels in _labelled(model, parts, from_column):
+            yield pa.array(labels, pa.int32())
+
+    # Or Spark may move it ahead of a join or filter that removes bad rows, and run it once for each use.
+    return functions.arrow_udf(predict, types.IntegerType()).asNondeterministic()

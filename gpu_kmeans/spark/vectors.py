@@ -1,17 +1,20 @@
 """Spark's rows as matrices: Python vectors from an RDD, and Arrow columns from a DataFrame."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql import Row
 from scipy import sparse
 
 from gpu_kmeans.backends.sparse_block import Compressed
 
 
 def from_vectors(vectors: Sequence[Any]) -> Any:
-    """Lists, tuples, arrays, and the dense and sparse vectors of either MLlib package."""
+    """Lists, tuples, arrays, and the dense and sparse vectors of either MLlib package, or SciPy's sparse rows."""
+    vectors = [_unwrapped(vector) for vector in vectors]
     if all(hasattr(vector, "indices") and hasattr(vector, "size") for vector in vectors):
         width = _common_width(np.array([vector.size for vector in vectors]))
         starts = np.cumsum([0, *(len(vector.indices) for vector in vectors)])
@@ -24,6 +27,18 @@ def from_vectors(vectors: Sequence[Any]) -> Any:
     _common_width(np.array([len(row) for row in rows]))
     matrix = np.array(rows)
     return matrix if matrix.dtype.kind in "biuf" else _as_floats(rows)
+
+
+def _unwrapped(vector: Any) -> Any:
+    """The vector in a Row of one field, and SciPy's sparse row as MLlib's."""
+    if isinstance(vector, Row) and len(vector) == 1 and hasattr(vector[0], "__len__"):
+        return vector[0]
+    if not sparse.issparse(vector):
+        return vector
+    if vector.ndim > 1 and vector.shape[:-1] != (1,):
+        raise ValueError(f"A sparse matrix of shape {vector.shape} is not one vector.")
+    row = sparse.csr_array(vector.reshape(1, -1))
+    return SimpleNamespace(size=row.shape[1], indices=row.indices, values=row.data, toArray=lambda: row.toarray()[0])
 
 
 def _as_floats(rows: list[Any]) -> np.ndarray:

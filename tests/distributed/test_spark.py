@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from benchmarks.clusters import local_spark
 from gpu_kmeans import BisectingKMeans, KMeans
@@ -19,6 +20,7 @@ if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
 from pyspark import SparkFiles
 from pyspark.ml.linalg import Vectors
 from pyspark.mllib import clustering, linalg
+from pyspark.sql import Row
 
 from gpu_kmeans.spark import KMeansModel, train
 from gpu_kmeans.spark.blocks import SparkBlocks
@@ -70,11 +72,13 @@ def test_an_rdd_gives_the_in_memory_model_and_the_cost_of_mllib(spark):
 def test_a_dataframe_of_float_arrays_with_weights(spark):
     rows, options = X.astype(np.float32), {"init": X[::120], "metric": "cosine"}
     pairs = list(zip(rows.tolist(), WEIGHTS.tolist(), strict=True))
-    table = in_partitions(spark, pairs).toDF("embedding array<float>, weight double")
-    ours = train(table, 5, 2, features_col="embedding", weight_col="weight", **options)
+    table = in_partitions(spark, pairs).toDF("`a.b` array<float>, `a.weight` double")
+    ours = train(table, 5, 2, features_col="a.b", weight_col="a.weight", **options)
     theirs = KMeans(5, max_iter=2, **options).fit(rows, sample_weight=WEIGHTS)
     assert_same_model(ours, theirs)
-    assert ours.compute_cost(table, "weight") == pytest.approx(theirs.inertia_, rel=1e-12)
+    assert ours.compute_cost(table, "a.weight") == pytest.approx(theirs.inertia_, rel=1e-12)
+    awkward = table.selectExpr("*", "1 as twice", "2 as twice", "make_interval(1, 2) as span")
+    assert [row[0] for row in ours.transform(awkward).select("prediction").collect()] == theirs.labels_.tolist()
 
 
 def test_a_dataframe_of_sparse_and_dense_vectors(spark):
@@ -85,6 +89,7 @@ def test_a_dataframe_of_sparse_and_dense_vectors(spark):
     assert_same_model(ours, theirs)
     expected = [(*row, label) for row, label in zip(rows, theirs.labels_, strict=True)]
     assert [tuple(row) for row in ours.transform(table).collect()] == expected
+    assert ours.compute_cost(table.select("features").rdd) == pytest.approx(theirs.inertia_, rel=1e-12)
 
 
 def test_bisecting_gives_the_in_memory_tree(spark):
@@ -121,7 +126,10 @@ def test_one_point_in_any_form_and_a_saved_model(model, tmp_path):
     model.save(tmp_path / "model")
     loaded, row = KMeansModel.load(tmp_path / "model"), X[590]
     forms = row, row.tolist(), Vectors.dense(row), sparse_vector(row), sparse_vector(row, linalg.Vectors)
+    forms += sparse.csr_matrix(row), sparse.coo_array(row), Row(features=Vectors.dense(row)), Row(*row.tolist())
     assert [loaded.predict(form) for form in forms] == [model.estimator.labels_[590]] * len(forms)
+    with pytest.raises(ValueError, match="is not one vector"):
+        loaded.predict(sparse.csr_matrix(X[:2]))
 
 
 @pytest.mark.parametrize(
@@ -142,14 +150,14 @@ def test_bad_rows_are_named(spark, row, as_table, message):
 
 
 def test_bad_arguments_are_named(spark, model):
-    table = spark.sql("select array(1.0) as features, 'a' as name, 1 as prediction")
+    table = spark.sql("select array(1.0) as features, 'a' as name, 1 as Prediction")
     for error, message, use in [
         (ValueError, "no column 'x'; the DataFrame has features, name", lambda: train(table, 1, features_col="x")),
         (TypeError, "'name' holds string, not vectors", lambda: train(table, 1, features_col="name")),
         (TypeError, "'name' holds string, not weights", lambda: train(table, 1, weight_col="name")),
         (TypeError, "an RDD or a Spark DataFrame, not ndarray", lambda: train(X, 1)),
         (ValueError, "algorithm must be one of", lambda: train(table, 1, algorithm="minibatch")),
-        (ValueError, "already has a column 'prediction'", lambda: model.transform(table)),
+        (ValueError, "already has a column 'Prediction'", lambda: model.transform(table)),
         (TypeError, "Use transform", lambda: model.predict(table)),
         (TypeError, "gpu_kmeans.spark.train", lambda: KMeans(1).fit(table)),
     ]:
