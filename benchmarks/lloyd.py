@@ -46,6 +46,7 @@ def measure(library: Any, xp: Any, X: Any, clusters: int, iterations: int, repea
     contender = library(X, X[:clusters].copy(), iterations)
     outcome = contender.outcome(contender.fit())  # Also the warm-up, which compiles the kernels.
     sse, wrong = audit(xp, X, xp.asarray(to_numpy(outcome.centers)), xp.asarray(to_numpy(outcome.labels)))
+    time.sleep(0.5)  # BLAS's threads spin for a while after the audit, and would slow a short fit
     wait = (lambda: None) if xp is np else xp.cuda.runtime.deviceSynchronize
     times = []
     for _ in range(repeats):

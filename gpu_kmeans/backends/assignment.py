@@ -45,7 +45,7 @@ class Assigner:
         if self._margins is not None:
             expired = self._spend_margins(before, active)
             if sum(map(len, expired)) < GATHER_SHARE * sum(chunk.size for chunk in chunks):
-                chunks = self._gathered(expired, scorer.chunk_rows(k, gathering=True))
+                chunks = self._gathered(expired, scorer.chunk_rows(k))
             del expired
         elif before is not None and (k >= PRUNING_CLUSTERS or block.n_features >= PRUNING_FEATURES):
             self._margins = xp.zeros(block.n_rows, np.float32)

@@ -1,5 +1,6 @@
 """A block of rows as the backends see it, and the ways to cut it up."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -150,8 +151,10 @@ class Block:
         end = -1
         for segment in range(self.n_segments) if active is None else np.flatnonzero(active).tolist():
             low, high = offsets[segment], offsets[segment + 1]
-            for start in range(low, high, size):
-                stop = min(start + size, high)
+            parts = math.ceil((high - low) / size) or 1
+            even = math.ceil((high - low) / parts) or 1  # so that threads end together
+            for start in range(low, high, even):
+                stop = min(start + even, high)
                 if start != end or stop - found[-1][0] > size:
                     found.append((start, []))
                 origin, pieces = found[-1]

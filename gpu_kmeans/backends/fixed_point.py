@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_kmeans.backends.block import Array, Block, Positions
 
-MAX_DIGIT_BITS = 40
+MAX_DIGIT_BITS = 38
 EXACT_ROWS = 1 << (53 - MAX_DIGIT_BITS)  # this many digits add up exactly in float64
 MAX_DEPTH_BITS = 900  # keeps the lowest digit's place value a normal float64
 GUARD_BITS = 6

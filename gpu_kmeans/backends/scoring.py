@@ -60,8 +60,8 @@ class Scorer:
             backend.map(lambda chunk: self._pack(chunk, packed[:, chunk.rows], squares[chunk.rows]), chunks)
             self._kept = packed, squares
 
-    def chunk_rows(self, k: int, gathering: bool = False) -> int:
-        packing = (4 * gathering if self._kept else 8) * self.block.n_features
+    def chunk_rows(self, k: int) -> int:
+        packing = (4 if self._kept else 8) * self.block.n_features
         return self.backend.chunk_rows((self.dtype.itemsize + 1) * k + 16 + packing)
 
     def chunks(self, k: int, active: np.ndarray | None = None) -> list[Chunk]:
@@ -171,7 +171,7 @@ class MetricScorer(Scorer):
 
     parallel = False  # the function need not be thread-safe
 
-    def chunk_rows(self, k: int, gathering: bool = False) -> int:
+    def chunk_rows(self, k: int) -> int:
         # Such functions tend to broadcast to (rows, k, features).
         return self.backend.chunk_rows(8 * k * self.block.n_features, least=16)
 

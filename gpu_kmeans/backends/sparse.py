@@ -119,7 +119,7 @@ class SparseScorer(Scorer):
         if keep and block.index is not None and 8 * len(block.values.data) <= backend.spare_bytes / 2:
             self._framed = {}  # gathering scattered rows costs more than a product with few centres
 
-    def chunk_rows(self, k: int, gathering: bool = False) -> int:
+    def chunk_rows(self, k: int) -> int:
         return self.backend.chunk_rows(2 * self.dtype.itemsize * k + 2 * self.block.row_width)
 
     def prepare(self, centers: Array) -> Probes:
