@@ -20,7 +20,9 @@ WEIGHT_PARTS = 2.0**36
 
 
 def sample_size(data: Dataset) -> int:
-    return min(max(SAMPLE_VALUES // data.n_features, LEAST_SAMPLE_ROWS), SAMPLE_ROWS)
+    """Too small a sample shows no structure, and splits of TF-IDF rows came out lopsided: two rows serve better."""
+    size = min(SAMPLE_VALUES // data.n_features, SAMPLE_ROWS)
+    return size if size >= LEAST_SAMPLE_ROWS else 2
 
 
 def cleave(data: Dataset, fractions: np.ndarray) -> Array:
@@ -31,7 +33,7 @@ def cleave(data: Dataset, fractions: np.ndarray) -> Array:
     seeds = xp.empty((data.n_segments, 2, data.n_features))
 
     def seed(part: slice, sample: Array) -> None:
-        seeds[part] = _best_sides(xp, sample)
+        seeds[part] = sample if sample.shape[1] == 2 else _best_sides(xp, sample)
 
     data.backend.map_samples(seed, block, positions, step)
     return data.as_centers(seeds)
