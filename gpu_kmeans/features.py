@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import islice
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 
 from gpu_kmeans.backends.source import ConvertedSource, RowSource
 from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.files.layout import quoted
 from gpu_kmeans.files.table import EMPTY, Table, feature_names, some_names
+from gpu_kmeans.scanning import count_gaps, gaps_by_row, moments, row_blocks, scan
 
 Missing: TypeAlias = Literal["stop", "drop", "mean"]
 
 _DOMINANT_SHARE = 0.9
-_MOST_SCANNERS = 16
-_BLOCK_CELLS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -99,7 +95,7 @@ class Features:
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         """Values in the original units as the model sees them, with the fit's means in any gaps."""
-        return self._prepared(values, _count_gaps(values))
+        return self._prepared(values, count_gaps(values))
 
     def _prepared(self, values: Any, n_gaps: int) -> Any:
         if self.scales is None and not n_gaps:
@@ -185,7 +181,7 @@ def prepare(
             raise ValueError(f"column {weight_column!r} gives no row a weight above zero")
 
     with np.errstate(over="ignore", invalid="ignore"):
-        means, variances = _moments(values, row_weights)
+        means, variances = moments(values, row_weights)
     for feature in np.flatnonzero(~np.isfinite(variances))[:1]:
         cells = np.concatenate([values[rows][:, feature].copy() for rows in row_blocks(values)])
         largest = np.abs(np.nan_to_num(cells, posinf=0, neginf=0)).argmax()
@@ -199,7 +195,7 @@ def prepare(
     features = Features(tuple(names), widths, tuple(means.tolist()), scales, len(table.names))
     if not scale:
         _warn_of_dominance(features, variances)
-    n_gaps = _count_gaps(values) if missing == "mean" else 0
+    n_gaps = count_gaps(values) if missing == "mean" else 0
     return Prepared(table, features, features._prepared(values, n_gaps), kept, row_weights, left_out, n_gaps)
 
 
@@ -218,33 +214,11 @@ def prepare_for(model: Any, table: Table, columns: Sequence[str] | None = None, 
     values, kept = _usable_rows(table, names, missing)
     # The means of the fit's own rows are not known, so this table's fill any gaps.
     if missing == "mean":
-        counts = sum(_scan(values, lambda rows: np.isfinite(values[rows]).sum(axis=0)))
+        counts = sum(scan(values, lambda rows: np.isfinite(values[rows]).sum(axis=0)))
         if blank := np.repeat(names, widths)[counts == 0].tolist():
             raise ValueError(f"column {blank[0]!r} has no number to take a mean of, and the model holds no means")
-    features = Features(tuple(names), widths, tuple(_moments(values, None)[0].tolist()))
+    features = Features(tuple(names), widths, tuple(moments(values, None)[0].tolist()))
     return _for_fitted(table, features, values, kept, missing)
-
-
-def row_blocks(values: np.ndarray) -> Iterator[slice]:
-    """Runs of rows small enough that a float64 copy of one stays in the cache."""
-    step = max(1, _BLOCK_CELLS // values.shape[1])
-    return (slice(start, start + step) for start in range(0, len(values), step))
-
-
-def _scan(values: Any, work: Callable[[slice], Any]) -> Iterator[Any]:
-    """`work` on each of the row blocks, in order. Files that can be read anywhere are scanned on several cores."""
-    blocks = row_blocks(values)
-    if not isinstance(values, RowSource) or values.sequential:
-        yield from map(work, blocks)
-        return
-
-    def quietly(rows: slice) -> Any:
-        with np.errstate(over="ignore", invalid="ignore"):  # a thread does not inherit its caller's setting
-            return work(rows)
-
-    with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_SCANNERS)) as pool:
-        while some := list(islice(blocks, 256)):
-            yield from pool.map(quietly, some)
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:
@@ -280,20 +254,8 @@ def _check_widths(table: Table, names: Sequence[str], n_features: int) -> tuple[
 def _for_fitted(table: Table, features: Features, values: np.ndarray, kept: np.ndarray, missing: Missing) -> Prepared:
     used = set(features.columns)
     left_out = {name: "not used by the fit" for name in table.names if name not in used}
-    n_gaps = _count_gaps(values) if missing == "mean" else 0
+    n_gaps = count_gaps(values) if missing == "mean" else 0
     return Prepared(table, features, features._prepared(values, n_gaps), kept, None, left_out, n_gaps)
-
-
-def _gaps_by_row(values: np.ndarray) -> np.ndarray:
-    def count(rows: slice) -> np.ndarray:
-        finite = np.isfinite(values[rows])
-        return np.zeros(len(finite), np.int32) if finite.all() else (~finite).sum(axis=1, dtype=np.int32)
-
-    return np.concatenate([np.empty(0, np.int32), *_scan(values, count)])
-
-
-def _count_gaps(values: np.ndarray) -> int:
-    return int(_gaps_by_row(values).sum())
 
 
 def _usable_rows(
@@ -303,7 +265,7 @@ def _usable_rows(
     if missing not in ("stop", "drop", "mean"):
         raise ValueError(f"missing must be 'stop', 'drop' or 'mean', not {missing!r}")
     values = table.matrix(names)
-    gaps = _gaps_by_row(values)
+    gaps = gaps_by_row(values)
     or_exclude = ", or leave the column out with --exclude" if can_exclude else ""
     if missing == "stop" and gaps.any():
         row = int(gaps.astype(bool).argmax())
@@ -354,27 +316,6 @@ def _read_weights(table: Table, name: str, missing: Missing) -> np.ndarray:
     if missing == "stop" and not known.all():
         raise ValueError(f"{_describe_gap(table, int(known.argmin()), name)}: give --missing drop or --missing mean")
     return np.where(known, weights, weights[known].mean()) if missing == "mean" and known.any() else weights
-
-
-def _moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's weighted mean and variance over its finite values."""
-    weights = np.ones(len(values)) if weights is None else weights
-
-    def average(origin: np.ndarray, power: int) -> np.ndarray:
-        def add_up(rows: slice) -> np.ndarray:
-            block = values[rows] - origin
-            finite = np.isfinite(block)
-            mass = weights[rows].sum() if finite.all() else weights[rows] @ finite
-            block[~finite] = 0
-            return np.stack(np.broadcast_arrays(weights[rows] @ block**power, mass))
-
-        total, mass = sum(_scan(values, add_up), np.zeros((2, values.shape[1])))
-        return total / np.where(mass > 0, mass, 1)
-
-    # Measuring from the first row gives a constant column its exact mean.
-    first = np.nan_to_num(values[:1][0].astype(np.float64), posinf=0, neginf=0)
-    means = first + average(first, 1)
-    return means, average(means, 2)
 
 
 def _warn_of_dominance(features: Features, variances: np.ndarray) -> None:

@@ -45,6 +45,11 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
         raise ValueError(f"cannot write {path}: permission denied")
 
 
+def is_hidden(parts: Sequence[str]) -> bool:
+    """Spark and others keep their notes beside the shards, under names that begin with _ or a dot."""
+    return any(part[0] in "._" for part in parts)
+
+
 def check_not_gathered(targets: Sequence[Path], names: Sequence[PathLike], formats: Sequence[str]) -> None:
     """Raise a ValueError if a glob among the input's names, or a folder of `formats`, would take in a target."""
     for name in names:
@@ -55,7 +60,7 @@ def check_not_gathered(targets: Sequence[Path], names: Sequence[PathLike], forma
             if not (resolved := target.resolve()).is_relative_to(folder):
                 continue
             parts = resolved.relative_to(folder).parts
-            listed = resolved.suffix.lower() in formats and not any(part[0] in "._" for part in parts)
+            listed = resolved.suffix.lower() in formats and not is_hidden(parts)
             if _matches(parts, pattern) if pattern else listed:
                 raise ValueError(f"cannot write {target}: it would become a shard of {name}, so choose another place")
 

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpu_kmeans.backends.source import ArraySource, JoinedSource, RowSource, runs_of, stored_type
-from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike
+from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, is_hidden
 
 ShardNames: TypeAlias = PathLike | Sequence[PathLike]
 
@@ -74,9 +74,8 @@ def find_shards(names: ShardNames) -> list[Path]:
 def _expand(name: PathLike) -> list[Path]:
     path = Path(name).expanduser()
     if path.is_dir():
-        # Spark and others keep their notes beside the parts, under names that begin with _ or a dot.
         inside = (each for each in path.rglob("*") if each.suffix.lower() in SHARD_FORMATS and each.is_file())
-        found = [each for each in inside if not any(part[0] in "._" for part in each.relative_to(path).parts)]
+        found = [each for each in inside if not is_hidden(each.relative_to(path).parts)]
         if not found:
             raise ValueError(f"{path}: it is a folder with no .npy or Parquet files")
         return sorted(found)
