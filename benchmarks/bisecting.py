@@ -10,10 +10,10 @@ import numpy as np
 import sklearn.cluster
 
 from benchmarks.audit import audit
-from benchmarks.lloyd import _describe_machine, _positive
+from benchmarks.machine import chosen_backend, describe_machine, positive
 from benchmarks.workloads import Workload
 from gpu_kmeans import BisectingKMeans, KMeans, fit_many
-from gpu_kmeans.backends.select import describe_backend, import_cupy
+from gpu_kmeans.backends.select import import_cupy
 from gpu_kmeans.estimators.exchange import to_numpy
 
 CPU_TREES = [
@@ -89,16 +89,13 @@ def _print_line(name: str, ours: tuple[float, float], other: tuple[float, float]
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.bisecting", description=__doc__)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    parser.add_argument("--seeds", type=_positive, default=3, help="timed runs of each library")
+    parser.add_argument("--seeds", type=positive, default=3, help="timed runs of each library")
     options = parser.parse_args(arguments)
 
-    info = describe_backend(options.device)
-    on_gpu = info.device != "cpu"
-    if options.device == "cuda" and not on_gpu:
-        parser.error(f"{info.reason}. {info.cure}")
+    info, on_gpu = chosen_backend(parser, options.device)
     xp = import_cupy() if on_gpu else np
 
-    print(_describe_machine(info))
+    print(describe_machine(info))
     _print_head("BisectingKMeans", "scikit-learn")
     for workload in GPU_TREES if on_gpu else CPU_TREES:
         compare_trees(workload, xp, options.seeds)

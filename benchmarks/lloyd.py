@@ -3,24 +3,21 @@
 import argparse
 import importlib.metadata
 import importlib.util
-import platform
-import re
 import statistics
 import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from joblib import cpu_count
 
 from benchmarks.audit import audit
 from benchmarks.contenders import GPU_PEERS, PEERS, GpuKMeans, ScikitLearn
+from benchmarks.machine import chosen_backend, describe_machine, positive
 from benchmarks.memory import host_peak
 from benchmarks.workloads import CPU_WORKLOADS, GPU_WORKLOADS, WORKLOADS, Workload
-from gpu_kmeans.backends.select import BackendInfo, describe_backend, import_cupy
+from gpu_kmeans.backends.select import import_cupy
 from gpu_kmeans.estimators.exchange import to_numpy
 
 COLUMNS = ["Workload", "Library", "ms", "Speed-up", "Iterations", "SSE", "Wrong labels", "Extra MB", "Allowed MB"]
@@ -105,25 +102,8 @@ def _default_peers(workload: Workload, on_gpu: bool) -> list[Any]:
     return peers
 
 
-def _describe_machine(info: BackendInfo) -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    hardware = [info.card, f"{model[1] if model else platform.machine()}, {cpu_count()} cores"]
-    versions = dict(info.versions)
-    for name in ("torch", *(peer.name for peer in GPU_PEERS)) if info.card else ():
-        versions[name] = next((found.version for found in importlib.metadata.distributions(name=name)), "absent")
-    software = ", ".join(f"{name} {version}" for name, version in versions.items())
-    return f"Hardware: {'; '.join(filter(None, hardware))}. Backend: {info.backend}, {info.kernels}.\n\n{software}\n"
-
-
 def _print_line(cells: Sequence[str]) -> None:
     print("|", " | ".join([*cells, *[""] * (len(COLUMNS) - len(cells))]), "|", flush=True)
-
-
-def _positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -131,20 +111,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, help="default: A to I on a GPU, else the cpu ones")
     parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: those installed that suit the workload")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    parser.add_argument("--iterations", type=_positive, default=20)
-    parser.add_argument("--repeats", type=_positive, default=3, help="timed runs of each library")
+    parser.add_argument("--iterations", type=positive, default=20)
+    parser.add_argument("--repeats", type=positive, default=3, help="timed runs of each library")
     options = parser.parse_args(arguments)
 
-    info = describe_backend(options.device)
-    on_gpu = info.device != "cpu"
-    if options.device == "cuda" and not on_gpu:
-        parser.error(f"{info.reason}. {info.cure}")
+    info, on_gpu = chosen_backend(parser, options.device)
     if not on_gpu and any(PEERS[name] in GPU_PEERS for name in options.peers or []):
         parser.error("flashlib and flash-kmeans are timed only on a GPU")
     xp = import_cupy() if on_gpu else np
     workloads = [WORKLOADS[name] for name in options.workloads or []] or (GPU_WORKLOADS if on_gpu else CPU_WORKLOADS)
 
-    print(_describe_machine(info))
+    print(describe_machine(info))
     _print_line(COLUMNS)
     _print_line(["---"] * 2 + ["---:"] * (len(COLUMNS) - 2))
     for workload in workloads:

@@ -17,10 +17,10 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.lloyd import _describe_machine, _positive
+from benchmarks.machine import chosen_backend, describe_machine, positive
 from benchmarks.workloads import Workload
 from gpu_kmeans import KMeans, open_shards
-from gpu_kmeans.backends.select import describe_backend, import_cupy
+from gpu_kmeans.backends.select import import_cupy
 from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.staging import stream
 from gpu_kmeans.datasets import placement
@@ -187,17 +187,15 @@ def _report_cap(folder: Path, cap: int) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.streaming", description=__doc__)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    parser.add_argument("--rows", type=_positive, help="default: 20 million on a GPU, else 400,000")
-    parser.add_argument("--iterations", type=_positive, default=3)
+    parser.add_argument("--rows", type=positive, help="default: 20 million on a GPU, else 400,000")
+    parser.add_argument("--iterations", type=positive, default=3)
     parser.add_argument("--cap", type=int, default=600, metavar="MB", help="0 skips the capped fit")
     parser.add_argument("--folder", type=Path, help="where to put the temporary shards")
     options = parser.parse_args(arguments)
 
-    info = describe_backend(options.device)
-    if options.device == "cuda" and info.device == "cpu":
-        parser.error(f"{info.reason}. {info.cure}")
-    xp = np if info.device == "cpu" else import_cupy()
-    print(_describe_machine(info))
+    info, on_gpu = chosen_backend(parser, options.device)
+    xp = import_cupy() if on_gpu else np
+    print(describe_machine(info))
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         for workload in CPU_WORKLOADS if xp is np else GPU_WORKLOADS:
             compare(replace(workload, rows=options.rows or workload.rows), xp, Path(folder), options.iterations)

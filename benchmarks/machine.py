@@ -1,0 +1,38 @@
+"""What the benchmarks' command lines share: the device to run on, and a line about it."""
+
+import argparse
+import importlib.metadata
+import importlib.util
+import platform
+import re
+from pathlib import Path
+
+from joblib import cpu_count
+
+from benchmarks.contenders import GPU_PEERS
+from gpu_kmeans.backends.select import BackendInfo, describe_backend
+
+
+def chosen_backend(parser: argparse.ArgumentParser, device: str) -> tuple[BackendInfo, bool]:
+    """The backend for `--device`, and whether it is a GPU. Exits if a GPU was asked for and there is none."""
+    info = describe_backend(device)
+    if device == "cuda" and info.device == "cpu":
+        parser.error(f"{info.reason}. {info.cure}")
+    return info, info.device != "cpu"
+
+
+def describe_machine(info: BackendInfo) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    hardware = [info.card, f"{model[1] if model else platform.machine()}, {cpu_count()} cores"]
+    versions = dict(info.versions)
+    for name in ("torch", *(peer.name for peer in GPU_PEERS)) if info.card else ():
+        versions[name] = next((found.version for found in importlib.metadata.distributions(name=name)), "absent")
+    software = ", ".join(f"{name} {version}" for name, version in versions.items())
+    return f"Hardware: {'; '.join(filter(None, hardware))}. Backend: {info.backend}, {info.kernels}.\n\n{software}\n"
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
