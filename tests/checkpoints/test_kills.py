@@ -28,7 +28,7 @@ PATIENCE = 120
 @pytest.fixture
 def start():
     """Start a child, from a server that has done the slow imports."""
-    context, children = multiprocessing.get_context("forkserver"), []
+    context, children, pipes = multiprocessing.get_context("forkserver"), [], []
     context.set_forkserver_preload([__name__])
 
     def start(target, *arguments):
@@ -36,6 +36,7 @@ def start():
         children.append(context.Process(target=target, args=(theirs, *arguments)))
         children[-1].start()
         theirs.close()
+        pipes.append(ours)  # a child that reports again to a closed pipe would die before it is killed
         assert ours.poll(PATIENCE)
         ours.recv()
         return children[-1]
