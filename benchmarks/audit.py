@@ -7,7 +7,7 @@ import numpy as np
 _VALUES_AT_ONCE = 2**23
 
 
-def audit(xp: Any, X: Any, centers: Any, labels: Any) -> tuple[float, int]:
+def audit(xp: Any, X: Any, centers: Any, labels: Any, weights: Any = None) -> tuple[float, int]:
     """The SSE, and how many rows have a centre nearer than their own by more than a tie. `xp` is NumPy or CuPy."""
     tie = 1e-12 if X.dtype == np.float64 else 1e-5
     centers = centers.astype(np.float64)
@@ -21,6 +21,12 @@ def audit(xp: Any, X: Any, centers: Any, labels: Any) -> tuple[float, int]:
         # The product only nominates a rival. Direct differences decide.
         rivals = (half_norms - (rows - origin) @ centred.T).argmin(axis=1)
         own, rival = (((rows - centers[each]) ** 2).sum(axis=1) for each in (labels[start : start + step], rivals))
-        sse += float(own.sum())
+        sse += float((own if weights is None else own * weights[start : start + step]).sum())
         wrong += int((~(own <= rival * (1 + tie))).sum())  # Negated so that NaN counts as wrong.
     return sse, wrong
+
+
+def sparse_sse(X: Any, centers: np.ndarray, labels: np.ndarray) -> float:
+    entries, centers = X.tocoo(), centers.astype(np.float64)
+    opposite = centers[labels[entries.row], entries.col]
+    return float((centers**2).sum(axis=1)[labels].sum() + ((entries.data - opposite) ** 2 - opposite**2).sum())

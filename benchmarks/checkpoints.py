@@ -15,10 +15,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy as np
 from sklearn.base import clone
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, write_shards
 from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.datasets.placement import ROW_STATE_BYTES
 from gpu_kmeans.estimators.checkpoint import Checkpoint
@@ -68,9 +67,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         limit = 2 * ROW_STATE_BYTES * len(X) + X.nbytes // 4
         print(f"\n{workload}\n{'':10} plain, s checkpoint checksums  saving  saves  finished")
         with tempfile.TemporaryDirectory(dir=options.folder) as name:
-            shards = [Path(name, f"part-{number}.npy") for number in range(4)]
-            for path, part in zip(shards, np.array_split(X, len(shards)), strict=True):
-                np.save(path, part)
+            shards = write_shards(Path(name), X)
             fits = {
                 "resident": (KMeans(workload.clusters, **common), X),
                 "bisecting": (BisectingKMeans(workload.clusters, **common), X),

@@ -1,90 +1,169 @@
-"""Each library's Lloyd behind one interface. Only `fit` is timed: the data is already where the library wants it."""
+"""Each library's calls, and the cases that set them side by side."""
 
 import importlib
-from typing import Any, NamedTuple
+import importlib.util
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import sklearn.cluster
+from scipy.sparse import issparse
 
 import gpu_kmeans
-from benchmarks.memory import cupy_peak, host_peak, torch_peak
+from benchmarks.audit import audit, sparse_sse
+from benchmarks.cases import Bench, Case, Entry
+from benchmarks.memory import torch_peak
+from benchmarks.results import OURS, Targets
 from gpu_kmeans.estimators.exchange import to_numpy
 
-
-class Outcome(NamedTuple):
-    centers: Any
-    labels: Any
-    iterations: int
+SKLEARN = "scikit-learn"
+NO_TARGETS = Targets()
+Judge = Callable[[Any], dict[str, Any]]
 
 
-class _Estimator:
-    def outcome(self, model: Any) -> Outcome:
-        return Outcome(model.cluster_centers_, model.labels_, model.n_iter_)
+def judge_labels(xp: Any, X: Any, centers: Any, labels: Any, weights: Any = None) -> dict[str, Any]:
+    if issparse(X):
+        return {"sse": sparse_sse(X, to_numpy(centers), to_numpy(labels))}
+    rows = X if isinstance(X, xp.ndarray) else xp.asarray(np.asarray(X))
+    parts = (None if each is None else xp.asarray(to_numpy(each)) for each in (centers, labels, weights))
+    return dict(zip(("sse", "wrong"), audit(xp, rows, *parts), strict=True))
 
 
-class GpuKMeans(_Estimator):
-    name = "gpu_kmeans"
+def judge_model(xp: Any, X: Any, weights: Any = None) -> Judge:
+    def judge(model: Any) -> dict[str, Any]:
+        figures = judge_labels(xp, X, model.cluster_centers_, model.labels_, weights)
+        if isinstance(model, gpu_kmeans.BisectingKMeans | sklearn.cluster.BisectingKMeans):
+            return {"sse": figures["sse"]}  # A tree's labels need not be the nearest, so none is wrong.
+        return figures | {"iterations": int(getattr(model, "n_steps_", model.n_iter_))}
 
-    def __init__(self, X: Any, start: Any, iterations: int) -> None:
-        on_host = isinstance(X, np.ndarray)
-        self.X, self.peak = X, host_peak if on_host else cupy_peak
-        self.settings = {**_settings(start, iterations), "device": "cpu" if on_host else "cuda"}
-
-    def fit(self) -> Any:
-        return gpu_kmeans.KMeans(**self.settings).fit(self.X)
+    return judge
 
 
-class ScikitLearn(_Estimator):
-    name = "scikit-learn"
+def our_fit(bench: Bench, X: Any, k: int, estimator: str = "KMeans", weights: Any = None, **settings: Any) -> Entry:
+    def run(seed: int) -> Any:
+        model = getattr(gpu_kmeans, estimator)(k, device=bench.device, random_state=seed, **settings)
+        return model.fit(X, sample_weight=weights)
 
-    def __init__(self, X: Any, start: Any, iterations: int) -> None:
-        self.X, self.peak = to_numpy(X), host_peak
-        self.settings = _settings(to_numpy(start), iterations)
-
-    def fit(self) -> Any:
-        return sklearn.cluster.KMeans(**self.settings).fit(self.X)
+    return Entry(OURS, run, judge_model(bench.xp, X, weights), bench.peak)
 
 
-def _settings(start: Any, iterations: int) -> dict[str, Any]:
-    return {"n_clusters": len(start), "init": start, "n_init": 1, "max_iter": iterations, "tol": 0}
+def sklearn_fit(bench: Bench, X: Any, k: int, estimator: str = "KMeans", weights: Any = None, **settings: Any) -> Entry:
+    rows = to_numpy(X) if isinstance(X, bench.xp.ndarray) else X
+
+    def run(seed: int) -> Any:
+        return getattr(sklearn.cluster, estimator)(k, random_state=seed, **settings).fit(rows, sample_weight=weights)
+
+    return Entry(SKLEARN, run, judge_model(bench.xp, X, weights))
 
 
-class _FlashFunction:
+def fit_case(bench: Bench, name: str, X: Any, k: int, targets: Targets = NO_TARGETS, **settings: Any) -> Case:
+    """The estimator of one name from both libraries, with the same settings."""
+    return Case(name, our_fit(bench, X, k, **settings), [sklearn_fit(bench, X, k, **settings)], targets)
+
+
+def lloyd_settings(bench: Bench, start: Any, iterations: int = 20) -> dict[str, Any]:
+    return {"init": start, "n_init": 1, "max_iter": bench.at_most(iterations, 2), "tol": 0}
+
+
+def pass_work(X: Any, k: int, written_bytes: int = 0) -> tuple[int, int]:
+    return 2 * X.size * k, X.nbytes + written_bytes
+
+
+@dataclass(frozen=True)
+class Flash:
     """flashlib and flash-kmeans share a signature: batches of tensors in, (labels, centres, iterations) out."""
 
     name: str
     module: str
     function: str
+    assigning_module: str
+    takes_norms: bool
 
-    def __init__(self, X: Any, start: Any, iterations: int) -> None:
-        import torch
-
-        self.cluster = getattr(importlib.import_module(self.module), self.function)
-        self.X, self.start = torch.from_dlpack(X)[None], torch.from_dlpack(start)[None]
-        self.iterations, self.peak = iterations, torch_peak
-
-    def fit(self) -> Any:
-        return self._run(self.start, self.iterations)
-
-    def outcome(self, result: Any) -> Outcome:
-        _, centers, iterations = result
-        # Their labels are those of the centres before the last update. One more assignment, untimed, gives the
-        # labels that they would give the centres returned.
-        labels, _, _ = self._run(centers, 1)
-        return Outcome(centers[0], labels[0], iterations)
-
-    def _run(self, start: Any, iterations: int) -> Any:
+    def _cluster(self, rows: Any, start: Any, iterations: int) -> Any:
+        cluster = getattr(importlib.import_module(self.module), self.function)
         # flashlib writes into the starting centres.
-        return self.cluster(self.X, start.shape[1], max_iters=iterations, tol=0.0, init_centroids=start.clone())
+        return cluster(rows, start.shape[1], max_iters=iterations, tol=0.0, init_centroids=start.clone())
+
+    def fit(self, xp: Any, X: Any, start: Any, iterations: int) -> Entry:
+        """`X` is one problem or a stack. Rows from the host are uploaded, and their labels fetched, on the clock."""
+        rows, first, on_host = _batch(X), _batch(xp.asarray(start)), not isinstance(X, xp.ndarray)
+
+        def run(_: int) -> Any:
+            labels, centers, count = self._cluster(rows.to(first.device), first, iterations)
+            return labels.cpu() if on_host else labels, centers, count
+
+        def judge(result: Any) -> dict[str, Any]:
+            _, centers, count = result
+            # Their labels are those of the centres before the last update. One more assignment, untimed, gives the
+            # labels that they would give the centres returned.
+            labels, _, _ = self._cluster(rows.to(first.device), centers, 1)
+            return judge_stack(xp, X if X.ndim == 3 else X[None], centers, labels) | {"iterations": int(count)}
+
+        return Entry(self.name, run, judge, torch_peak)
+
+    def assign(self, xp: Any, X: Any, centers: Any) -> Entry:
+        """The bare kernel. The rows' norms, where it takes them, are made off the clock."""
+        operands = [_batch(X), _batch(centers)]
+        if self.takes_norms:
+            operands.append((operands[0] ** 2).sum(-1))
+        return Entry(
+            self.name,
+            lambda _: importlib.import_module(self.assigning_module).euclid_assign_triton(*operands)[0],
+            lambda labels: judge_labels(xp, X, centers, labels),
+            torch_peak,
+        )
 
 
-class Flashlib(_FlashFunction):
-    name, module, function = "flashlib", "flashlib", "flash_kmeans"
+def _batch(array: Any) -> Any:
+    import torch
+
+    return torch.from_dlpack(array).reshape(-1, *array.shape[-2:])
 
 
-class FlashKMeans(_FlashFunction):
-    name, module, function = "flash-kmeans", "flash_kmeans", "batch_kmeans_Euclid"
+FLASHLIB = Flash("flashlib", "flashlib", "flash_kmeans", "flashlib.primitives.kmeans", False)
+FLASH_KMEANS = Flash("flash-kmeans", "flash_kmeans", "batch_kmeans_Euclid", "flash_kmeans.assign_euclid_triton", True)
 
 
-GPU_PEERS = [Flashlib, FlashKMeans]
-PEERS = {peer.name: peer for peer in [*GPU_PEERS, ScikitLearn]}
+def installed(peers: tuple[Flash, ...] = (FLASHLIB, FLASH_KMEANS)) -> list[Flash]:
+    return [peer for peer in peers if importlib.util.find_spec(peer.module)]
+
+
+def judge_stack(xp: Any, X: Any, centers: Any, labels: Any) -> dict[str, Any]:
+    verdicts = [judge_labels(xp, *problem) for problem in zip(X, centers, labels, strict=True)]
+    return {figure: sum(verdict[figure] for verdict in verdicts) for figure in verdicts[0]}
+
+
+def lloyd_case(
+    bench: Bench, name: str, X: Any, start: Any, targets: Targets = NO_TARGETS, iterations: int = 20
+) -> Case:
+    """Iterations from the same centres, beside scikit-learn on the CPU and beside the GPU libraries on a GPU."""
+    k, settings = len(start), lloyd_settings(bench, start, iterations)
+    if bench.on_gpu:
+        peers = [peer.fit(bench.xp, X, start, settings["max_iter"]) for peer in installed()]
+    else:
+        peers = [sklearn_fit(bench, X, k, **settings)]
+    return Case(name, our_fit(bench, X, k, **settings), peers, targets, work=pass_work(X, k))
+
+
+def query_case(
+    bench: Bench, name: str, X: Any, k: int, method: str, estimator: str = "KMeans", centers: Any = None
+) -> Case:
+    """A method of fitted models. Two `KMeans` get the same centres, which are `centers` if given."""
+    nearest, sample = estimator == "KMeans", X[: 20 * k] if centers is None else centers
+    settings = {"estimator": estimator, **(lloyd_settings(bench, to_numpy(sample[:k]), 1) if nearest else {})}
+    ours, theirs = (fit(bench, sample, k, **settings).run(0) for fit in (our_fit, sklearn_fit))
+    if nearest:
+        theirs.cluster_centers_ = to_numpy(ours.cluster_centers_).astype(theirs.cluster_centers_.dtype)
+    on_host = to_numpy(X)
+    entries = [
+        Entry(OURS, lambda _: getattr(ours, method)(X), peak=bench.peak),
+        Entry(SKLEARN, lambda _: getattr(theirs, method)(on_host)),
+    ]
+    if nearest and method == "predict":
+        centers = ours.cluster_centers_
+        entries = [replace(each, judge=lambda labels: judge_labels(bench.xp, X, centers, labels)) for each in entries]
+        if bench.on_gpu:
+            entries[1:] = [peer.assign(bench.xp, X, centers) for peer in installed()]
+    written = len(X) * k * X.itemsize if method == "transform" else 0
+    return Case(name, entries[0], entries[1:], work=pass_work(X, k, written) if nearest else None)

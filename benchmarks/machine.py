@@ -2,14 +2,13 @@
 
 import argparse
 import importlib.metadata
-import importlib.util
 import platform
 import re
 from pathlib import Path
 
 from joblib import cpu_count
+from threadpoolctl import threadpool_info
 
-from benchmarks.contenders import GPU_PEERS
 from gpu_kmeans.backends.select import BackendInfo, describe_backend
 
 
@@ -21,12 +20,17 @@ def chosen_backend(parser: argparse.ArgumentParser, device: str) -> tuple[Backen
     return info, info.device != "cpu"
 
 
+def blas_threads() -> int:
+    return max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=cpu_count())
+
+
 def describe_machine(info: BackendInfo) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     hardware = [info.card, f"{model[1] if model else platform.machine()}, {cpu_count()} cores"]
+    hardware.append(f"BLAS threads: {blas_threads()}")
     versions = dict(info.versions)
-    for name in ("torch", *(peer.name for peer in GPU_PEERS)) if info.card else ():
+    for name in ("torch", "flashlib", "flash-kmeans") if info.card else ():
         versions[name] = next((found.version for found in importlib.metadata.distributions(name=name)), "absent")
     software = ", ".join(f"{name} {version}" for name, version in versions.items())
     return f"Hardware: {'; '.join(filter(None, hardware))}. Backend: {info.backend}, {info.kernels}.\n\n{software}\n"

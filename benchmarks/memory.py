@@ -1,7 +1,11 @@
 """The most memory that a call holds at once, beyond what was held before it, by each library's own allocator."""
 
+import sys
 import tracemalloc
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 
 def host_peak(work: Callable[[], object]) -> int:
@@ -38,3 +42,11 @@ def torch_peak(work: Callable[[], object]) -> int:
     torch.cuda.reset_peak_memory_stats()
     work()
     return torch.cuda.max_memory_allocated() - before
+
+
+def release_cached_memory(xp: Any) -> None:
+    """CuPy and PyTorch each keep freed memory, which the other then cannot have."""
+    if xp is not np:
+        xp.get_default_memory_pool().free_all_blocks()
+        if torch := sys.modules.get("torch"):
+            torch.cuda.empty_cache()

@@ -1,6 +1,6 @@
 """Time reading a large CSV file beside `pyarrow.csv`.
 
-    python benchmarks/reading.py [--megabytes 1000] [--columns 20] [--style plain] [--folder DIR]
+    python -m benchmarks.reading [--megabytes 1000] [--columns 20] [--style plain] [--folder DIR]
 
 `pyarrow.csv` stops at typed columns, and `read_table` at cells of text. So the fair line is the last, which
 goes on to convert every cell and to lay the numbers out as the row-major matrix that a fit takes.
@@ -12,7 +12,6 @@ import argparse
 import functools
 import io
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from benchmarks.timing import timed
 from gpu_kmeans.files.reading import read_table
 
 # Each style's separator and decimal mark. "blanks" leaves one cell in a hundred empty.
@@ -72,10 +72,7 @@ def main() -> None:
         # Taking turns spreads any other load on the machine over all the readers.
         for _ in range(arguments.repeats):
             for name, reader in readers.items():
-                start = time.perf_counter()
-                result = reader(path)
-                best[name] = min(best[name], time.perf_counter() - start)
-                del result
+                best[name] = min(best[name], timed(functools.partial(reader, path))[0])
     for name, seconds in best.items():
         print(f"{name:24}{seconds:6.2f} s{seconds / best['pyarrow.csv.read_csv']:6.2f}x")
 

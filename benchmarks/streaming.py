@@ -8,7 +8,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,8 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.machine import chosen_backend, describe_machine, positive
-from benchmarks.workloads import Workload
+from benchmarks.timing import timed
+from benchmarks.workloads import Workload, write_shards
 from gpu_kmeans import KMeans, open_shards
 from gpu_kmeans.backends.select import import_cupy
 from gpu_kmeans.backends.source import runs_of
@@ -29,7 +29,6 @@ from gpu_kmeans.estimators.exchange import to_numpy
 # With few centres the upload is the bound, and with many the arithmetic.
 GPU_WORKLOADS = [Workload("few", "mix", 20_000_000, 128, 1024), Workload("many", "mix", 20_000_000, 128, 32768)]
 CPU_WORKLOADS = [Workload("few", "mix", 400_000, 128, 16), Workload("many", "mix", 400_000, 128, 256)]
-SHARDS = 10
 LEGEND = """
 No row is kept resident in the streamed fits. Times are for one iteration: a fit of several, less a fit of one. Files
 are in the page cache. Share: the slower of the two bounds over this time. The resident fit may skip rows that cannot
@@ -72,9 +71,8 @@ def _capped(paths: list[str], cap: int, clusters: int, iterations: int, in_all: 
         refused = False
     except MemoryError:
         refused = True
-    began = time.perf_counter()
-    sse = _fit(paths, start, iterations, "cpu").inertia_
-    print(json.dumps(Capped(sse, time.perf_counter() - began, status("VmHWM"), refused)))
+    seconds, model = timed(lambda: _fit(paths, start, iterations, "cpu"))
+    print(json.dumps(Capped(model.inertia_, seconds, status("VmHWM"), refused)))
 
 
 def _fit(X: Any, start: np.ndarray, iterations: int, device: str, limit: int | None = None) -> KMeans:
@@ -82,14 +80,7 @@ def _fit(X: Any, start: np.ndarray, iterations: int, device: str, limit: int | N
 
 
 def _seconds(xp: Any, work: Callable[[], object]) -> float:
-    times = []
-    for _ in range(2):  # the first also compiles, and fills the pools
-        began = time.perf_counter()
-        work()
-        if xp is not np:
-            xp.cuda.runtime.deviceSynchronize()
-        times.append(time.perf_counter() - began)
-    return min(times)
+    return min(timed(work, xp)[0] for _ in range(2))  # the first also compiles, and fills the pools
 
 
 def _iteration_seconds(xp: Any, fit: Callable[[int], int], iterations: int) -> float:
@@ -143,16 +134,9 @@ def _peer_seconds(xp: Any, X: np.ndarray, start: np.ndarray, iterations: int) ->
     return _iteration_seconds(xp, fit, iterations)
 
 
-def _write(folder: Path, X: np.ndarray) -> list[Path]:
-    paths = [folder / f"part-{number}.npy" for number in range(SHARDS)]
-    for path, part in zip(paths, np.array_split(X, SHARDS), strict=True):
-        np.save(path, part)
-    return paths
-
-
 def compare(workload: Workload, xp: Any, folder: Path, iterations: int) -> None:
     X = to_numpy(workload.generate(xp).astype(np.float16))
-    start, paths = X[: workload.clusters].copy(), _write(folder, X)
+    start, paths = X[: workload.clusters].copy(), write_shards(folder, X)
     compute, transfer = _resident_seconds(xp, xp.asarray(X), start, iterations), _transfer_seconds(xp, paths)
     times = {"bound: resident": compute, f"bound: {'reading' if xp is np else 'upload'}": transfer}
     if xp is not np:
@@ -175,7 +159,7 @@ def compare(workload: Workload, xp: Any, folder: Path, iterations: int) -> None:
 
 
 def _report_cap(folder: Path, cap: int) -> None:
-    paths = _write(folder, Workload("cap", "mix", 2 * cap // 5 // (4 * 512), 512, 16).generate()) * 11
+    paths = write_shards(folder, Workload("cap", "mix", 2 * cap // 5 // (4 * 512), 512, 16).generate()) * 11
     size, found = open_shards(paths).nbytes, fit_under_cap(paths, cap, 16, 2, in_all=True)
     print(
         f"CPU fit of {size / 1e6:,.0f} MB of shards in a process capped at {cap / 1e6:,.0f} MB "

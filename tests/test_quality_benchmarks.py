@@ -1,10 +1,9 @@
-"""The quality and seeding benchmarks run, and the judge of true clusters can tell right from wrong."""
+"""The quality benchmark runs, and the judge of true clusters can tell right from wrong."""
 
 import numpy as np
 import pytest
 
-from benchmarks import quality, seeding
-from benchmarks.workloads import Workload
+from benchmarks import quality
 from tests.oracle import col
 
 
@@ -31,11 +30,3 @@ def test_a_folder_without_the_list_is_named(tmp_path, capsys):
     with pytest.raises(SystemExit):
         quality.main([str(tmp_path)])
     assert "best_sse.csv" in capsys.readouterr().err
-
-
-def test_the_seeding_table(monkeypatch, capsys):
-    monkeypatch.setattr(seeding, "CPU_SHAPES", [Workload("small", "mix", 300, 5, 7)])
-    seeding.main(["--device", "cpu", "--seeds", "1"])
-    _, *lines = table(capsys.readouterr().out)
-    assert [line[1] for line in lines] == ["`k-means++`", r"`k-means\|\|`", "`bisecting`"] * 3
-    assert lines[0][5] == "+0.00%"

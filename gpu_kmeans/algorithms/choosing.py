@@ -14,7 +14,7 @@ from gpu_kmeans.datasets.resident import Dataset
 
 # Rows count as at a border, or level with their centre, within a band this wide, in units of `Panel.depths`.
 BAND = 0.4
-# Set on the data of `python -m benchmarks.choosing`, where noise passes one limit or the other but not both.
+# Set on the data of `python -m benchmarks choosing`, where noise passes one limit or the other but not both.
 MAX_BORDER = 0.6
 MIN_ELBOW = 3.0
 MIN_STANDARD_ERRORS = 3.0

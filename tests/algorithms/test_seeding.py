@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array, random_array
 from sklearn.exceptions import ConvergenceWarning
 
-from benchmarks.seeding import distant_clusters, share_found
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Workload, distant_clusters, share_found
 from gpu_kmeans import KMeans
 from gpu_kmeans.algorithms.seeding import FEW_CLUSTERS, SEEDINGS
 from gpu_kmeans.datasets.masses import draw_rows

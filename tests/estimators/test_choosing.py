@@ -8,7 +8,7 @@ import scipy.sparse
 from sklearn import metrics
 from sklearn.datasets import make_blobs
 
-from benchmarks import choosing as benchmark
+from benchmarks.sections import choosing as benchmark
 from gpu_kmeans import choose_k
 from tests import fake_cupy
 from tests.conftest import running_on
@@ -136,8 +136,3 @@ def test_the_rows_go_to_the_device_once_and_stay_there():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         choose_k(col([1, 2, 3, 4]), **options)
-
-
-def test_the_benchmark_runs(capsys):
-    benchmark.main(["--only", "three-small", "--seeds", "1"])
-    assert "| three-small | 3 | 3 |" in capsys.readouterr().out

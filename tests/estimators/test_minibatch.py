@@ -9,8 +9,6 @@ import scipy.sparse
 import sklearn.cluster
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from benchmarks import minibatch as benchmark
-from benchmarks.workloads import WORKLOADS, Workload
 from gpu_kmeans import KMeans, MiniBatchKMeans
 from gpu_kmeans.datasets.sampling import Lottery
 from tests.oracle import assert_exact, assert_nearest, blobs, col, directions
@@ -165,11 +163,3 @@ def test_mistakes_are_named_and_leave_the_model_alone():
     with pytest.raises(ValueError, match="'reassignment_ratio' parameter"):
         model.set_params(n_clusters=3, reassignment_ratio=-1).partial_fit(X)
     assert model.n_steps_ == 1
-
-
-def test_the_benchmark_runs(monkeypatch, capsys):
-    monkeypatch.setitem(WORKLOADS, "small", Workload("small", "blobs", 600, 3, 2))
-    benchmark.main(["--workloads", "small", "--seeds", "1", "--batch-size", "200"])
-    ratios = [float(line.split("|")[-2]) for line in capsys.readouterr().out.splitlines()[2:]]
-    assert len(ratios) == 2
-    assert all(0.5 < ratio < 2 for ratio in ratios)

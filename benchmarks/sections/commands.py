@@ -1,0 +1,120 @@
+"""The command line, beside the scripts that it saves people from writing."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import sklearn.cluster
+from PIL import Image
+from sklearn.datasets import load_sample_image
+
+from benchmarks.cases import Bench, Case, Entry
+from benchmarks.results import OURS
+from benchmarks.workloads import Workload, write_shards
+from gpu_kmeans import KMeans, segment
+
+TABLE = Workload("", "mix", 100_000, 12, 8, "float64")
+CHOICE_ROWS = 5_000
+# The kernel's own count of a child's peak starts from its parent's, so the child has to report it.
+_REPORT_MEMORY = """\
+import atexit, os, sys
+if os.path.exists("/proc/self/status"):
+    atexit.register(lambda: print(open("/proc/self/status").read(), file=sys.stderr))
+"""
+_FIT = """\
+import pandas as pd
+from sklearn.cluster import KMeans
+table = pd.read_{format}("rows.{format}")
+table["cluster"] = KMeans({k}, random_state=0).fit_predict(table)
+table.to_{format}("out.{format}", index=False)
+"""
+_FIT_SHARDS = """\
+import numpy as np
+from sklearn.cluster import KMeans
+print(KMeans({k}, random_state=0).fit(np.concatenate([np.load(name) for name in {names}])).cluster_centers_)
+"""
+_PREDICT = """\
+import joblib, pandas as pd
+table = pd.read_csv("rows.csv")
+table["cluster"] = joblib.load("model.joblib").predict(table)
+table.to_csv("out.csv", index=False)
+"""
+_CHOOSE = """\
+import pandas as pd
+from sklearn.cluster import KMeans
+from sklearn.metrics import silhouette_score
+table = pd.read_csv("few.csv")
+for k in range(2, {most} + 1):
+    model = KMeans(k, random_state=0).fit(table)
+    print(k, model.inertia_, silhouette_score(table, model.labels_, sample_size=3000, random_state=0))
+"""
+_QUANTIZE = """\
+import numpy as np
+from PIL import Image
+from sklearn.cluster import KMeans
+pixels = np.asarray(Image.open("photo.png"))
+model = KMeans({k}, random_state=0).fit(pixels.reshape(-1, 3).astype(np.float32))
+picture = Image.fromarray(model.labels_.astype(np.uint8).reshape(pixels.shape[:2]))
+picture.putpalette(model.cluster_centers_.round().astype(np.uint8).tobytes())
+picture.save("out.png")
+"""
+
+
+def run_python(program: str, folder: Path, **variables: str) -> tuple[str, int | None]:
+    """What a new process prints, and its peak resident bytes where Linux tells them. It imports this clone."""
+    paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | variables | {"PYTHONPATH": paths}
+    command = [sys.executable, "-c", _REPORT_MEMORY + program]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"This failed:\n{program}\n{done.stderr.partition('Name:')[0]}")
+    peak = re.search(r"VmHWM:\s*(\d+)", done.stderr)
+    return done.stdout, 1024 * int(peak[1]) if peak else None
+
+
+def _write_inputs(bench: Bench, workload: Workload) -> list[str]:
+    """Returns the names of the shards."""
+    folder, X = bench.folder, workload.generate().round(6)
+    table = pd.DataFrame(X).add_prefix("x")
+    table.to_csv(folder / "rows.csv", index=False)
+    table.to_parquet(folder / "rows.parquet", index=False)
+    few = table[:CHOICE_ROWS]
+    few.to_csv(folder / "few.csv", index=False)
+    segment(few, KMeans(workload.clusters, random_state=0)).save_model(folder / "model.kmeans")
+    joblib.dump(sklearn.cluster.KMeans(workload.clusters, random_state=0).fit(few), folder / "model.joblib")
+    step = 30 if bench.quick else 1
+    Image.fromarray(np.ascontiguousarray(load_sample_image("china.jpg")[::step, ::step])).save(folder / "photo.png")
+    return [path.name for path in write_shards(folder, X)]
+
+
+def commands(bench: Bench) -> Iterator[Case]:
+    """Each command in a new process, imports and files included, beside a short pandas and scikit-learn script.
+
+    Memory is the whole process's peak on the host.
+    """
+
+    def process(name: str, program: str) -> Entry:
+        return Entry(name, lambda _: run_python(program, bench.folder), peak=lambda run: run()[1])
+
+    def case(name: str, arguments: str, script: str) -> Case:
+        words = [*arguments.split(), "--device", bench.device]
+        ours = process(OURS, f"from gpu_kmeans.cli import main\nraise SystemExit(main({words!r}))")
+        return Case(name, ours, [process("scikit-learn script", script)])
+
+    workload = bench.scaled(TABLE)
+    names, k, shape = _write_inputs(bench, workload), workload.clusters, workload.shape
+    for kind in ("csv", "parquet"):
+        script = _FIT.format(format=kind, k=k)
+        yield case(f"fit, {kind} in and out, {shape}", f"fit rows.{kind} -k {k} --out out.{kind}", script)
+    yield case(f"fit, .npy shards, {shape}", f"fit {' '.join(names)} -k {k}", _FIT_SHARDS.format(k=k, names=names))
+    yield case(f"predict, csv in and out, {shape}", "predict model.kmeans rows.csv --out out.csv", _PREDICT)
+    most, rows = bench.at_most(12, 3), min(CHOICE_ROWS, workload.rows)
+    yield case(f"choose-k, {rows:,} rows, k=2 to {most}", f"choose-k few.csv -k 2-{most}", _CHOOSE.format(most=most))
+    colours = bench.at_most(64, 3)
+    yield case(f"quantize, photo, k={colours}", f"quantize photo.png out.png -k {colours}", _QUANTIZE.format(k=colours))
