@@ -1,19 +1,29 @@
 """The assignment step in array code: a float32 product, a float64 one for rows in doubt, then direct differences."""
 
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array, Chunk
+from gpu_kmeans.backends.block import Array, Chunk, pick
 from gpu_kmeans.backends.scoring import MetricScorer, Probes, Scorer, Scores, squared_norms
 
-# With fewer centres and columns than these, scoring a row costs less than keeping its margin (2-core Zen 5).
-PRUNING_CLUSTERS, PRUNING_FEATURES = 48, 24
+# With fewer centres and columns than these, margins cost more than they save until few rows move (2-core Zen 5).
+PRUNING_CLUSTERS, PRUNING_FEATURES, FEW_MOVE = 128, 48, 0.02
+# They also take a few dozen calls, which is as long as it takes to score this many rows * (centres + columns).
+PRUNING_WORK = 1 << 19
+WATCHED_ROWS = 1024
 # With a larger share of the rows left to score, gathering them costs more than scoring all.
 GATHER_SHARE = 0.7
-# Beyond this many candidates a row, a float64 product is cheaper than direct differences.
-DIRECT_CANDIDATES = 4
+# Direct differences to one centre cost about as much as this many float64 scores (Zen 5).
+DIRECT_COST = 32
+
+
+class Doubts(NamedTuple):
+    """Rows that a product could not decide, with the centres that could be nearest if those are few."""
+
+    positions: Array
+    rows: Array = None  # for each candidate, its row's place in `positions`
+    centers: Array = None  # and its number within the segment
 
 
 class Assigner:
@@ -28,14 +38,21 @@ class Assigner:
         self._labels = scorer.xp.empty(scorer.block.n_rows, np.int32)
         self._margins: Array = None
         self._centers: Array = None
+        self._first_labels: Array = None
+        self._watched: Array = None  # the labels of a few rows
+        self._coarse = False  # whether the scorer left most rows in doubt
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
         """Relabel the active segments. The next call overwrites the result."""
-        scorer, block, xp, k = self._scorer, self._block, self._xp, centers.shape[1]
+        block, xp, k = self._block, self._xp, centers.shape[1]
         before, self._centers = self._centers, centers
-        self._first_labels = xp.arange(0, block.n_segments * k, k, dtype=np.int32)
-        if before is not None:
-            active = active & scorer.backend.to_host((centers != before).any(axis=(1, 2)))
+        if before is None:
+            self._first_labels = xp.arange(0, block.n_segments * k, k, dtype=np.int32)
+        else:
+            active = active & self._scorer.backend.to_host((centers != before).any(axis=(1, 2)))
+        if self._coarse:
+            self._scorer, self._coarse = self._finer(reused=True), False
+        scorer = self._scorer
         chunks = scorer.chunks(k, active)
         if isinstance(scorer, MetricScorer):
             for chunk in chunks:
@@ -45,19 +62,32 @@ class Assigner:
         if self._margins is not None:
             expired = self._spend_margins(before, active)
             if sum(map(len, expired)) < GATHER_SHARE * sum(chunk.size for chunk in chunks):
-                chunks = self._gathered(expired, scorer.chunk_rows(k))
+                chunks = self._gathered(expired, scorer, k)
             del expired
-        elif before is not None and (k >= PRUNING_CLUSTERS or block.n_features >= PRUNING_FEATURES):
+        elif before is not None and self._margins_pay(k):
             self._margins = xp.zeros(block.n_rows, np.float32)
         probes = scorer.prepare(centers)
-        self._settle(scorer.backend.map(lambda chunk: self._screen(chunk, probes), chunks), probes)
+        doubts = scorer.backend.map(lambda chunk: self._screen(chunk, probes), chunks)
+        self._settle([each for each in doubts if each is not None])
         return self._labels
+
+    def _margins_pay(self, k: int) -> bool:
+        n_rows, n_features = self._block.n_rows, self._block.n_features
+        if n_rows * (k + n_features) < PRUNING_WORK:
+            return False
+        if k >= PRUNING_CLUSTERS or n_features >= PRUNING_FEATURES:
+            return True
+        before, self._watched = self._watched, self._labels[:: n_rows // WATCHED_ROWS | 1].copy()
+        return before is not None and int(self._xp.count_nonzero(before != self._watched)) < FEW_MOVE * len(before)
 
     def _spend_margins(self, before: Array, active: np.ndarray) -> list[Array]:
         """Take off the own centre's move and the longest move. Returns the rows that have no margin left."""
-        moves = self._xp.sqrt(squared_norms(self._xp, self._centers - before)) * self._scorer.frame.scale[:, None]
-        # The factors here and below outweigh the rounding.
-        losses = ((moves + moves.max(axis=1, keepdims=True)) * 1.0001).astype(np.float32).reshape(-1)
+        backend = self._scorer.backend
+        moves = self._xp.sqrt(
+            squared_norms(self._xp, (self._centers - before) * self._scorer.frame.scale[:, None, None])
+        )
+        # The constants here and below outweigh the rounding.
+        losses = ((moves + moves.max(axis=1, keepdims=True)) * 1.0001 + 2.0**-100).astype(np.float32).reshape(-1)
 
         def spend(chunk: Chunk) -> Array:
             margins = self._margins[chunk.rows]
@@ -65,71 +95,133 @@ class Assigner:
             margins -= losses.take(self._labels[chunk.rows])
             return chunk.positions((~(margins > 0)).nonzero()[0])
 
-        return self._scorer.backend.map(spend, self._block.chunks(self._scorer.backend.chunk_rows(16), active))
+        return backend.map(spend, self._block.chunks(backend.chunk_rows(16), active))
 
-    def _screen(self, chunk: Chunk, probes: Probes) -> Array:
-        """Label the chunk, and return the positions that are in doubt."""
+    def _screen(self, chunk: Chunk, probes: Probes) -> Doubts | None:
+        """Label the chunk, and return what is in doubt."""
         xp, scores = self._xp, self._scorer.scores(chunk, probes)
+        if self._margins is None and scores.table.flags.c_contiguous:
+            return self._search(chunk, scores)
         if self._margins is None:
-            nearest, counts = _search(xp, scores)
-            doubtful = (counts > 1).nonzero()[0]
+            favorite = scores.table.argmax(axis=0)
         else:
-            nearest = self._labels[chunk.rows] - self._block.spread(self._first_labels, chunk)
-            flat, cells = scores.table.reshape(-1), nearest.astype(np.intp) * chunk.size + xp.arange(chunk.size)
-            own = flat.take(cells)
-            flat[cells] = -np.inf
-            margins = self._scorer.margins(scores, own, scores.table.max(axis=0))
-            self._margins[chunk.rows] = margins
-            challenged = (~(margins > 0)).nonzero()[0]
-            flat[cells[challenged]] = own[challenged]
-            nearest[challenged], counts = _search(xp, Scores(*(part.take(challenged, axis=-1) for part in scores)))
-            doubtful = challenged[counts > 1]
-        self._store(chunk, nearest)
-        return chunk.positions(doubtful)
+            favorite = pick(self._labels, chunk.rows) - self._block.spread(self._first_labels, chunk)
+        flat, cells = _cells(xp, scores.table, favorite)
+        own = flat.take(cells)
+        flat[cells] = -np.inf
+        rival = _best(xp, scores.table)
+        if self._margins is None:
+            self._store(chunk, favorite)
+        else:
+            self._margins[chunk.rows] = self._scorer.margins(scores, own, rival)
+        challenged = (own - rival <= scores.slack).nonzero()[0]
+        if not len(challenged):
+            return None
+        flat[cells.take(challenged)] = own.take(challenged)
+        contest = Scores(_columns(scores.table, challenged), scores.slack.take(challenged), None)
+        return self._search(Chunk(chunk.positions(challenged), len(challenged), []), contest)
 
-    def _settle(self, doubtful: list[Array], probes: Probes) -> None:
-        scorer, block, xp, centers = self._scorer, self._block, self._xp, self._centers
-        chunks = self._gathered(doubtful, scorer.backend.chunk_rows(16 * (centers.shape[1] + block.row_width)))
-        if not chunks:
-            return
-        finer = scorer.backend.scorer(block, scorer.frame, np.float64)
-        finer_probes = cache(lambda: finer.prepare(centers))
+    def _search(self, chunk: Chunk, scores: Scores, eligible: Array | None = None) -> Doubts | None:
+        """Give each row its last candidate, and return those that have several. Unlike argmax, this vectorises."""
+        xp, k = self._xp, len(scores.table)
+        bar = scores.table.max(axis=0)
+        bar -= scores.slack
+        candidates = scores.table >= bar
+        if eligible is not None:
+            candidates &= eligible
+        flags, counter = candidates.view(np.uint8), np.min_scalar_type(k)
+        self._store(chunk, (flags * xp.arange(k, dtype=counter)[:, None]).max(axis=0))
+        n_spare = int(xp.count_nonzero(candidates)) - chunk.size
+        if not n_spare:
+            return None
+        doubtful = (flags.sum(axis=0, dtype=counter) > 1).nonzero()[0]
+        positions = chunk.positions(doubtful)
+        if eligible is None and (n_spare + len(doubtful)) * DIRECT_COST > (k + DIRECT_COST) * len(doubtful) + 2**12:
+            return Doubts(positions)
+        centers, rows = _columns(candidates, doubtful).nonzero()
+        doubts = Doubts(positions, rows, centers)
+        if len(rows) < 2**10:  # so few are quicker to measure along with those of other chunks
+            return doubts
+        self._measure([doubts])
+        return None
 
-        def settle(chunk: Chunk) -> None:
-            candidates = _candidates(scorer.scores(chunk, probes))
-            if xp.count_nonzero(candidates) > DIRECT_CANDIDATES * chunk.size + 256:
-                candidates = _candidates(finer.scores(chunk, finer_probes()))
-            pairs = xp.flatnonzero(candidates)
-            center, row = pairs // chunk.size, pairs % chunk.size
-            table = xp.full((chunk.size, len(candidates)), np.inf)
-            table[row, center] = scorer.direct(chunk, row, center, centers)
-            self._store(chunk, table.argmin(axis=1))
+    def _settle(self, doubts: list[Doubts]) -> None:
+        crowded = [each.positions for each in doubts if each.rows is None]
+        listed = [each for each in doubts if each.rows is not None]
+        if crowded:
+            backend, k = self._scorer.backend, self._centers.shape[1]
+            finer = self._finer(reused=False)
+            probes, distinct = finer.prepare(self._centers), _first_of_equals(self._xp, self._centers).T
 
-        scorer.backend.map(settle, chunks)
+            def refine(chunk: Chunk) -> Doubts | None:
+                return self._search(chunk, finer.scores(chunk, probes), self._block.spread(distinct, chunk, axis=1))
 
-    def _gathered(self, parts: list[Array], size: int) -> list[Chunk]:
+            listed += filter(None, backend.map(refine, self._gathered(crowded, finer, k)))
+            self._coarse = self._scorer.dtype != finer.dtype and 2 * sum(map(len, crowded)) > self._block.n_rows
+        if listed:
+            self._scorer.backend.map(self._measure, [listed[at : at + 64] for at in range(0, len(listed), 64)])
+
+    def _measure(self, doubts: list[Doubts]) -> None:
+        """Decide between the candidates by direct differences."""
+        xp, k = self._xp, self._centers.shape[1]
+        positions, rows, centers = doubts[0]
+        if len(doubts) > 1:
+            firsts = np.cumsum([0, *(len(each.positions) for each in doubts)]).tolist()
+            shifted = (each._replace(rows=each.rows + first) for each, first in zip(doubts, firsts, strict=False))
+            positions, rows, centers = map(xp.concatenate, zip(*shifted, strict=True))
+        labels = self._labels.take(positions)
+        candidates = ((labels - labels % k).take(rows) + centers).astype(np.int32)
+        distances = self._scorer.direct(positions.take(rows), candidates, self._centers)
+        least = xp.full(len(positions), np.inf)
+        xp.minimum.at(least, rows, distances)
+        nearest = (distances == least.take(rows)).nonzero()[0]
+        xp.minimum.at(labels, rows.take(nearest), candidates.take(nearest))  # they began as the last candidates
+        self._labels[positions] = labels
+
+    def _finer(self, *, reused: bool) -> Scorer:
+        return self._scorer.backend.scorer(self._block, self._scorer.frame, np.float64, reused=reused)
+
+    def _gathered(self, parts: list[Array], scorer: Scorer, k: int) -> list[Chunk]:
         """Chunks of the rows at the ascending positions `parts`."""
         if not any(map(len, parts)):
             return []
         positions = self._xp.concatenate(parts)
-        chunks = self._scorer.backend.subset(self._block, positions).chunks(size)
+        chunks = scorer.backend.subset(self._block, positions).chunks(scorer.chunk_rows(k))
         return [chunk._replace(rows=positions[chunk.rows]) for chunk in chunks]
 
     def _store(self, chunk: Chunk, nearest: Array) -> None:
-        if self._block.n_segments > 1:
+        if self._block.n_segments > 1 and chunk.pieces:
             nearest = nearest + self._block.spread(self._first_labels, chunk)
+        elif self._block.n_segments > 1:  # rows that have a label already
+            labels = self._labels.take(chunk.rows)
+            nearest = nearest + (labels - labels % self._centers.shape[1])
         self._labels[chunk.rows] = nearest
 
 
-def _candidates(scores: Scores) -> Array:
-    bar = scores.table.max(axis=0)
-    bar -= scores.slack
-    return scores.table >= bar
+def _cells(xp: Any, table: Array, centers: Array) -> tuple[Array, Array]:
+    """A flat view of a (k, rows) table, and where each row's entry for its one of `centers` lies in that."""
+    k, n_rows = table.shape
+    if table.flags.c_contiguous:
+        return table.reshape(-1), centers * np.intp(n_rows) + xp.arange(n_rows)
+    return table.T.reshape(-1), centers + xp.arange(0, n_rows * k, k)
 
 
-def _search(xp: Any, scores: Scores) -> tuple[Array, Array]:
-    """Each row's last candidate, and how many it has. Unlike argmax, all of this vectorises."""
-    flags = _candidates(scores).view(np.uint8)
-    counter = np.min_scalar_type(len(flags))
-    last = (flags * xp.arange(len(flags), dtype=counter)[:, None]).max(axis=0)
-    return last, flags.sum(axis=0, dtype=counter)
+def _best(xp: Any, table: Array) -> Array:
+    if table.flags.c_contiguous:
+        return table.max(axis=0)
+    flat, cells = _cells(xp, table, table.argmax(axis=0))  # quicker than `max` along short runs
+    return flat.take(cells)
+
+
+def _columns(table: Array, rows: Array) -> Array:
+    return table.take(rows, axis=1) if table.flags.c_contiguous else table.T.take(rows, axis=0).T
+
+
+def _first_of_equals(xp: Any, centers: Array) -> Array:
+    """False for centres that equal an earlier one of their segment, and so lose every tie. It may miss a few."""
+    n_segments, k, n_features = centers.shape
+    keys = (centers * xp.sqrt(xp.arange(2.0, n_features + 2))).sum(axis=2)
+    order = (xp.argsort(keys, axis=1, kind="stable") + xp.arange(0, n_segments * k, k)[:, None]).reshape(-1)
+    ordered, distinct = centers.reshape(-1, n_features).take(order, axis=0), xp.ones(n_segments * k, bool)
+    distinct[order[1:]] = (ordered[1:] != ordered[:-1]).any(axis=1) | (xp.arange(1, n_segments * k) % k == 0)
+    return distinct.reshape(n_segments, k)

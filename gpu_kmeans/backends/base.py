@@ -11,6 +11,7 @@ import numpy as np
 from gpu_kmeans.backends.assignment import Assigner
 from gpu_kmeans.backends.block import Array, Block, Chunk, Positions, Window
 from gpu_kmeans.backends.coverage import Coverage
+from gpu_kmeans.backends.dense_scoring import DenseScorer
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import Frame, frame_around, sample_positions
 from gpu_kmeans.backends.scoring import MetricScorer, Scorer, squared_norms
@@ -78,6 +79,10 @@ class Backend(ABC):
         # Under a limit, leave room for several threads and for each one's temporaries.
         return int(max(1, min(max(least, self.chunk_bytes // row_bytes), self.spare_bytes / 64 / row_bytes)))
 
+    def shared(self, n_rows: int, step: int, row_bytes: int) -> int:
+        """A `step` small enough to give every thread some of the rows. Only for results that it cannot change."""
+        return step
+
     def sum_rows(self, row_width: int) -> int:
         """How many rows one `scatter_add` takes."""
         return self.chunk_rows(8 * (row_width + 1))
@@ -97,8 +102,7 @@ class Backend(ABC):
     def scorer(self, block: Block, frame: Frame, dtype: Any, *, reused: bool = False) -> Scorer:
         if block.metric is not None:
             return MetricScorer(self, block, frame, dtype)
-        copy_bytes = block.n_rows * (block.n_features + 2) * np.dtype(dtype).itemsize
-        return Scorer(self, block, frame, dtype, keep=reused and self.keeps_copy(block, copy_bytes))
+        return DenseScorer(self, block, frame, dtype, reused=reused)
 
     def map_distances(
         self,
@@ -152,12 +156,19 @@ class Backend(ABC):
 
         def scan(chunk: Chunk) -> np.ndarray:
             absolute = self.xp.abs(self.stored_values(block, chunk.rows))
-            smallest = absolute.min()
-            if smallest == 0:
-                smallest = self.xp.where(absolute > 0, absolute, np.inf).min()
-            return self.to_host(self.xp.stack([smallest, absolute.max()]))
+            smallest, largest = float(absolute.min()), float(absolute.max())
+            if smallest == 0 < largest:
+                # Less one, zero's bits wrap round to the highest, and the others keep their order.
+                bits = absolute.view(f"u{absolute.dtype.itemsize}")
+                bits -= 1
+                smallest = float(np.array(int(bits.min()) + 1, bits.dtype).view(absolute.dtype))
+            return np.array([smallest or np.inf, largest])
 
         return Magnitudes.over(np.array(self.map(scan, block.chunks(self.chunk_rows(16 * block.row_width)))))
+
+    def rough_magnitudes(self, block: Block) -> Magnitudes:
+        """Enough to check rows that are never summed: the largest may be overstated, and the smallest is a guess."""
+        return self.magnitudes(block)
 
     def direct_distances(self, block: Block, positions: Positions, centers: Array, labels: Array) -> Array:
         """Squared distances from rows to the centres named, by float64 differences: the last word on a label."""
@@ -194,6 +205,11 @@ class Backend(ABC):
     def weighted_sums(self, block: Block, values: Array) -> np.ndarray:
         """Each segment's weighted sum of one value a row."""
         return np.bincount(block.spans.segment, self.span_sums(block, values[None])[0], block.n_segments)
+
+    def subset_sums(self, block: Block, positions: Array, values: Array) -> tuple[np.ndarray, np.ndarray]:
+        """How many of the ascending `positions` each segment has, and the weighted sum of their `values`."""
+        part = self.subset(block, positions)
+        return part.sizes, self.weighted_sums(part, values)
 
     def subset(self, block: Block, positions: Array) -> Block:
         """The rows at ascending `positions`, each in the segment that it was in."""

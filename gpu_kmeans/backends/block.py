@@ -19,6 +19,24 @@ DistanceFunction: TypeAlias = Callable[[Array, Array], Array]
 SPAN_ROWS = 1024
 
 
+def pick(by_row: Array, positions: Positions) -> Array:
+    """`by_row[positions]`: NumPy's `take` is several times faster than its indexing."""
+    return by_row[positions] if isinstance(positions, slice) else by_row.take(positions, axis=0)
+
+
+def _widened(halves: np.ndarray) -> np.ndarray:
+    """Float16 as float32, by moving its bits: over six times faster than NumPy's cast (Zen 5)."""
+    bits = halves.view(np.int16)
+    if (bits & 0x7C00).max(initial=0) == 0x7C00:  # infinity or NaN
+        return halves.astype(np.float32)
+    moved = bits.astype(np.int32)
+    moved <<= 13
+    moved &= ~0x70000000  # the copies of the sign
+    widened = moved.view(np.float32)
+    widened *= 2.0 ** (127 - 15)  # the two exponents' biases
+    return widened
+
+
 class Spans(NamedTuple):
     """Runs of at most `SPAN_ROWS` rows within one segment. Float sums go span by span, which fixes their order."""
 
@@ -37,7 +55,7 @@ class Chunk(NamedTuple):
 
     def positions(self, rows: Array) -> Array:
         """Where some of its rows are in the block."""
-        return (rows + self.rows.start).astype(np.int32) if isinstance(self.rows, slice) else self.rows[rows]
+        return (rows + self.rows.start).astype(np.int32) if isinstance(self.rows, slice) else self.rows.take(rows)
 
 
 class Window(NamedTuple):
@@ -121,17 +139,21 @@ class Block:
         return self.xp.asarray(np.stack(self.spans[:3], axis=1).astype(np.int64))
 
     def sources(self, positions: Positions) -> Positions:
-        return positions if self.index is None else self.index[positions]
+        return positions if self.index is None else pick(self.index, positions)
 
     def read(self, positions: Positions, dtype: Any = np.float64) -> Array:
         """The rows as floats. This may be a view of the caller's data: never write to it."""
-        sources = self.sources(positions)
-        rows = self.values[sources] if isinstance(sources, slice) else self.values.take(sources, axis=0)
-        if self.bfloat16:
-            rows = (rows.astype(np.int32) << 16).view(np.float32)
+        rows = self.stored(positions)
         if self.inverse_norms is not None:
-            rows = rows * self.inverse_norms[sources][:, None]
+            rows = rows * self.inverse_norms[self.sources(positions)][:, None]
         return rows.astype(dtype, copy=False)
+
+    def stored(self, positions: Positions) -> Array:
+        """Dense rows at their own length, in any type that array code is quick on. This too may be a view."""
+        rows = pick(self.values, self.sources(positions))
+        if self.bfloat16:
+            return (rows.astype(np.int32) << 16).view(np.float32)
+        return _widened(rows) if self.xp is np and rows.dtype == np.float16 else rows
 
     def gather(self, positions: np.ndarray) -> Array:
         """The float64 rows at host `positions` of any shape."""
@@ -147,9 +169,11 @@ class Block:
     def chunks(self, size: int, active: np.ndarray | None = None) -> list[Chunk]:
         """Cut the active segments into chunks of up to `size` rows. Small neighbours share a chunk."""
         offsets = self.offsets.tolist()
+        if len(offsets) == 2 and 0 < offsets[1] <= size and (active is None or active[0]):
+            return [Chunk(slice(*offsets), offsets[1], [(0, slice(*offsets))])]  # spares small fits the loops
         found: list[tuple[int, list[tuple[int, slice]]]] = []
         end = -1
-        for segment in range(self.n_segments) if active is None else np.flatnonzero(active).tolist():
+        for segment in range(self.n_segments) if active is None else active.nonzero()[0].tolist():
             low, high = offsets[segment], offsets[segment + 1]
             parts = math.ceil((high - low) / size) or 1
             even = math.ceil((high - low) / parts) or 1  # so that threads end together
@@ -162,10 +186,13 @@ class Block:
                 end = stop
         return [Chunk(slice(at, at + pieces[-1][1].stop), pieces[-1][1].stop, pieces) for at, pieces in found]
 
-    def spread(self, by_segment: Array, chunk: Chunk) -> Array:
-        """Per-segment values in a form that broadcasts against the chunk's rows."""
+    def spread(self, by_segment: Array, chunk: Chunk, axis: int = 0) -> Array:
+        """Values for each segment along `axis`, in a form that broadcasts against the chunk's rows."""
         if len(chunk.pieces) == 1:
-            return by_segment[chunk.pieces[0][0]][None]
+            segment = chunk.pieces[0][0]
+            return by_segment[:, segment : segment + 1] if axis else by_segment[segment : segment + 1]
         segments = np.array([segment for segment, _ in chunk.pieces])
         counts = [piece.stop - piece.start for _, piece in chunk.pieces]
-        return by_segment.take(self.xp.asarray(segments.repeat(counts)), axis=0)
+        if self.xp is np:
+            return by_segment.take(segments, axis).repeat(counts, axis)
+        return by_segment.take(self.xp.asarray(segments.repeat(counts)), axis=axis)

@@ -79,11 +79,12 @@ class Grid(NamedTuple):
 
     def means(self, block: Block, sums: Array) -> tuple[Array, Array]:
         """Each cluster's mean (zeros if it is empty) and weight."""
-        places = [2.0 ** (-self.bits * digit) for digit in range(self.n_digits)]
-        weights = sum(sums[digit, :, -1] * (place * 2.0**-self.bits) for digit, place in enumerate(places))
-        divisor = block.xp.where(weights > 0, weights, 1.0)[:, None]
+        weights = sums[0, :, -1] * 2.0**-self.bits
+        for digit in range(1, self.n_digits):
+            weights += sums[digit, :, -1] * 2.0 ** (-self.bits * (digit + 1))
+        divisor = (weights + (weights == 0))[:, None]
         means = sums[0, :, :-1] / divisor
         for digit in range(1, self.n_digits):
-            means += sums[digit, :, :-1] / (divisor / places[digit])
+            means += sums[digit, :, :-1] / (divisor * 2.0 ** (self.bits * digit))
         means /= self.value_scale
         return means, weights / self.weight_scale

@@ -15,13 +15,20 @@ from threadpoolctl import ThreadpoolController
 
 from gpu_kmeans.backends.base import Backend, Item, Result
 from gpu_kmeans.backends.block import Array, Block
-from gpu_kmeans.backends.fixed_point import EXACT_ROWS
+from gpu_kmeans.backends.fixed_point import EXACT_ROWS, Magnitudes
+from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.sparse_block import Compressed
 
-# Up to either size, a dense matrix of memberships is quicker than a sparse one (2-core Zen 5).
-DENSE_CLUSTERS, DENSE_CELLS = 4, 2048
+# Up to so many clusters, or clusters * rows * (columns + 16), a dense matrix of memberships is quicker (Zen 5).
+DENSE_CLUSTERS, DENSE_WORK = 4, 1 << 19
+# A lower digit is zero but for small values. With one in so many left, they are quicker to add singly (Zen 5).
+SPARSE_DIGIT = 32
 # Up to here, a product for each line is quicker than one for all, for which BLAS repacks its operands.
 VECTOR_LINES = 3
+# NumPy copies lines shorter than its buffer before it broadcasts over them, which takes three times as long (Zen 5).
+BUFFER_VALUES = 1024
+# Less work than this is not worth waking a thread for (2-core Zen 5).
+LEAST_SHARE_BYTES = 1 << 19
 
 
 class _Threads:
@@ -56,22 +63,33 @@ def _threads_of(process: int) -> _Threads:
     return _Threads()
 
 
-def _quiet() -> Any:
+@contextmanager
+def _quiet() -> Iterator[None]:
     # Overflow in the low-precision pass is expected and handled.
-    return np.errstate(over="ignore", under="ignore", invalid="ignore")
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        np.setbufsize(BUFFER_VALUES)  # until the state is restored
+        yield
 
 
-def _membership(clusters: np.ndarray) -> tuple[Any, Any]:
+def _membership(new: np.ndarray, old: np.ndarray | None, n_clusters: int, width: int) -> tuple[Any, Any]:
     """The clusters touched, and their (clusters, rows) matrix: 1 where a row joins and -1 where it leaves."""
-    (count, ends), low, high = clusters.shape, int(clusters.min()), int(clusters.max()) + 1
-    touched: Any = slice(low, high)
-    slots, size = clusters - low, high - low
-    if size > count:
-        touched, slots = np.unique(clusters, return_inverse=True)
-        slots, size = slots.reshape(count, ends), len(touched)
-    if size <= DENSE_CLUSTERS or size * count <= DENSE_CELLS:
-        matches = slots.T[:, None] == np.arange(size, dtype=slots.dtype)[:, None]
-        return touched, matches[0].astype(np.float64) if ends == 1 else np.subtract(*matches, dtype=np.float64)
+    count, ends = len(new), 1 if old is None else 2
+    slots: np.ndarray = np.empty((count, ends), np.int32)
+    slots[:, 0] = new
+    if old is not None:
+        slots[:, 1] = old
+    touched: Any = slice(None)
+    size = n_clusters
+    if size > DENSE_CLUSTERS and size * count * (width + 16) > DENSE_WORK:
+        low, high = int(slots.min()), int(slots.max()) + 1
+        touched, size = slice(low, high), high - low
+        slots -= low
+        if size > count:
+            touched, inverse = np.unique(slots, return_inverse=True)
+            touched, slots, size = touched + low, inverse.reshape(count, ends), len(touched)
+    if size <= DENSE_CLUSTERS or size * count * (width + 16) <= DENSE_WORK:
+        matches = (slots.T.copy()[:, None] == np.arange(size, dtype=slots.dtype)[:, None]).view(np.int8)
+        return touched, (matches[0] if old is None else matches[0] - matches[1]).astype(np.float64)
     signs = np.ones((count, ends))
     signs[:, 1:] = -1
     columns = np.arange(0, count * ends + 1, ends, dtype=np.int32)
@@ -96,9 +114,8 @@ class NumpyBackend(Backend):
         return np.asarray(array)
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item], *, parallel: bool = True) -> list[Result]:
-        threads = _threads_of(os.getpid())
-        if not parallel or min(threads.count, len(items)) < 2:
-            return super().map(work, items)
+        if len(items) < 2 or not parallel or (threads := _threads_of(os.getpid())).count < 2:
+            return list(map(work, items))
         results: list[Any] = [None] * len(items)
         remaining = list(enumerate(items))[::-1]
 
@@ -124,31 +141,61 @@ class NumpyBackend(Backend):
 
     def product(self, left: Array, right: Array, out: Array) -> Array:
         if len(left) > VECTOR_LINES:
-            return super().product(left, right, out)
+            return np.matmul(left, right, out=out)
         np.matmul(left[:, None], right, out=out[:, None])
         return out
+
+    def shared(self, n_rows: int, step: int, row_bytes: int) -> int:
+        n_threads = min(_threads_of(os.getpid()).count, n_rows * row_bytes // LEAST_SHARE_BYTES) or 1
+        return -(-n_rows // (-(-n_rows // (step * n_threads)) * n_threads)) if n_rows else step
+
+    def rough_magnitudes(self, block: Block) -> Magnitudes:
+        if block.values.dtype.char not in "fd":
+            return self.magnitudes(block)
+        flat = block.values.reshape(-1)
+        # One pass of BLAS. Squares that overflow, or vanish, tell nothing.
+        length = (
+            sum(self.map(lambda run: float(flat[run] @ flat[run]), runs_of(len(flat), self.chunk_bytes // 4))) ** 0.5
+        )
+        return Magnitudes(length, length) if 2.0**-40 < length < 2.0**60 else self.magnitudes(block)
+
+    def subset_sums(self, block: Block, positions: Array, values: Array) -> tuple[np.ndarray, np.ndarray]:
+        weights, bounds = block.weights_at(positions), positions.searchsorted(block.offsets.astype(positions.dtype))
+        counts = bounds[1:] - bounds[:-1]
+        terms = values if weights is None else values * weights
+        return counts, np.bincount(np.arange(len(counts)).repeat(counts), terms, len(counts))
 
     def sum_rows(self, row_width: int) -> int:
         return min(super().sum_rows(row_width), EXACT_ROWS)
 
     def scatter_add(self, sums: Array, digits: Iterable[Array], new: Array, old: Array | None) -> None:
-        clusters = new[:, None] if old is None else np.stack([new, old], axis=1)
-        if sums.shape[2] == 1:
-            for total, digit in zip(sums, digits, strict=True):
-                whole = digit[:, 0].astype(np.int64)
-                with self._sums_lock:
-                    for operation, cells in zip((np.add, np.subtract), clusters.T, strict=False):
-                        operation.at(total[:, 0], cells, whole)
-            return
-        touched, membership = _membership(clusters)
-        for total, digit in zip(sums, digits, strict=True):
-            wide = digit.astype(np.float64, copy=False)
-            if isinstance(membership, np.ndarray):
-                change = self.product(membership, wide, np.empty((len(membership), wide.shape[1])))
+        moves = [(np.add, new)] if old is None else [(np.add, new), (np.subtract, old)]
+        touched, membership, width = None, None, sums.shape[2]
+        for place, digit in enumerate(digits):
+            total = sums[place]
+            if width == 1:
+                self._add_cells(total[:, 0], moves, digit[:, 0])
+            elif place and np.count_nonzero(filled := digit != 0) <= digit.size // SPARSE_DIGIT:
+                rows, columns = np.divmod(cells := np.flatnonzero(filled), width)
+                if len(cells):
+                    at = [(operation, labels[rows] * np.intp(width) + columns) for operation, labels in moves]
+                    self._add_cells(total.reshape(-1), at, digit.take(cells))
             else:
-                change = membership @ wide
-            with self._sums_lock:
-                total[touched] += change.astype(np.int64)
+                if membership is None:
+                    touched, membership = _membership(new, old, len(total), width)
+                wide = digit.astype(np.float64, copy=False)
+                if isinstance(membership, np.ndarray):
+                    change = self.product(membership, wide, np.empty((len(membership), width)))
+                else:
+                    change = membership @ wide
+                with self._sums_lock:
+                    total[touched] += change.astype(np.int64)
+
+    def _add_cells(self, total: Array, moves: Sequence[tuple[Any, Array]], digits: Array) -> None:
+        whole = digits.astype(np.int64)
+        with self._sums_lock:
+            for operation, cells in moves:
+                operation.at(total, cells, whole)
 
     def span_sums(self, block: Block, values: Array) -> np.ndarray:
         weights = block.weights_at(slice(None))

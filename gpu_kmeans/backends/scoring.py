@@ -6,12 +6,12 @@ import numpy as np
 
 from gpu_kmeans.backends.block import Array, Block, Chunk
 from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame
+from gpu_kmeans.backends.source import runs_of
 
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend
 
-# Up to here NumPy's loops run faster along the rows than along the columns.
-COLUMN_MAJOR_FEATURES = 16
+FARTHEST = 2.0**200  # of squared distances behind a margin, which must fit float32
 
 
 def squared_norms(xp: Any, rows: Array) -> Array:
@@ -30,13 +30,13 @@ class Probes(NamedTuple):
 
     centers: Array
     packed: Array  # (segments, k, features + 1): the centre in the frame, then -|c|^2 / 2
-    wild: Array  # (segments, k): too far out to be scored
+    wild: Array | None  # (segments, k): too far out to be scored, if any is
     slope: Array
     offset: Array
 
 
 class Scores(NamedTuple):
-    table: Array  # (k, rows)
+    table: Array  # (k, rows), in either memory order
     slack: Array  # how far below a row's best score its nearest centre's can be
     squares: Array  # the rows' squared lengths
 
@@ -46,23 +46,17 @@ class Scorer:
 
     parallel = True
 
-    def __init__(self, backend: "Backend", block: Block, frame: Frame, dtype: Any, *, keep: bool = False) -> None:
+    def __init__(self, backend: "Backend", block: Block, frame: Frame, dtype: Any) -> None:
         self.backend, self.block, self.frame, self.xp = backend, block, frame, block.xp
         self.dtype = np.dtype(dtype)
         self._roundoff = (block.n_features + 8) * float(np.finfo(self.dtype).eps) / 2 * 1.02
         # A vector with a greater squared length could overflow. It is left out of the product and handled directly.
         self._limit = 2.0 ** (80 if self.dtype == np.float32 else 980)
         self._floor = 2.0 ** (-80 if self.dtype == np.float32 else -960)  # outweighs whatever underflows
-        self._kept: tuple[Array, Array] | None = None
-        if keep:
-            packed, squares = self._allocate(block.n_rows)
-            chunks = block.chunks(backend.chunk_rows(8 * block.n_features))
-            backend.map(lambda chunk: self._pack(chunk, packed[:, chunk.rows], squares[chunk.rows]), chunks)
-            self._kept = packed, squares
+        self._slope = self.xp.full(block.n_segments, self._roundoff, self.dtype)
 
     def chunk_rows(self, k: int) -> int:
-        packing = (4 if self._kept else 8) * self.block.n_features
-        return self.backend.chunk_rows((self.dtype.itemsize + 1) * k + 16 + packing)
+        raise NotImplementedError
 
     def chunks(self, k: int, active: np.ndarray | None = None) -> list[Chunk]:
         return self.block.chunks(self.chunk_rows(k), active)
@@ -72,20 +66,19 @@ class Scorer:
         shifted = centers - self.frame.origin[:, None]
         shifted *= self.frame.scale[:, None, None]
         squares = squared_norms(xp, shifted)
-        wild = squares > 16 * self._limit
         packed = xp.empty((*squares.shape, shifted.shape[2] + 1), self.dtype)
         packed[..., :-1] = shifted
         packed[..., -1] = -0.5 * squares
         longest = squares.max(axis=1)
-        slope, offset = xp.ones_like(longest), 2 * longest
-        if longest.max() > 16 * 4.0**TYPICAL_NORM_EXPONENT:
-            # A centre far beyond the rows must not loosen the bound: the shortest centre limits which can be nearest.
-            shortest = squares.min(axis=1)
-            slope, offset = 11 * slope, xp.where(shortest < self._limit, 4 * shortest, np.inf)
-            packed[..., :-1] = xp.where(wild[..., None], 0.0, shifted)
-            packed[..., -1] = xp.where(wild, -4096 * self._limit, -0.5 * squares)
-        slope, offset = slope * self._roundoff, offset * self._roundoff + self._floor
-        return Probes(centers, packed, wild, slope.astype(self.dtype), offset.astype(self.dtype))
+        if longest.max() <= 16 * 4.0**TYPICAL_NORM_EXPONENT:
+            offset = longest * (2 * self._roundoff) + self._floor
+            return Probes(centers, packed, None, self._slope, offset.astype(self.dtype))
+        # A centre far beyond the rows must not loosen the bound: the shortest centre limits which can be nearest.
+        wild, shortest = squares > 16 * self._limit, squares.min(axis=1)
+        offset = xp.where(shortest < self._limit, shortest * (4 * self._roundoff) + self._floor, np.inf)
+        packed[..., :-1] = xp.where(wild[..., None], 0.0, shifted)
+        packed[..., -1] = xp.where(wild, -4096 * self._limit, -0.5 * squares)
+        return Probes(centers, packed, wild if wild.any() else None, 11 * self._slope, offset.astype(self.dtype))
 
     def scores(self, chunk: Chunk, probes: Probes) -> Scores:
         scores, squares = self._product(chunk, probes)
@@ -98,7 +91,7 @@ class Scorer:
         xp, doubt = self.xp, 2 * scores.slack
         near = scores.squares - 2 * own + doubt
         # The error of a centre beyond the slack's reach is relative to its own distance.
-        far = xp.minimum(scores.squares - 2 * rival - doubt, self._limit) * (1 - 16 * self._roundoff)
+        far = xp.minimum(scores.squares - 2 * rival - doubt, min(self._limit, FARTHEST)) * (1 - 16 * self._roundoff)
         return xp.sqrt(far) - xp.sqrt(near)
 
     def distances(self, chunk: Chunk, probes: Probes, rtol: float) -> Array:
@@ -108,62 +101,28 @@ class Scorer:
         distances *= -2
         distances += squares
         unsure = distances <= squares * (8 * self._roundoff / rtol) + self._floor
-        if probes.wild.any():
+        if probes.wild is not None:
             unsure |= block.spread(probes.wild, chunk).T
         pairs = xp.flatnonzero(unsure)
         if len(pairs):
             center, row = pairs // chunk.size, pairs % chunk.size
-            exact = self.direct(chunk, row, center, probes.centers)
-            exact *= xp.broadcast_to(block.spread(self.frame.scale, chunk), (chunk.size,))[row] ** 2
+            segment = xp.broadcast_to(block.spread(xp.arange(block.n_segments), chunk), (chunk.size,))[row]
+            exact = self.direct(chunk.positions(row), segment * len(distances) + center, probes.centers)
+            exact *= self.frame.scale[segment] ** 2
             distances[center, row] = xp.minimum(exact, distance_ceiling(self.dtype))
         return distances
 
-    def direct(self, chunk: Chunk, row: Array, center: Array, centers: Array) -> Array:
-        """Squared distances between pairs of a chunk's row and a centre of its segment, by float64 differences."""
-        xp, block = self.xp, self.block
-        positions = chunk.positions(row)
-        if block.n_segments > 1:
-            firsts = block.spread(xp.arange(block.n_segments) * centers.shape[1], chunk)
-            center = center + xp.broadcast_to(firsts, (chunk.size,))[row]
-        step = self.backend.chunk_rows(24 * block.row_width)
-        parts = [slice(at, at + step) for at in range(0, len(row), step)]
-        return xp.concatenate(
-            [self.backend.direct_distances(block, positions[at], centers, center[at]) for at in parts]
+    def direct(self, positions: Array, labels: Array, centers: Array) -> Array:
+        """Squared distances between any number of pairs of a row and a centre, by float64 differences."""
+        backend, block = self.backend, self.block
+        parts = runs_of(len(labels), backend.chunk_rows(24 * block.row_width))
+        return self.xp.concatenate(
+            [backend.direct_distances(block, positions[at], centers, labels[at]) for at in parts]
         )
-
-    def _allocate(self, n_rows: int) -> tuple[Array, Array]:
-        order = "C" if self.block.n_features <= COLUMN_MAJOR_FEATURES else "F"
-        return self.xp.empty((self.block.n_features + 1, n_rows), self.dtype, order), self.xp.empty(n_rows, self.dtype)
-
-    def _pack(self, chunk: Chunk, packed: Array, squares: Array) -> tuple[Array, Array]:
-        xp, block = self.xp, self.block
-        work = np.promote_types(block.exact_type, self.dtype)
-        origin, scale = (block.spread(part, chunk).astype(work) for part in self.frame)
-        target = packed[:-1]
-        shifted = target if work == self.dtype else xp.empty_like(target, dtype=work)
-        xp.subtract(block.read(chunk.rows, work).T, origin.T, out=shifted)
-        xp.multiply(shifted, scale, out=target)
-        packed[-1] = 1
-        squares[:] = squared_norms(xp, target.T)
-        if not squares.max() < self._limit:
-            wild = xp.flatnonzero(~(squares < self._limit))
-            target[:, wild], squares[wild] = 0, np.inf
-        return packed, squares
 
     def _product(self, chunk: Chunk, probes: Probes) -> tuple[Array, Array]:
         """The scores, and the rows' squared lengths: infinite for a row too far out to be scored."""
-        if self._kept:
-            packed, squares = self._kept[0], self._kept[1][chunk.rows]
-            if isinstance(chunk.rows, slice):
-                packed = packed[:, chunk.rows]
-            else:
-                packed = packed.take(chunk.rows, 1) if packed.flags.c_contiguous else packed.T.take(chunk.rows, 0).T
-        else:
-            packed, squares = self._pack(chunk, *self._allocate(chunk.size))
-        scores = self.xp.empty((probes.packed.shape[1], chunk.size), self.dtype)
-        for segment, piece in chunk.pieces:
-            self.backend.product(probes.packed[segment], packed[:, piece], scores[:, piece])
-        return scores, squares
+        raise NotImplementedError
 
 
 class MetricScorer(Scorer):

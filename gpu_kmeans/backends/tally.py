@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array, Block, Chunk, Positions
+from gpu_kmeans.backends.block import Array, Block, Positions
 from gpu_kmeans.backends.fixed_point import Grid
 from gpu_kmeans.backends.scoring import squared_norms
+from gpu_kmeans.backends.source import runs_of
 
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend, Labeller
@@ -76,19 +77,25 @@ class Tally:
             self._moved[:] = block.sizes
             backend.map(lambda chunk: self.add(self._sums, chunk.rows, labels[chunk.rows]), block.chunks(step))
             return
-        positions = xp.flatnonzero(labels != before)
-        movers = backend.subset(block, positions)
+        found = backend.map(
+            lambda chunk: chunk.positions((labels[chunk.rows] != before[chunk.rows]).nonzero()[0]),
+            block.chunks(backend.chunk_rows(8), active),
+        )
+        if not found:
+            return
+        positions = found[0] if len(found) == 1 else xp.concatenate(found)
         gains = xp.empty(len(positions))
 
-        def move(chunk: Chunk) -> None:
-            at = positions[chunk.rows]
-            new = labels[at]
-            gains[chunk.rows] = self._move(at, new, before[at], centers)
+        def move(part: slice) -> None:
+            at = positions[part]
+            new = labels.take(at)
+            gains[part] = self._move(at, new, before.take(at), centers)
             before[at] = new
 
-        backend.map(move, movers.chunks(step))
-        self._moved[active] = movers.sizes[active]
-        self._gain[active] = backend.weighted_sums(movers, gains)[active]
+        backend.map(move, runs_of(len(positions), backend.shared(len(positions), step, 8 * block.row_width + 64)))
+        moved, gain = backend.subset_sums(block, positions, gains)
+        np.copyto(self._moved, moved, where=active)
+        np.copyto(self._gain, gain, where=active)
 
     def add(self, sums: Array, at: Positions, new: Array, old: Array | None = None, rows: Array | None = None) -> None:
         """Add the rows at `at` to the clusters `new` of `sums`, and take them from `old`."""
@@ -109,19 +116,20 @@ class Tally:
 
         def move(clusters: slice) -> None:
             means, weights = self.grid.means(block, sums[:, clusters])
-            usable = running[clusters] & (weights > 0)
-            table[2, clusters] = running[clusters] & ~usable
+            start, end, usable = old[clusters], new[clusters], running[clusters] & (weights > 0)
+            table[2, clusters] = running[clusters] != usable
             if block.spherical:
                 usable &= squared_norms(xp, means) > 0  # rows that cancel out give no direction
-            new[clusters] = xp.where(usable[:, None], round_centers(block, means), old[clusters])
+            end[...] = xp.where(usable[:, None], round_centers(block, means), start)
             if sums is not totals:
                 means, weights = self.grid.means(block, totals[:, clusters])
-            step = new[clusters] - old[clusters]
+            step = end - start
             table[0, clusters] = squared_norms(xp, step)
-            table[1, clusters] = weights * (step * ((means - old[clusters]) + (means - new[clusters]))).sum(axis=1)
+            means -= end
+            means *= step
+            table[1, clusters] = weights * (table[0, clusters] + 2 * means.sum(axis=1))
 
-        size = self.backend.chunk_rows(32 * block.n_features, least=1)
-        self.backend.map(move, [slice(at, at + size) for at in range(0, len(old), size)])
+        self.backend.map(move, runs_of(len(old), self.backend.chunk_rows(32 * block.n_features, least=1)))
         by_segment = self.backend.to_host(table.reshape(3, -1, self.k).sum(axis=2))
         figures = Figures(self._moved.copy(), self._gain.copy(), *by_segment)
         return Update(new.reshape(centers.shape), lambda: figures)
@@ -135,7 +143,10 @@ class Tally:
         xp, flat = self.block.xp, centers.reshape(-1, self.block.n_features)
         rows = self.block.read(at, self.block.exact_type)
         self.add(self._sums, at, new, old, rows)
-        return squared_norms(xp, rows - flat.take(old, axis=0)) - squared_norms(xp, rows - flat.take(new, axis=0))
+        differences = flat.take(xp.concatenate([old, new]), axis=0).reshape(2, *rows.shape)
+        differences -= rows
+        distances = squared_norms(xp, differences)
+        return distances[0] - distances[1]
 
     def _prepare_rows(self) -> None:
         self._moved, self._gain = np.zeros((2, self.block.n_segments))

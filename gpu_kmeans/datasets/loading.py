@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 
@@ -41,15 +41,19 @@ def load_dataset(
     bfloat16: bool = False,
     memory_limit: int | None = None,
     n_clusters: int = 1,
+    summed: bool = True,
 ) -> Dataset:
     """One segment of the rows `values`, with float64 `weights`. Neither is ever written to.
 
-    `values` may be a `RowSource`. `n_clusters` says how much of the free memory to leave for the model.
+    `values` may be a `RowSource`. `n_clusters` says how much of the free memory to leave for the model. Rows that
+    are only to be labelled or measured, and not `summed`, are checked faster.
     """
     n_rows = values.shape[0]
     if n_rows > MAX_ROWS:
         raise ValueError(f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
-    if memory_limit is None:
+    # Labelling host rows where they lie takes next to no memory, and asking the system takes half a millisecond.
+    in_place = backend.xp is np and type(values) is np.ndarray and values.flags.c_contiguous
+    if memory_limit is None and (summed or not in_place):
         memory_limit = default_limit(backend, values.shape, count_values(values), n_clusters)
     backend = limited(backend, n_rows, memory_limit)
     block: Block
@@ -66,7 +70,9 @@ def load_dataset(
         block = replace(block, weights=backend.upload(weights))
         weight_range = _weight_range(backend, block.weights)
     whereabouts = values.whereabouts if isinstance(values, RowSource) else lambda row: ""
-    magnitudes = _value_range(backend, block, whereabouts)
+    magnitudes = backend.magnitudes(block) if summed else backend.rough_magnitudes(block)
+    if not magnitudes.largest <= MAX_MAGNITUDE:
+        _refuse_first_bad_value(backend, block, whereabouts)
     if metric == "cosine":
         block, magnitudes = _directions(backend, block, magnitudes, whereabouts)
     elif callable(metric):
@@ -74,10 +80,7 @@ def load_dataset(
     return Dataset(backend, block, magnitudes, Grid.covering(block, magnitudes, weight_range))
 
 
-def _value_range(backend: Backend, block: Block, whereabouts: Callable[[int], str]) -> Magnitudes:
-    magnitudes = backend.magnitudes(block)
-    if magnitudes.largest <= MAX_MAGNITUDE:
-        return magnitudes
+def _refuse_first_bad_value(backend: Backend, block: Block, whereabouts: Callable[[int], str]) -> NoReturn:
     row, end = 0, block.n_rows
     while end - row > 1:  # halve the range that holds the first bad row
         middle = (row + end) // 2

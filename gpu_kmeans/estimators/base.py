@@ -179,7 +179,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         fitted = unwrap(self.cluster_centers_).array
         # A model that came out of a pickle runs wherever it can.
         device = "auto" if self.__dict__.get("_unpickled_on") == self.device != "cpu" else self.device
-        with self._open(rows, len(fitted), device, sample_weight=sample_weight, model_precision=fitted.dtype) as data:
+        options = {"sample_weight": sample_weight, "model_precision": fitted.dtype, "summed": False}
+        with self._open(rows, len(fitted), device, **options) as data:
             centers = data.backend.upload(to_numpy(fitted) if data.block.xp is np else fitted)
             yield data, centers.astype(np.float64)[None], rows
 

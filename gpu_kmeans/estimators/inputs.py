@@ -28,7 +28,7 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     array = given.array
     if _converts_in_parts(given):
         array = ArraySource(array, None if given.bfloat16 else stored_type(array.dtype))
-    if given.device is None and not given.bfloat16 and not isinstance(array, RowSource):
+    if given.device is None and not given.bfloat16 and not isinstance(array, RowSource) and not _is_plain(array):
         _refuse_non_numbers(array)
         checks = {"accept_sparse": "csr", "ensure_all_finite": False, "estimator": estimator, "input_name": "X"}
         array = check_array(array, dtype=STORED_TYPES, **checks)
@@ -49,6 +49,11 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
         if reset and names and len(_columns_of(names) or ()) > 1:  # a lone column cannot be out of order
             estimator.feature_names_in_ = np.array(names, object)
     return replace(given, array=array)
+
+
+def _is_plain(array: Any) -> bool:
+    """Whether scikit-learn's check would return this as it is. That takes as long as labelling 5,000 rows."""
+    return type(array) is np.ndarray and array.ndim == 2 and array.size > 0 and array.dtype in STORED_TYPES
 
 
 def _fitted_names(estimator: Any) -> list[str] | None:
@@ -119,8 +124,10 @@ def check_weights(sample_weight: Any, n_rows: int, on_host: bool) -> Array | Non
 
 def check_centers(centers: Any, k: int, data: Dataset) -> Array:
     """Starting centres that a user supplied, as (k, features) centres of `data`."""
-    points = check_array(to_numpy(centers), dtype=np.float64, accept_sparse=True, input_name="init")
-    points = points if isinstance(points, np.ndarray) else points.toarray()
+    points = to_numpy(centers)
+    if not (_is_plain(points) and np.isfinite(points).all()):
+        points = check_array(points, dtype=np.float64, accept_sparse=True, input_name="init")
+    points = points.astype(np.float64) if isinstance(points, np.ndarray) else points.toarray()
     for size, wanted, what in zip(
         points.shape, (k, data.n_features), ("clusters", "features of the data"), strict=True
     ):
@@ -157,6 +164,7 @@ def opened(
     device: str = "auto",
     memory_limit: int | str | None = None,
     model_precision: Any = None,
+    summed: bool = True,
 ) -> Iterator[Dataset]:
     """The checked `rows` as a dataset on the right device, for fitting or for a model of `model_precision`."""
     values = rows.array
@@ -174,6 +182,7 @@ def opened(
             bfloat16=rows.bfloat16,
             memory_limit=parse_bytes(memory_limit),
             n_clusters=int(k),
+            summed=summed,
         )
         if model_precision is None:
             refuse_tiny_values(data)

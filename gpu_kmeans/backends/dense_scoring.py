@@ -1,0 +1,112 @@
+"""The matrix product of dense rows, which are read where they lie if the frame allows."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpu_kmeans.backends.block import Array, Block, Chunk, pick
+from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame
+from gpu_kmeans.backends.scoring import Probes, Scorer, squared_norms
+
+if TYPE_CHECKING:
+    from gpu_kmeans.backends.base import Backend
+
+# Rows whose origin is this near zero in the frame, two to four times their spread, lose little by staying unshifted.
+NEAR_ZERO = 2.0 ** (TYPICAL_NORM_EXPONENT + 1)
+# A factor within this range of 1 can go on the centres instead of the rows, with no risk of overflow or underflow.
+MODERATE = 2.0**16
+# From here on, NumPy searches a row's scores faster if they lie side by side (Zen 5).
+ROW_MAJOR_CLUSTERS = 200
+# Up to here, a product with ones sums squares faster than a call of BLAS for each row (Zen 5).
+NARROW_FEATURES = 64
+
+
+class DenseScorer(Scorer):
+    def __init__(self, backend: "Backend", block: Block, frame: Frame, dtype: Any, *, reused: bool) -> None:
+        self._shifts = not (
+            (squared_norms(block.xp, frame.origin) * frame.scale**2).max() <= NEAR_ZERO**2
+            and _moderate(frame.scale, MODERATE)
+            and (block.inverse_norms is None or _moderate(block.inverse_norms, MODERATE**3))
+        )
+        if not self._shifts:
+            frame = frame._replace(origin=block.xp.zeros_like(frame.origin))
+        super().__init__(backend, block, frame, dtype)
+        self._scale = frame.scale.astype(self.dtype)
+        self._ones = self.xp.ones(block.n_features, self.dtype)
+        self._rows: Array | None = None  # of the whole block, as the product takes them
+        self._squares: Array | None = None
+        if reused:
+            self._keep()
+
+    def chunk_rows(self, k: int) -> int:
+        packing = (2 if self._rows is not None else 8) * self.block.n_features
+        return self.backend.chunk_rows((self.dtype.itemsize + 1) * k + 16 + packing)
+
+    def prepare(self, centers: Array) -> Probes:
+        probes = super().prepare(centers)
+        if not self._shifts:
+            probes.packed[..., :-1] *= self._scale[:, None, None]
+        return probes
+
+    def _keep(self) -> None:
+        """Measure the rows once, and copy them unless they can be used as they are or must stay narrow."""
+        backend, block, xp = self.backend, self.block, self.xp
+        as_stored = (
+            not self._shifts and not block.spherical and block.index is None and block.values.dtype == self.dtype
+        )
+        copy = None
+        if not as_stored and backend.keeps_copy(block, block.n_rows * block.n_features * self.dtype.itemsize):
+            copy = xp.empty((block.n_rows, block.n_features), self.dtype)
+        squares = xp.empty(block.n_rows, self.dtype)
+
+        def measure(chunk: Chunk) -> None:
+            squares[chunk.rows] = self._measure(chunk, self._read(chunk, None if copy is None else copy[chunk.rows]))
+
+        backend.map(measure, block.chunks(backend.chunk_rows(8 * block.n_features)))
+        self._rows, self._squares = block.values if as_stored else copy, squares
+        self._any_wild = not squares.max() < self._limit
+
+    def _read(self, chunk: Chunk, out: Array | None = None) -> Array:
+        block, xp = self.block, self.xp
+        if self._shifts:
+            work = np.promote_types(block.exact_type, self.dtype)
+            origin, scale = (block.spread(part.astype(work), chunk) for part in self.frame)
+            rows = block.read(chunk.rows, work)
+            rows = xp.subtract(rows, origin, out=out if work == self.dtype else None)
+            out = xp.empty(rows.shape, self.dtype) if out is None and work != self.dtype else out
+            return xp.multiply(rows, scale[:, None], out=rows if out is None else out)
+        rows = block.stored(chunk.rows).astype(self.dtype, copy=False)
+        if block.inverse_norms is not None:
+            return xp.multiply(
+                rows, block.inverse_norms[block.sources(chunk.rows)].astype(self.dtype)[:, None], out=out
+            )
+        if out is not None:
+            out[...] = rows
+        return rows
+
+    def _measure(self, chunk: Chunk, rows: Array) -> Array:
+        narrow = self.block.n_features <= NARROW_FEATURES or self.xp is not np
+        squares = (rows * rows) @ self._ones if narrow else np.vecdot(rows, rows)
+        if not self._shifts:
+            squares *= self.block.spread(self._scale * self._scale, chunk)
+        return squares
+
+    def _product(self, chunk: Chunk, probes: Probes) -> tuple[Array, Array]:
+        xp, k = self.xp, probes.packed.shape[1]
+        if self._rows is None:
+            rows = self._read(chunk)
+        else:
+            rows = self._rows[chunk.rows] if isinstance(chunk.rows, slice) else self._rows.take(chunk.rows, axis=0)
+        squares = self._measure(chunk, rows) if self._squares is None else pick(self._squares, chunk.rows)
+        if (self._squares is None or self._any_wild) and not squares.max() < self._limit:
+            tame = squares < self._limit
+            rows, squares = xp.where(tame[:, None], rows, 0), xp.where(tame, squares, np.inf)
+        scores = xp.empty((k, chunk.size), self.dtype, "F" if xp is np and k >= ROW_MAJOR_CLUSTERS else "C")
+        for segment, piece in chunk.pieces:
+            self.backend.product(probes.packed[segment, :, :-1], rows[piece].T, scores[:, piece])
+        scores += xp.ascontiguousarray(self.block.spread(probes.packed[..., -1].T, chunk, axis=1))
+        return scores, squares
+
+
+def _moderate(factors: Array, limit: float) -> bool:
+    return bool(factors.min() >= 1 / limit and factors.max() <= limit)
