@@ -117,8 +117,7 @@ def _split(
     """Work out the split of each node."""
     starts, sizes = np.array([(node.start, node.size) for node in nodes]).T
     sse, weights = np.array([(node.sse, node.weight) for node in nodes]).T
-    groups = grouping.take(starts, sizes)
-    groups.focus(np.array([node.center for node in nodes]), sse / weights)
+    groups = grouping.take(starts, sizes).compacted().focused(np.array([node.center for node in nodes]), sse / weights)
 
     def solve(copies: Dataset, runs: range) -> Clustering:
         generators = [_generator(key, node.path, run) for run in runs for node, key in zip(nodes, keys, strict=True)]

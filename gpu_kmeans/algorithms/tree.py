@@ -96,7 +96,7 @@ def descend(data: Dataset, tree: Tree) -> Array:
             break
         children, groups = tree.children[nodes], grouping.take(starts, sizes)
         centers = data.block.xp.asarray(tree.centers[children], np.float64)
-        groups.focus(tree.centers[nodes], tree.sse[nodes] / tree.weights[nodes])
+        groups = groups.focused(tree.centers[nodes], tree.sse[nodes] / tree.weights[nodes])
         halves = grouping.halve(groups, groups.data.nearest(centers))
         reached = np.column_stack([children.ravel(), halves.starts, halves.sizes])[halves.sizes > 0]
     nodes, starts, sizes = np.concatenate(arrived).T

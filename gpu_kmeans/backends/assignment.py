@@ -59,6 +59,10 @@ class Assigner:
                 self._store(chunk, scorer.measure(chunk, centers).argmin(axis=0))
             return self._labels
 
+        if k == 1:
+            self._labels[:] = scorer.backend.by_row(block, self._first_labels)
+            return self._labels
+
         if self._margins is not None:
             expired = self._spend_margins(before, active)
             if sum(map(len, expired)) < GATHER_SHARE * sum(chunk.size for chunk in chunks):

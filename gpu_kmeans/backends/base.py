@@ -140,7 +140,7 @@ class Backend(ABC):
         return block.values.dtype.itemsize >= 4 and copy_bytes <= self.spare_bytes / 2
 
     def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:
-        return Assigner(self.scorer(block, frame, self.screen_type, reused=reused))
+        return Assigner(self.scorer(block, frame, self.screen_type, reused=reused and k > 1))
 
     def tally(self, block: Block, grid: Grid, k: int) -> Tally:
         return Tally(self, block, grid, k)
@@ -210,6 +210,10 @@ class Backend(ABC):
         """How many of the ascending `positions` each segment has, and the weighted sum of their `values`."""
         part = self.subset(block, positions)
         return part.sizes, self.weighted_sums(part, values)
+
+    def compacted(self, block: Block) -> Block:
+        """The same block with its rows copied side by side, where that is quicker for several passes."""
+        return block
 
     def subset(self, block: Block, positions: Array) -> Block:
         """The rows at ascending `positions`, each in the segment that it was in."""

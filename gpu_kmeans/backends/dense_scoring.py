@@ -23,15 +23,16 @@ NARROW_FEATURES = 64
 
 class DenseScorer(Scorer):
     def __init__(self, backend: "Backend", block: Block, frame: Frame, dtype: Any, *, reused: bool) -> None:
-        self._shifts = not (
-            (squared_norms(block.xp, frame.origin) * frame.scale**2).max() <= NEAR_ZERO**2
-            and _moderate(frame.scale, MODERATE)
-            and (block.inverse_norms is None or _moderate(block.inverse_norms, MODERATE**3))
+        moderate = _moderate(frame.scale, MODERATE)
+        self._shifts = (
+            not moderate
+            or not (squared_norms(block.xp, frame.origin) * frame.scale**2).max() <= NEAR_ZERO**2
+            or (block.inverse_norms is not None and not _moderate(block.inverse_norms, MODERATE**3))
         )
         if not self._shifts:
             frame = frame._replace(origin=block.xp.zeros_like(frame.origin))
         super().__init__(backend, block, frame, dtype)
-        self._scale = frame.scale.astype(self.dtype)
+        self._scale = frame.scale.astype(self.dtype) if moderate else None  # for the centres, in place of the rows
         self._ones = self.xp.ones(block.n_features, self.dtype)
         self._rows: Array | None = None  # of the whole block, as the product takes them
         self._squares: Array | None = None
@@ -44,7 +45,7 @@ class DenseScorer(Scorer):
 
     def prepare(self, centers: Array) -> Probes:
         probes = super().prepare(centers)
-        if not self._shifts:
+        if self._scale is not None:
             probes.packed[..., :-1] *= self._scale[:, None, None]
         return probes
 
@@ -70,11 +71,11 @@ class DenseScorer(Scorer):
         block, xp = self.block, self.xp
         if self._shifts:
             work = np.promote_types(block.exact_type, self.dtype)
-            origin, scale = (block.spread(part.astype(work), chunk) for part in self.frame)
-            rows = block.read(chunk.rows, work)
-            rows = xp.subtract(rows, origin, out=out if work == self.dtype else None)
-            out = xp.empty(rows.shape, self.dtype) if out is None and work != self.dtype else out
-            return xp.multiply(rows, scale[:, None], out=rows if out is None else out)
+            rows, origin = block.read(chunk.rows, work), block.spread(self.frame.origin.astype(work), chunk)
+            out = xp.empty(rows.shape, self.dtype) if out is None else out
+            if self._scale is not None:
+                return xp.subtract(rows, origin, out=out)
+            return xp.multiply(rows - origin, block.spread(self.frame.scale.astype(work), chunk)[:, None], out=out)
         rows = block.stored(chunk.rows).astype(self.dtype, copy=False)
         if block.inverse_norms is not None:
             return xp.multiply(
@@ -87,7 +88,7 @@ class DenseScorer(Scorer):
     def _measure(self, chunk: Chunk, rows: Array) -> Array:
         narrow = self.block.n_features <= NARROW_FEATURES or self.xp is not np
         squares = (rows * rows) @ self._ones if narrow else np.vecdot(rows, rows)
-        if not self._shifts:
+        if self._scale is not None:
             squares *= self.block.spread(self._scale * self._scale, chunk)
         return squares
 

@@ -1,12 +1,12 @@
 """Sums that do not depend on order: each value is cut into integer digits on one grid."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array, Block, Positions
+from gpu_kmeans.backends.block import Array, Block
 
 MAX_DIGIT_BITS = 38
 EXACT_ROWS = 1 << (53 - MAX_DIGIT_BITS)  # this many digits add up exactly in float64
@@ -54,19 +54,21 @@ class Grid(NamedTuple):
             depth += GUARD_BITS
         return cls(-(-min(depth, MAX_DEPTH_BITS) // bits), bits, 2.0 ** (bits - top), 2.0**-weight_top)
 
-    def scaled(self, block: Block, positions: Positions, rows: Array) -> Array:
-        """The `rows` and their weights in units of the first digit."""
+    def scaled(self, rows: Array, weights: Array | None) -> Array:
+        """The weighted `rows` in units of the first digit."""
         # Cutting a float32 into digits is exact in float32, while every place stays within its range.
-        narrow = block.weights is None and self.n_digits <= 3 and 2.0**-100 < self.value_scale < 2.0**100
-        scaled = block.xp.empty((len(rows), block.n_features + 1), rows.dtype if narrow else np.float64)
-        scaled[:, :-1] = rows
-        scaled[:, -1] = 0
-        scaled *= self.value_scale
-        scaled[:, -1] = 2.0**self.bits
-        weights = block.weights_at(positions)
+        if weights is None and self.n_digits <= 3 and 2.0**-100 < self.value_scale < 2.0**100:
+            return rows * self.value_scale
+        scaled = rows * np.float64(self.value_scale)
         if weights is not None:
             scaled *= (weights * self.weight_scale)[:, None]
         return scaled
+
+    def weight_digits(self, block: Block, weights: Array | None, count: int) -> Iterable[Array]:
+        """The digits of the last column. Those left out are zero."""
+        if weights is None:
+            return [block.xp.full((count, 1), 2**self.bits, np.int64)]
+        return self.digits(block, (weights * self.weight_scale * 2.0**self.bits)[:, None])
 
     def digits(self, block: Block, scaled: Array) -> Iterator[Array]:
         """Whole numbers as floats, highest digit first. Uses `scaled` up."""

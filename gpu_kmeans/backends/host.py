@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -22,7 +23,7 @@ from gpu_kmeans.backends.sparse_block import Compressed
 # Up to so many clusters, or clusters * rows * (columns + 16), a dense matrix of memberships is quicker (Zen 5).
 DENSE_CLUSTERS, DENSE_WORK = 4, 1 << 19
 # A lower digit is zero but for small values. With one in so many left, they are quicker to add singly (Zen 5).
-SPARSE_DIGIT = 32
+SPARSE_DIGIT = 64
 # Up to here, a product for each line is quicker than one for all, for which BLAS repacks its operands.
 VECTOR_LINES = 3
 # NumPy copies lines shorter than its buffer before it broadcasts over them, which takes three times as long (Zen 5).
@@ -159,6 +160,16 @@ class NumpyBackend(Backend):
         )
         return Magnitudes(length, length) if 2.0**-40 < length < 2.0**60 else self.magnitudes(block)
 
+    def compacted(self, block: Block) -> Block:
+        values, index = block.values, block.index
+        if index is None or not self.keeps_copy(block, 2 * len(index) * values[0].nbytes):
+            return block
+        rows = np.empty((len(index), block.n_features), values.dtype)
+        runs = runs_of(len(index), self.chunk_rows(4 * values[0].nbytes))
+        self.map(lambda run: values.take(index[run], 0, rows[run], "clip"), runs)  # the default mode copies twice
+        weights, norms = (None if part is None else part.take(index) for part in (block.weights, block.inverse_norms))
+        return replace(block, values=rows, index=None, weights=weights, inverse_norms=norms)
+
     def subset_sums(self, block: Block, positions: Array, values: Array) -> tuple[np.ndarray, np.ndarray]:
         weights, bounds = block.weights_at(positions), positions.searchsorted(block.offsets.astype(positions.dtype))
         counts = bounds[1:] - bounds[:-1]
@@ -176,10 +187,10 @@ class NumpyBackend(Backend):
             if width == 1:
                 self._add_cells(total[:, 0], moves, digit[:, 0])
             elif place and np.count_nonzero(filled := digit != 0) <= digit.size // SPARSE_DIGIT:
-                rows, columns = np.divmod(cells := np.flatnonzero(filled), width)
-                if len(cells):
-                    at = [(operation, labels[rows] * np.intp(width) + columns) for operation, labels in moves]
-                    self._add_cells(total.reshape(-1), at, digit.take(cells))
+                if len(cells := filled.ravel().nonzero()[0]):
+                    rows, columns = np.divmod(cells, width)
+                    at = [(operation, (labels[rows], columns)) for operation, labels in moves]
+                    self._add_cells(total, at, digit.take(cells))
             else:
                 if membership is None:
                     touched, membership = _membership(new, old, len(total), width)
@@ -192,7 +203,7 @@ class NumpyBackend(Backend):
                     total[touched] += change.astype(np.int64)
 
     def _add_cells(self, total: Array, moves: Sequence[tuple[Any, Array]], digits: Array) -> None:
-        whole = digits.astype(np.int64)
+        whole = digits.astype(np.int64, copy=False)
         with self._sums_lock:
             for operation, cells in moves:
                 operation.at(total, cells, whole)

@@ -1,5 +1,6 @@
 """Distances by matrix product, each checked against a bound on its rounding error. See docs/exactness.md."""
 
+from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,18 @@ from gpu_kmeans.backends.source import runs_of
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend
 
+FEW_FEATURES = 4  # up to here, adding whole columns takes half of einsum's time (Zen 5)
 FARTHEST = 2.0**200  # of squared distances behind a margin, which must fit float32
 
 
 def squared_norms(xp: Any, rows: Array) -> Array:
     """Along the last axis."""
-    # CuPy's einsum makes the product whole too, and is slower to start.
-    return np.einsum("...j,...j->...", rows, rows) if xp is np else (rows * rows).sum(axis=-1)
+    if xp is not np:  # CuPy's einsum makes the product whole too, and is slower to start
+        return (rows * rows).sum(axis=-1)
+    if rows.shape[-1] > FEW_FEATURES:
+        return np.einsum("...j,...j->...", rows, rows)
+    squares = rows * rows
+    return reduce(np.add, (squares[..., column] for column in range(rows.shape[-1])))
 
 
 def distance_ceiling(dtype: Any) -> float:

@@ -99,9 +99,10 @@ class Tally:
 
     def add(self, sums: Array, at: Positions, new: Array, old: Array | None = None, rows: Array | None = None) -> None:
         """Add the rows at `at` to the clusters `new` of `sums`, and take them from `old`."""
-        rows = self.block.read(at, self.block.exact_type) if rows is None else rows
-        scaled = self.grid.scaled(self.block, at, rows)
-        self.backend.scatter_add(sums, self.grid.digits(self.block, scaled), new, old)
+        block, grid, weights = self.block, self.grid, self.block.weights_at(at)
+        scaled = grid.scaled(block.read(at, block.exact_type) if rows is None else rows, weights)
+        self.backend.scatter_add(sums[:, :, :-1], grid.digits(block, scaled), new, old)
+        self.backend.scatter_add(sums[:, :, -1:], grid.weight_digits(block, weights, len(new)), new, old)
 
     def update(self, centers: Array, active: np.ndarray) -> Update:
         """Move the active segments' centres to their means. An empty cluster keeps its centre."""

@@ -20,14 +20,18 @@ class Groups(NamedTuple):
     slots: Array  # each row's place in the grouping
     positions: Array  # each row's place in the grouping's dataset
 
-    def focus(self, centers: np.ndarray, mean_costs: np.ndarray) -> None:
-        """Frame the groups by their known centres and spreads, which spares a sample of each a trip to the host."""
-        data = self.data
+    def focused(self, centers: np.ndarray, mean_costs: np.ndarray) -> "Groups":
+        """Framed by their known centres and spreads, which spares a sample of each a trip to the host."""
+        data, xp = self.data, self.data.block.xp
         if isinstance(data.block, SparseBlock):
-            return  # sparse rows cannot be shifted
+            return self  # sparse rows cannot be shifted
         extremes = np.sqrt(mean_costs)[:, None, None] * np.array([[-1.0], [0.0], [1.0]])
         scale = frame_around(extremes, data.magnitudes.largest, data.block.exact_type).scale
-        vars(data)["frame"] = Frame(data.block.xp.asarray(centers, np.float64), data.block.xp.asarray(scale))
+        return self._replace(data=data.framed(Frame(xp.asarray(centers, np.float64), xp.asarray(scale))))
+
+    def compacted(self) -> "Groups":
+        """Made ready for many passes."""
+        return self._replace(data=replace(self.data, block=self.data.backend.compacted(self.data.block)))
 
 
 class Halves(NamedTuple):

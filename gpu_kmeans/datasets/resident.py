@@ -55,6 +55,12 @@ class Dataset:
     def frame(self) -> Frame:
         return self.backend.frame(self.block, self.magnitudes)
 
+    def framed(self, frame: Frame) -> Self:
+        """The same rows, in a frame that is known already."""
+        data = replace(self)
+        vars(data)["frame"] = frame  # where `cached_property` looks first
+        return data
+
     def each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """`function(rows, *arguments)` for each resident part of one segment. Per-row arguments are cut to match."""
         return [function(self, *arguments)]

@@ -34,9 +34,7 @@ class Piece(NamedTuple):
 
     def framed(self, frame: Frame) -> Dataset:
         """Its rows in the frame of the whole, in which distances from different blocks can be compared."""
-        data = replace(self.data)
-        vars(data)["frame"] = Frame(*map(self.pick, frame))
-        return data
+        return self.data.framed(Frame(*map(self.pick, frame)))
 
     def to_whole(self, labels: Array, k: int) -> Array:
         """A copy of its own flat labels, numbered as in the whole."""
