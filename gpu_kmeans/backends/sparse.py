@@ -1,30 +1,29 @@
 """The operations that read rows, for compressed rows. Their cost follows the stored values, not the columns."""
 
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Backend
+from gpu_kmeans.backends.assignment import Assigner
+from gpu_kmeans.backends.base import Backend, Labeller
 from gpu_kmeans.backends.block import Array, Block, Chunk, Positions
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame
 from gpu_kmeans.backends.layered import LayeredBackend
-from gpu_kmeans.backends.scoring import Probes, Scorer
+from gpu_kmeans.backends.scoring import Probes, Scorer, Scores
+from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.backends.tally import Tally
 
 # A distance under this share of the centre's squared length loses digits in the expanded form.
 CANCELLATION = 2.0**-6
+# Up to here, SciPy's product for each centre is quicker than one for all (TF-IDF, Zen 5).
+VECTOR_CENTERS = 4
 
 
 def _entries(block: Block, positions: Positions) -> Compressed:
     return cast(SparseBlock, block).entries(positions)
-
-
-def _met(block: Block, rows: Compressed, centers: Array, labels: Array) -> Array:
-    """For each entry, its centre's value in the same column."""
-    cells = rows.per_entry(block.xp, labels.astype(np.int64) * block.n_features) + rows.columns
-    return centers.reshape(-1).take(cells)
 
 
 def _zero_origin(block: Block) -> Array:
@@ -34,17 +33,45 @@ def _zero_origin(block: Block) -> Array:
 
 def _row_sums(backend: Backend, rows: Compressed, terms: Array) -> Array:
     if backend.xp is np:
-        sums, filled = np.zeros(rows.shape[0], terms.dtype), np.diff(rows.starts) > 0
+        sums, filled = np.zeros(rows.shape[0], terms.dtype), rows.starts[1:] > rows.starts[:-1]
         sums[filled] = np.add.reduceat(terms, rows.starts[:-1][filled])
         return sums
     one_column = Compressed(terms, backend.xp.zeros(len(terms), np.int32), rows.starts, 1)
     return backend.sparse_product(one_column, backend.xp.ones((1, 1), terms.dtype))[:, 0]
 
 
+class _CenterSums:
+    """Sums over all columns of each centre, worked out once for all chunks."""
+
+    def __init__(self, xp: Any, centers: Array) -> None:
+        self.centers, self.flat, self._xp = centers, centers.reshape(-1, centers.shape[-1]), xp
+        self._parts = [slice(at, at + 4) for at in range(0, len(self.flat), 4)]
+        # `sum` adds pairwise, so that its error does not grow with the columns.
+        self.lengths = xp.concatenate([xp.square(self.flat[part]).sum(axis=1) for part in self._parts])
+
+    @cached_property
+    def unit(self) -> Array:
+        """A power of two whose multiples add up exactly, as far as the centre's squared length."""
+        return self._xp.exp2(self._xp.ceil(self._xp.log2(self._xp.maximum(self.lengths, 2.0**-900))) - 50)
+
+    def terms(self, values: Array, unit: Array) -> list[Array]:
+        """Whether each value is not zero, its square in whole units, and the rest of its square."""
+        squares = values * values
+        whole = self._xp.trunc(squares / unit) * unit
+        return [(values != 0) * 1.0, whole, squares - whole]
+
+    @cached_property
+    def totals(self) -> Array:
+        """The sums of `terms`, as (3, centres)."""
+        parts = (self.terms(self.flat[part], self.unit[part, None]) for part in self._parts)
+        return self._xp.concatenate([self._xp.stack([term.sum(axis=1) for term in terms]) for terms in parts], axis=1)
+
+
 class SparseBackend(LayeredBackend):
     def __init__(self, dense: Backend) -> None:
         super().__init__(dense)
-        self._measured: tuple[Array, Array] | None = None
+        self._center_sums: _CenterSums | None = None
+        self._squares: tuple[Compressed, Array] | None = None
 
     def frame(self, block: Block, magnitudes: Magnitudes) -> Frame:
         exponent = TYPICAL_NORM_EXPONENT - np.frexp(magnitudes.largest)[1]
@@ -53,7 +80,12 @@ class SparseBackend(LayeredBackend):
     def scorer(self, block: Block, frame: Frame, dtype: Any, *, reused: bool = False) -> Scorer:
         if block.metric is not None:
             return super().scorer(block, frame, dtype)
-        return SparseScorer(self, block, frame, dtype, keep=reused)
+        return SparseScorer(self, block, frame, dtype, reused=reused)
+
+    def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:
+        if k == 2 and block.metric is None:
+            return Assigner(PairScorer(self, block, frame, np.float32, reused=reused))
+        return super().assigner(block, frame, k, reused=reused)
 
     def tally(self, block: Block, grid: Grid, k: int) -> Tally:
         return SparseTally(self, block, grid, k)
@@ -63,14 +95,18 @@ class SparseBackend(LayeredBackend):
         return data if len(data) else self.xp.zeros(1)
 
     def direct_distances(self, block: Block, positions: Positions, centers: Array, labels: Array) -> Array:
-        """`|c|^2 + x.(x - 2c)` in float64, or true differences where that would cancel."""
-        xp, rows = self.xp, _entries(block, positions)
-        lengths = self._lengths(centers)[labels]
-        terms = _met(block, rows, centers, labels)
-        terms *= -2
-        terms += rows.data
-        terms *= rows.data
-        distances = lengths + _row_sums(self, rows, terms)
+        return self.distances_of(block, positions, _entries(block, positions), centers, labels)
+
+    def distances_of(
+        self, block: Block, positions: Positions, rows: Compressed, centers: Array, labels: Array
+    ) -> Array:
+        """`|c|^2 + |x|^2 - 2 x.c` in float64 for the `rows` at `positions`, or true differences where that cancels."""
+        xp, lengths = self.xp, self.center_sums(centers).lengths[labels]
+        # With all centres end to end as one vector, a product meets each row with its own.
+        cells = rows.cells(xp, labels, block.n_features, np.int32 if centers.size < 2**31 else np.int64)
+        spread = Compressed(rows.data.astype(np.float64, copy=False), cells, rows.starts, centers.size)
+        products = self.sparse_product(spread, centers.reshape(-1, 1))[:, 0]
+        distances = lengths + self.squares(block, positions) - 2 * products
         close = xp.flatnonzero(distances < CANCELLATION * lengths)
         if len(close):
             at = close + positions.indices(block.n_rows)[0] if isinstance(positions, slice) else positions[close]
@@ -78,14 +114,22 @@ class SparseBackend(LayeredBackend):
         return distances
 
     def _close_distances(self, block: Block, positions: Array, centers: Array, labels: Array) -> Array:
-        """A row with all its centre's columns, as a duplicate has, needs no others. The rest are made dense."""
-        xp, rows, flat = self.xp, _entries(block, positions), centers.reshape(-1, block.n_features)
-        met = _met(block, rows, centers, labels)
-        distances = _row_sums(self, rows, (rows.data - met) ** 2)
-        used, slot = xp.unique(labels, return_inverse=True)
-        others = xp.flatnonzero(_row_sums(self, rows, (met != 0) * 1.0) < (flat[used] != 0).sum(axis=1)[slot])
+        """Differences in a row's own columns, plus what the centre has in the others, which is found by subtraction.
+
+        Whole units subtract exactly. Only where the rests of the squares cancel too is a row made dense.
+        """
+        xp, sums = self.xp, self.center_sums(centers)
+        if len(positions) <= 4 * len(sums.flat):  # too few to repay `totals`
+            distances, unsure = xp.empty(len(positions)), xp.arange(len(positions))
+        else:
+            rows = _entries(block, positions)
+            met = centers.reshape(-1).take(rows.cells(xp, labels, block.n_features))
+            terms, totals = sums.terms(met, rows.per_entry(xp, sums.unit[labels])), sums.totals[:, labels]
+            count, whole, rest = totals - xp.stack([_row_sums(self, rows, term) for term in terms])
+            distances = _row_sums(self, rows, (rows.data - met) ** 2) + xp.where(count > 0, whole + rest, 0.0)
+            unsure = xp.flatnonzero((count > 0) & (distances < CANCELLATION * totals[2]))
         step = self.chunk_rows(16 * block.n_features, least=1)
-        for part in (others[at : at + step] for at in range(0, len(others), step)):
+        for part in (unsure[at : at + step] for at in range(0, len(unsure), step)):
             distances[part] = super().direct_distances(block, positions[part], centers, labels[part])
         return distances
 
@@ -95,84 +139,121 @@ class SparseBackend(LayeredBackend):
         tally = self.tally(block, Grid.covering(block, self.magnitudes(block), None), 1)
         tally.record(segments, origin, np.ones(block.n_segments, bool))
         means, counts = tally.grid.means(block, tally.totals())
-        zero = self.xp.zeros((1, 1, block.n_features))
-        return self.to_host(means * counts[:, None]), self.own_distances(block, zero, self.xp.zeros_like(segments))
+        return self.to_host(means * counts[:, None]), self.squares(block, slice(None)).copy()
 
-    def _lengths(self, centers: Array) -> Array:
-        """Each centre's squared length, worked out once for all chunks."""
-        measured = self._measured
-        if measured is None or measured[0] is not centers:
-            flat = centers.reshape(-1, centers.shape[-1])
-            parts = (flat[at : at + 4] for at in range(0, len(flat), 4))
-            # `sum` adds pairwise, so that its error does not grow with the columns.
-            measured = self._measured = centers, self.xp.concatenate([(part * part).sum(axis=1) for part in parts])
-        return measured[1]
+    def center_sums(self, centers: Array) -> _CenterSums:
+        known = self._center_sums
+        if known is None or known.centers is not centers:
+            known = self._center_sums = _CenterSums(self.xp, centers)
+        return known
+
+    def squares(self, block: Block, positions: Positions) -> Array:
+        """The rows' squared lengths, which are worked out once for all blocks of a matrix. Never write to them."""
+        known, stored, sources = self._squares, block.values, block.sources(positions)
+        if known is None or known[0] is not stored:
+
+            def measure(run: slice) -> Array:
+                rows = stored.run(run)
+                return _row_sums(self, rows, self.xp.square(rows.data, dtype=np.float64))
+
+            runs = runs_of(stored.shape[0], self.chunk_rows(8 * block.row_width))
+            known = self._squares = stored, self.xp.concatenate(self.map(measure, runs))
+        squares = known[1][sources]
+        return squares if block.inverse_norms is None else squares * block.inverse_norms[sources] ** 2
 
 
 class SparseScorer(Scorer):
-    def __init__(self, backend: Backend, block: Block, frame: Frame, dtype: Any, *, keep: bool) -> None:
-        super().__init__(backend, block, frame._replace(origin=_zero_origin(block)), dtype)
+    backend: SparseBackend
+
+    def __init__(self, backend: SparseBackend, block: Block, frame: Frame, dtype: Any, *, reused: bool) -> None:
+        super().__init__(backend, block, frame._replace(origin=block.xp.zeros((block.n_segments, 1))), dtype)
         # A product has only a row's stored terms; the centres' lengths have all columns, but in float64.
         terms = cast(SparseBlock, block).longest_row + block.n_features * np.finfo(float).eps / np.finfo(dtype).eps
-        self._roundoff *= min(1, (float(terms) + 8) / (block.n_features + 8))
-        self._framed: dict[tuple[int, int], tuple[Compressed, Array]] | None = None
-        if keep and block.index is not None and 8 * len(block.values.data) <= backend.spare_bytes / 2:
-            self._framed = {}  # gathering scattered rows costs more than a product with few centres
+        share = min(1, (float(terms) + 8) / (block.n_features + 8))
+        self._roundoff *= share
+        self._slope *= share
+        backend.squares(block, slice(0))  # or each thread would work them out
+        if reused:
+            cast(SparseBlock, block).keep_gathered(backend.spare_bytes)
 
     def chunk_rows(self, k: int) -> int:
         return self.backend.chunk_rows(2 * self.dtype.itemsize * k + 2 * self.block.row_width)
 
     def prepare(self, centers: Array) -> Probes:
-        probes = super().prepare(centers)
-        return probes._replace(packed=self.xp.ascontiguousarray(probes.packed.transpose(0, 2, 1)))
+        """`packed` is (segments, features + 1, k). With few centres it is float64, and each centre is contiguous."""
+        xp, (n_segments, k, width) = self.xp, centers.shape
+        # The bounds depend on the centres' lengths alone.
+        probes = super().prepare(xp.sqrt(self.backend.center_sums(centers).lengths).reshape(n_segments, k, 1))
+        if k <= VECTOR_CENTERS:
+            packed = xp.empty((n_segments, k, width + 1)).transpose(0, 2, 1)
+        else:
+            packed = xp.empty((n_segments, width + 1, k), self.dtype)
+        scale = self.frame.scale[:, None, None] * (probes.packed[:, None, :, 0] != 0)  # 0 for a wild centre
+        xp.multiply(centers.transpose(0, 2, 1), scale, out=packed[:, :-1])
+        packed[:, -1] = probes.packed[..., -1]
+        return probes._replace(centers=centers, packed=packed)
 
     def _product(self, chunk: Chunk, probes: Probes) -> tuple[Array, Array]:
-        xp = self.xp
-        scores, squares = xp.empty((probes.packed.shape[2], chunk.size), self.dtype), xp.empty(chunk.size, self.dtype)
+        xp, block, k = self.xp, self.block, probes.packed.shape[2]
+        scores, whole = xp.empty((k, chunk.size), self.dtype), _entries(block, chunk.rows)
+        squares = self.backend.squares(block, chunk.rows) * block.spread(self.frame.scale, chunk) ** 2
+        tame = squares < self._limit
+        all_tame = bool(tame.all())
         for segment, piece in chunk.pieces:
-            rows, squares[piece] = self._rows(chunk, segment, piece)
-            table = probes.packed[segment]
-            xp.add(self.backend.sparse_product(rows, table[:-1]).T, table[-1][:, None], out=scores[:, piece])
-        return scores, squares
+            rows, table, scale = whole.run(piece), probes.packed[segment], self.frame.scale[segment]
+            narrow = table.dtype != np.float64  # in float64 it is safe to scale afterwards
+            if narrow:
+                data = xp.multiply(rows.data, scale, out=xp.empty(len(rows.data), table.dtype))
+            else:
+                data = rows.data.astype(np.float64, copy=False)
+            rows = rows._replace(data=data if all_tame else xp.where(rows.per_entry(xp, tame[piece]), data, 0))
+            self._multiply(rows, table, None if narrow else scale, scores[:, piece])
+        return scores, (squares if all_tame else xp.where(tame, squares, np.inf)).astype(self.dtype, copy=False)
 
-    def _rows(self, chunk: Chunk, segment: int, piece: slice) -> tuple[Compressed, Array]:
-        if not isinstance(chunk.rows, slice):
-            return self._in_frame(chunk.rows[piece], segment)
-        ends = chunk.rows.start + piece.start, chunk.rows.start + piece.stop
-        if self._framed is None:
-            return self._in_frame(slice(*ends), segment)
-        if ends not in self._framed:
-            self._framed[ends] = self._in_frame(slice(*ends), segment)
-        return self._framed[ends]
+    def _multiply(self, rows: Compressed, table: Array, scale: Array | None, out: Array) -> None:
+        for part in runs_of(len(out), 1 if len(out) <= VECTOR_CENTERS else len(out)):
+            product = self.backend.sparse_product(rows, table[:-1, part])
+            if scale is not None:
+                product *= scale
+            self.xp.add(product.T, table[-1, part][:, None], out=out[part])
 
-    def _in_frame(self, positions: Positions, segment: int) -> tuple[Compressed, Array]:
-        xp, rows = self.xp, _entries(self.block, positions)
-        data = (rows.data * self.frame.scale[segment]).astype(self.dtype)
-        squares = _row_sums(self.backend, rows, data * data)
-        if not squares.max() < self._limit:
-            tame = squares < self._limit
-            data, squares = xp.where(rows.per_entry(xp, tame), data, 0), xp.where(tame, squares, np.inf)
-        return rows._replace(data=data), squares
+
+class PairScorer(SparseScorer):
+    """Between two centres only the difference of the scores counts, and one product gives that. It knows no distance.
+
+    The product is float64, so the slack of float32 scores covers it.
+    """
+
+    def prepare(self, centers: Array) -> Probes:
+        probes = super().prepare(centers)
+        probes.packed[:, :-1, 1] -= probes.packed[:, :-1, 0]
+        return probes
+
+    def margins(self, scores: Scores, own: Array, rival: Array) -> Array:
+        return self.xp.zeros_like(own)
+
+    def _multiply(self, rows: Compressed, table: Array, scale: Array | None, out: Array) -> None:
+        out[0] = table[-1, 0]
+        super()._multiply(rows, table[:, 1:], scale, out[1:])
 
 
 class SparseTally(Tally):
+    backend: SparseBackend
+
     def add(self, sums: Array, at: Positions, new: Array, old: Array | None = None, rows: Array | None = None) -> None:
-        block, xp, grid, stored = self.block, self.block.xp, self.grid, _entries(self.block, at)
-        weights = block.weights_at(at)
-        shares = xp.ones(len(new)) if weights is None else weights * grid.weight_scale
-        values = stored.data.astype(np.float64) * grid.value_scale * stored.per_entry(xp, shares)
-        scaled = xp.concatenate([values, shares * 2.0**grid.bits])
-
-        def cells(labels: Array) -> Array:
-            firsts = labels.astype(np.int64) * (block.n_features + 1)
-            return xp.concatenate([stored.per_entry(xp, firsts) + stored.columns, firsts + block.n_features])
-
-        digits = grid.digits(block, scaled[:, None])
-        self.backend.scatter_add(
-            sums.reshape(len(sums), -1, 1), digits, cells(new), None if old is None else cells(old)
-        )
+        block, xp, grid, width = self.block, self.block.xp, self.grid, self.block.n_features + 1
+        stored, weights = _entries(block, at) if rows is None else rows, block.weights_at(at)
+        values = xp.multiply(stored.data, grid.value_scale, dtype=np.float64)
+        shares = xp.ones(len(new))
+        if weights is not None:
+            shares = weights * grid.weight_scale
+            values *= stored.per_entry(xp, shares)
+        counts = Compressed(shares * 2.0**grid.bits, xp.full(len(new), width - 1), xp.arange(len(new) + 1), width)
+        for part in (stored._replace(data=values), counts):
+            cells = (None if labels is None else part.cells(xp, labels, width) for labels in (new, old))
+            self.backend.scatter_add(sums.reshape(len(sums), -1, 1), grid.digits(block, part.data[:, None]), *cells)
 
     def _move(self, at: Array, new: Array, old: Array, centers: Array) -> Array:
-        self.add(self._sums, at, new, old)
-        measure = self.backend.direct_distances
-        return measure(self.block, at, centers, old) - measure(self.block, at, centers, new)
+        rows, measure = _entries(self.block, at), self.backend.distances_of
+        self.add(self._sums, at, new, old, rows)
+        return measure(self.block, at, rows, centers, old) - measure(self.block, at, rows, centers, new)

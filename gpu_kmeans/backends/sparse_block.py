@@ -9,6 +9,9 @@ from scipy.sparse import csr_array
 
 from gpu_kmeans.backends.block import Array, Block, Positions
 
+# For each stored value: its copy, the temporaries that make it, and as much again left free.
+GATHERING_BYTES = 64
+
 
 class Compressed(NamedTuple):
     """Row `r` has `data[starts[r]:starts[r + 1]]` in the `columns` of the same range, each at most once."""
@@ -23,15 +26,30 @@ class Compressed(NamedTuple):
         return len(self.starts) - 1, self.n_features
 
     def for_scipy(self) -> csr_array:
-        # SciPy would widen the columns to match wider starts.
-        return csr_array((self.data, self.columns, self.starts.astype(self.columns.dtype, copy=False)), self.shape)
+        # Given these arrays, the constructor would copy any that is a small part of a larger one.
+        matrix = csr_array(self.shape, dtype=self.data.dtype)
+        matrix.data, matrix.indices = self.data, self.columns
+        matrix.indptr = self.starts.astype(self.columns.dtype, copy=False)  # or each product would widen the columns
+        return matrix
+
+    def run(self, rows: slice) -> "Compressed":
+        """Adjacent rows, as a view."""
+        first, stop, _ = rows.indices(self.shape[0])
+        starts = self.starts[first : stop + 1]
+        cells = slice(int(starts[0]), int(starts[-1]))
+        return Compressed(self.data[cells], self.columns[cells], starts - cells.start, self.n_features)
+
+    def cells(self, xp: Any, lines: Array, width: int, dtype: Any = np.int64) -> Array:
+        """Each entry's flat place in a table of `width` columns, in which each row has one of `lines`."""
+        firsts = self.per_entry(xp, lines.astype(dtype) * width)
+        return xp.add(firsts, self.columns, out=firsts if len(lines) > 1 else None)
 
     def per_entry(self, xp: Any, by_row: Array) -> Array:
         """Give each entry its row's value. One value serves all rows."""
         if len(by_row) == 1:
             return by_row
         if xp is np:
-            return by_row.repeat(np.diff(self.starts))
+            return by_row.repeat(self.starts[1:] - self.starts[:-1])
         return by_row[xp.searchsorted(self.starts, xp.arange(int(self.starts[-1])), side="right") - 1]
 
 
@@ -50,21 +68,30 @@ class SparseBlock(Block):
 
     def entries(self, positions: Positions) -> Compressed:
         """The rows, still compressed. This may be a view of the caller's data: never write to it."""
-        xp, stored, sources = self.xp, self.values, self.sources(positions)
-        if xp is np and not isinstance(sources, slice):
+        xp, stored = self.xp, self.values
+        if isinstance(positions, slice) and "_gathered" in vars(self):
+            return vars(self)["_gathered"].run(positions)
+        sources = self.sources(positions)
+        if isinstance(sources, slice):
+            rows = stored.run(sources)
+        elif xp is np:
             taken = self._host_matrix[sources]  # SciPy copies whole rows, several times faster than an index does
             rows = Compressed(taken.data, taken.indices, taken.indptr, self.n_features)
         else:
             begin, end = stored.starts[:-1][sources], stored.starts[1:][sources]
             rows = stored._replace(starts=xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(end - begin)]))
-            if isinstance(sources, slice):
-                cells = slice(int(begin[0]), int(end[-1]))
-            else:
-                cells = xp.arange(int(rows.starts[-1])) + rows.per_entry(xp, begin - rows.starts[:-1])
+            cells = xp.arange(int(rows.starts[-1])) + rows.per_entry(xp, begin - rows.starts[:-1])
             rows = rows._replace(data=stored.data[cells], columns=stored.columns[cells])
         if self.inverse_norms is None:
             return rows
         return rows._replace(data=rows.data * rows.per_entry(xp, self.inverse_norms[sources]))
+
+    def keep_gathered(self, spare_bytes: float) -> None:
+        """Gather scattered rows once for all passes, if they fit: that costs more than a product with few centres."""
+        if self.index is not None and "_gathered" not in vars(self):
+            starts = self.values.starts
+            if GATHERING_BYTES * int((starts[1:][self.index] - starts[:-1][self.index]).sum()) <= spare_bytes:
+                vars(self)["_gathered"] = self.entries(slice(None))
 
     @cached_property
     def _host_matrix(self) -> csr_array:
@@ -73,5 +100,5 @@ class SparseBlock(Block):
     def read(self, positions: Positions, dtype: Any = np.float64) -> Array:
         xp, rows = self.xp, self.entries(positions)
         dense = xp.zeros(rows.shape, dtype)
-        dense.reshape(-1)[rows.per_entry(xp, xp.arange(len(dense)) * self.n_features) + rows.columns] = rows.data
+        dense.reshape(-1)[rows.cells(xp, xp.arange(len(dense)), self.n_features)] = rows.data
         return dense

@@ -1,6 +1,7 @@
 """Compressed rows give what the same rows give dense."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy import sparse
 
 import gpu_kmeans
 from gpu_kmeans import KMeans
+from gpu_kmeans.backends.sparse_block import SparseBlock
 from tests.oracle import assert_nearest, blobs
 
 ESTIMATORS = ["KMeans", "BisectingKMeans", "MiniBatchKMeans"]
@@ -41,7 +43,8 @@ def test_the_same_model_as_from_dense_rows(device, name, dtype, metric, weighted
 
 
 @pytest.mark.parametrize("case", ["empty rows", "far from zero", "outlier", "duplicates"])
-def test_awkward_rows(device, case):
+@pytest.mark.parametrize("k", [2, 4])
+def test_awkward_rows(device, case, k):
     X = documents("f4", 60, 40)
     if case == "empty rows":
         X[::3] = 0
@@ -51,9 +54,22 @@ def test_awkward_rows(device, case):
         X[7, 3] = 1e30
     else:
         X = X[np.arange(60) % 4]
-    model = KMeans(4, n_init=1, random_state=0, device=device).fit(sparse.csr_matrix(X))
+    model = KMeans(k, n_init=1, random_state=0, device=device).fit(sparse.csr_matrix(X))
     own = assert_nearest(X, model.cluster_centers_, model.labels_)
     assert model.inertia_ == pytest.approx(own.sum(), rel=1e-12, abs=0)
+
+
+@on_array_backends
+@pytest.mark.parametrize(("trace", "made_dense"), [(0, False), (1e-4, False), (1e-13, True)])
+def test_rows_close_to_a_centre_with_more_columns(device, trace, made_dense):
+    center = np.random.default_rng(0).random((1, 300))
+    X = np.where(np.arange(300) < 20, center, 0).repeat(40, axis=0)
+    model = KMeans(1, device=device).fit(X)
+    model.cluster_centers_[:, 20:] = trace * center[:, 20:]
+    with mock.patch.object(SparseBlock, "read", autospec=True, side_effect=SparseBlock.read) as read:
+        costs = model.assign(sparse.csr_array(X))[1]
+    assert_allclose(costs, ((X - model.cluster_centers_) ** 2).sum(axis=1), rtol=1e-13)
+    assert read.called == made_dense
 
 
 def test_repeated_entries_add_up_and_the_matrix_is_left_alone():
