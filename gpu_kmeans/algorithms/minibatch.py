@@ -10,8 +10,9 @@ from gpu_kmeans.algorithms.lloyd import Iteration
 from gpu_kmeans.algorithms.seeding import Seeding
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.scoring import squared_norms
 from gpu_kmeans.datasets.grouping import total_weights
-from gpu_kmeans.datasets.members import cluster_means
+from gpu_kmeans.datasets.members import cluster_means, may_round, rounded_means
 from gpu_kmeans.datasets.partition import Step
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.sampling import Lottery, Sampler
@@ -33,7 +34,7 @@ class RunningMeans:
     """All that is carried from one batch to the next."""
 
     means: Array  # (k, features), not rounded: late steps are smaller than a float32 centre's last bit
-    counts: Array  # the weight behind each mean
+    counts: np.ndarray  # the weight behind each mean
     rows_since_revival: int = 0
 
     def centers(self, data: Dataset) -> Array:
@@ -41,28 +42,38 @@ class RunningMeans:
 
     def absorb(self, batch: Dataset, frame: Frame) -> tuple[Iteration, Array]:
         """Take one step. Returns its record and the rows' costs, both under the centres before the step."""
-        xp, centers = batch.block.xp, self.centers(batch)
-        assigner = batch.backend.assigner(batch.block, frame, len(self.means), reused=False)
-        labels = assigner.assign(centers, np.ones(1, bool))
-        costs = batch.costs(centers, labels)
-        means, weights = cluster_means(batch, centers, labels)
+        backend, xp, centers = batch.backend, batch.block.xp, self.centers(batch)
+        labels = backend.assigner(batch.block, frame, len(self.means), reused=False).assign(centers, np.ones(1, bool))
+        # A first mean is exact, and taken as it is: the seed may be so far away that a difference would lose it.
+        unused = self.counts == 0
+        if may_round(batch) and not (unused.any() and unused[labels].any()):
+            means, weights, costs = rounded_means(batch, centers, labels)
+        else:
+            (means, weights), costs = cluster_means(batch, centers, labels), batch.costs(centers, labels)
+        weights = backend.to_host(weights)
         self.counts = self.counts + weights
-        share = (weights / xp.where(self.counts > 0, self.counts, 1.0))[:, None]
-        step = (means - self.means) * share
-        # A first mean is taken as it is: the seed may be so far away that a difference would lose it.
-        moved = xp.where(share == 1, means, self.means + step)
+        share = weights / np.where(self.counts > 0, self.counts, 1.0)
+
+        first = xp.asarray(np.flatnonzero(share == 1))
+        taken, before = means[first], self.means
+        means -= before
+        means *= xp.asarray(share)[:, None]
+        shift = float(squared_norms(xp, means).sum())
+        means += before
+        means[first] = taken
         if batch.block.spherical:  # rows that cancel out give no direction
-            moved = xp.where((moved != 0).any(axis=1, keepdims=True), moved, self.means)
-        self.means = moved
+            aimless = xp.flatnonzero(~means.any(axis=1))
+            means[aimless] = before[aimless]
+        self.means = means
         self.rows_since_revival += batch.block.n_rows
-        sse = float(batch.backend.weighted_sums(batch.block, costs)[0])
-        return {"sse": sse, "moved": batch.block.n_rows, "shift": float((step * step).sum())}, costs
+        sse = float(backend.weighted_sums(batch.block, costs)[0])
+        return {"sse": sse, "moved": batch.block.n_rows, "shift": shift}, costs
 
     def revive(self, batch: Dataset, costs: Array, ratio: float, generator: np.random.RandomState) -> None:
         """Now and then, move the centres with under `ratio` of the largest count to rows drawn by their cost."""
         if not ratio:
             return
-        xp, n_rows, counts = batch.block.xp, batch.block.n_rows, batch.backend.to_host(self.counts)
+        xp, n_rows, counts = batch.block.xp, batch.block.n_rows, self.counts
         if counts.all() and self.rows_since_revival < ROWS_BETWEEN_REVIVALS * len(counts):
             return
         self.rows_since_revival = 0
@@ -74,8 +85,8 @@ class RunningMeans:
             return
         drawn = batch.backend.to_host(Lottery(xp, n_rows, masses).draw(n_starved, generator))
         rows, order = np.unique(drawn), np.argsort(counts, kind="stable")
-        starved = xp.asarray(order[: len(rows)])
-        self.means[starved] = batch.centers_at(rows)
+        starved = order[: len(rows)]
+        self.means[xp.asarray(starved)] = batch.centers_at(rows)
         # With the least count of the others, they are not taken for starved again at once.
         self.counts[starved] = float(counts[order[n_starved]])
 
@@ -93,7 +104,7 @@ def seeded(data: Dataset, k: int, seed: Seeding, n_runs: int, size: int, rng: np
     else:
         judge = sample()
         best = min(starts, key=lambda centers: judge.sse(centers, judge.nearest(centers))[0])
-    return RunningMeans(best[0], data.block.xp.zeros(k))
+    return RunningMeans(best[0], np.zeros(k))
 
 
 def minibatch(

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.fixed_point import Grid
+from gpu_kmeans.backends.sparse_block import SparseBlock
 from gpu_kmeans.datasets.resident import Dataset
 
 
@@ -40,4 +41,7 @@ class Sampler:
 
     def draw(self, count: int, generator: np.random.RandomState) -> Dataset:
         """`count` rows, at most as many as the dataset has."""
-        return self._rows.select(self.lottery.draw(count, generator), np.array([count]))
+        sample = self._rows.select(self.lottery.draw(count, generator), np.array([count]))
+        if isinstance(sample.block, SparseBlock):
+            sample.block.keep_gathered(sample.backend.spare_bytes)
+        return sample

@@ -12,7 +12,7 @@ from gpu_kmeans.algorithms.minibatch import RunningMeans, Schedule, minibatch, s
 from gpu_kmeans.algorithms.restarts import best_run
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.loading import Metric
-from gpu_kmeans.datasets.members import cluster_means
+from gpu_kmeans.datasets.members import cluster_sums
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.base import NOT_NEGATIVE, POSITIVE_INTEGER, BaseKMeans, warn_user
 from gpu_kmeans.estimators.exchange import Unwrapped
@@ -140,7 +140,7 @@ class MiniBatchKMeans(BaseKMeans):
             # Centres that the caller has overwritten win over the unrounded means behind the old ones.
             untouched = (centers[0] == xp.asarray(self._published)).all(axis=1, keepdims=True)
             means = xp.where(untouched, xp.asarray(self._means), centers[0])
-            self._step(data, rows, RunningMeans(means, xp.asarray(self._counts), self._rows_since_revival))
+            self._step(data, rows, RunningMeans(means, self._counts, self._rows_since_revival))
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -179,7 +179,8 @@ class MiniBatchKMeans(BaseKMeans):
             return lloyd(runs, seed(runs, k, [self._generator] * runs.n_segments), stop, on_step)
 
         best = best_run(data, k, self._count_seedings(), solve)
-        return RunningMeans(best.centers, cluster_means(data, best.centers[None], best.labels)[1]), best.history
+        counts = cluster_sums(data, best.labels, data.full(1.0), k)
+        return RunningMeans(best.centers, counts), best.history
 
     def _step(self, batch: Dataset, rows: Unwrapped, state: RunningMeans) -> None:
         record, costs = state.absorb(batch, batch.frame)
@@ -202,6 +203,6 @@ class MiniBatchKMeans(BaseKMeans):
         self.cluster_centers_ = rows.kind.wrap(centers[0].astype(data.block.precision))
         self.device_ = data.backend.name
         # On the host, since the next batch may go to another device.
-        self._published, self._means, self._counts = to_host(centers[0]), to_host(state.means), to_host(state.counts)
+        self._published, self._means, self._counts = to_host(centers[0]), to_host(state.means), state.counts
         self._rows_since_revival = state.rows_since_revival
         return labels

@@ -35,10 +35,11 @@ def test_a_centre_is_the_weighted_mean_of_all_its_rows_so_far(device):
     assert [record["sse"] for record in model.history_] == [16, 6.25]
 
 
-def test_partial_fit_takes_scikit_learns_steps():
+@pytest.mark.parametrize("k", [6, 20])
+def test_partial_fit_takes_scikit_learns_steps(k):
     X, weights = blobs(900, 5, 6), np.random.default_rng(0).random(900)
     libraries = MiniBatchKMeans, sklearn.cluster.MiniBatchKMeans
-    ours, theirs = (library(6, init=X[:6], reassignment_ratio=0) for library in libraries)
+    ours, theirs = (library(k, init=X[:k], reassignment_ratio=0) for library in libraries)
     for part in np.split(np.arange(900), 9):
         for model in (ours, theirs):
             model.partial_fit(X[part], sample_weight=weights[part])
@@ -128,6 +129,12 @@ def test_without_labels_the_inertia_is_an_estimate():
 def test_a_starved_centre_is_moved_unless_the_ratio_is_zero(device, ratio, last):
     model = MiniBatchKMeans(2, init=col([0, 500]), reassignment_ratio=ratio, device=device)
     assert model.partial_fit(col([0, 0, 9])).cluster_centers_.tolist() == [[3], [last]]
+
+
+def test_equal_rows_keep_their_centre_to_the_last_bit_however_far_the_seed():
+    model = MiniBatchKMeans(1, init=col([1e100]))
+    for count in (3, 7, 11):
+        assert model.partial_fit(col([0.1] * count)).cluster_centers_[0, 0] == 0.1
 
 
 def test_steps_below_a_float32_centres_last_bit_add_up():
