@@ -1,12 +1,14 @@
 """How far each row is from the centres chosen so far: the state behind k-means++."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, Chunk
 from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.narrow import NarrowDistances, is_narrow
+from gpu_kmeans.backends.scoring import Scorer
 
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend
@@ -29,20 +31,29 @@ class Coverage:
     def _span_masses(self) -> np.ndarray:
         return self.backend.span_sums(self.block, self.block.xp.ones((1, self.block.n_rows), self.block.precision))[0]
 
+    @cached_property
+    def _slots(self) -> np.ndarray:
+        """Each segment's spans in a line, filled up with the number of spans."""
+        first = self.block.spans.first
+        slots = first[:-1, None, None] + np.arange(np.diff(first).max())
+        return np.where(slots < first[1:, None, None], slots, first[-1])
+
     def sample(self, fractions: np.ndarray) -> np.ndarray:
         """The positions at which each segment's running mass passes `fractions`, of shape (segments, draws)."""
         block, xp, spans = self.block, self.block.xp, self.block.spans
-        slots = spans.first[:-1, None] + np.arange(np.diff(spans.first).max())
-        masses = np.where(slots < spans.first[1:, None], self._span_masses.take(slots, mode="clip"), 0.0)
-        slot, fractions = locate_mass(masses[:, None], fractions)
-        span = spans.first[:-1, None] + slot
-        rows = spans.start[span][..., None] + np.arange(min(SPAN_ROWS, block.sizes.max()))
-        last = spans.stop[span][..., None] - 1
+        span = spans.first[:-1, None]
+        if self._slots.shape[2] > 1:
+            slot, fractions = locate_mass(np.append(self._span_masses, 0.0).take(self._slots), fractions)
+            span = span + slot
+        start, last = spans.start.take(span), spans.stop.take(span)[..., None] - 1
+        rows = start[..., None] + np.arange(min(SPAN_ROWS, block.sizes.max()))
         positions = xp.asarray(np.minimum(rows, last))
-        found = xp.ones(rows.shape) if self._closest is None else self._closest[positions]
+        found = xp.ones(rows.shape) if self._closest is None else self._closest.take(positions)
         if block.weights is not None:
             found = found * block.weights_at(positions)
-        return rows[..., 0] + locate_mass(np.where(rows <= last, self.backend.to_host(found), 0.0), fractions)[0]
+        masses = self.backend.to_host(found).astype(np.float64, copy=False)
+        masses[rows > last] = 0
+        return start + _passing(masses.cumsum(axis=-1), fractions)[0]
 
     def total(self) -> np.ndarray:
         """Each segment's mass."""
@@ -66,26 +77,39 @@ class Coverage:
             self._closest = self._trials[self.backend.by_row(block, xp.asarray(winners)), xp.arange(block.n_rows)]
 
     def _prepare(self) -> None:
-        self._scorer = self.backend.scorer(self.block, self.frame, self.block.precision, reused=True)
+        backend, block = self.backend, self.block
+        if is_narrow(block):
+            self._measure = NarrowDistances(backend, block, self.frame, RTOL[block.precision]).measure
+        else:
+            self._measure = partial(_score, backend.scorer(block, self.frame, block.precision, reused=True))
 
     def measure(self, candidates: Array, closest: Array | None, out: Array) -> None:
         """Fill `out` with each row's squared distance to each candidate, or its `closest` if that is less."""
-        scorer, probes = self._scorer, self._scorer.prepare(candidates)
-
-        def measure(chunk: Chunk) -> None:
-            distances = scorer.distances(chunk, probes, RTOL[self.block.precision])
-            self.block.xp.minimum(distances, np.inf if closest is None else closest[chunk.rows], out=out[:, chunk.rows])
-
-        self.backend.map(measure, scorer.chunks(candidates.shape[1]), parallel=scorer.parallel)
+        self._measure(candidates, closest, out)
 
 
-def locate_mass(masses: np.ndarray, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The entry of the last axis that holds each fraction of the mass, and the fraction of that entry."""
-    running = np.cumsum(masses, axis=-1, dtype=np.float64)
+def _score(scorer: Scorer, candidates: Array, closest: Array | None, out: Array) -> None:
+    probes = scorer.prepare(candidates)
+
+    def measure(chunk: Chunk) -> None:
+        distances = scorer.distances(chunk, probes, RTOL[scorer.dtype])
+        scorer.xp.minimum(distances, np.inf if closest is None else closest[chunk.rows], out=out[:, chunk.rows])
+
+    scorer.backend.map(measure, scorer.chunks(candidates.shape[1]), parallel=scorer.parallel)
+
+
+def _passing(running: np.ndarray, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The entries of the last axis at which the `running` mass passes each fraction of it, and those masses."""
     total = running[..., -1]
     # Staying below the total means that an entry without mass is never drawn, unless all are without.
     target = np.minimum(fractions * total, np.nextafter(total, -np.inf))
-    entry = (running <= target[..., None]).sum(axis=-1)
-    mass = np.take_along_axis(masses, entry[..., None], axis=-1)[..., 0]
-    beyond = np.take_along_axis(running, entry[..., None], axis=-1)[..., 0] - target
-    return entry, np.clip(1 - beyond / np.where(mass > 0, mass, np.inf), 0, 1)
+    return (running > target[..., None]).argmax(axis=-1), target
+
+
+def locate_mass(masses: np.ndarray, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For (segments, 1, entries) `masses`, the entry that holds each fraction, and the fraction of that entry."""
+    running = masses.cumsum(axis=-1, dtype=np.float64)
+    entry, target = _passing(running, fractions)
+    cells = entry + np.arange(0, masses.size, masses.shape[2])[:, None]
+    mass = masses.take(cells)
+    return entry, np.maximum(1 - (running.take(cells) - target) / np.where(mass > 0, mass, np.inf), 0)

@@ -44,8 +44,8 @@ def test_nothing_per_row_comes_to_the_host(device):
         model.score(X)
         return fake_cupy.machine.bytes_moved("download") - before
 
-    small = downloaded(1024)
-    assert downloaded(5120) - small < 4096 / 4
+    small = downloaded(2048)  # two spans, as draws from a single one share its download
+    assert downloaded(6144) - small < 4096 / 4
 
 
 @pytest.mark.parametrize("device", ["fake-kernels"], indirect=True)

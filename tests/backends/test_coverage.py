@@ -1,0 +1,31 @@
+"""The distances behind k-means++, for narrow rows and for wide ones."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from gpu_kmeans.backends.coverage import RTOL
+from gpu_kmeans.backends.narrow import MAX_FEATURES
+from gpu_kmeans.backends.scoring import distance_ceiling
+from gpu_kmeans.estimators.inputs import check_rows, opened
+from tests.oracle import blobs, squared_distances
+
+
+@pytest.mark.parametrize("device", ["numpy", "fake-arrays"], indirect=True)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("d", [3, MAX_FEATURES + 1])
+@pytest.mark.parametrize("sizes", [[120], [40, 40, 40], [70, 50]])
+def test_distances_are_right_for_equal_far_and_wild_rows(device, dtype, d, sizes):
+    X = blobs(120, d, 3, dtype)
+    X[::5] += 1e5
+    X[1::8], X[7::40] = X[1], 1e30
+    starts = np.cumsum(sizes) - sizes
+    picks = starts[:, None] + [0, 1, 7]
+    with opened(check_rows(X), 1, device=device) as rows:
+        data = rows.select(np.arange(120), np.array(sizes))
+        found = data.block.xp.empty((3, 120), dtype)
+        data.coverage().measure(data.centers_at(picks), None, found)
+        found, scales = data.backend.to_host(found), data.backend.to_host(data.frame.scale)
+    for part, points, scale in zip(np.split(np.arange(120), starts[1:]), picks, scales, strict=True):
+        expected = np.minimum(squared_distances(X[points], X[part]) * scale**2, distance_ceiling(dtype))
+        assert_allclose(found[:, part], expected, rtol=RTOL[np.dtype(dtype)])
