@@ -7,8 +7,6 @@ Ward's criterion takes a few, and keeps a small, distant cluster when the SSE wo
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.cells import Cells
@@ -48,7 +46,7 @@ def scalable_seeds(data: Dataset, k: int, generators: "Generators") -> Array:
         takers = crowded[_merge(crowded // count, data.backend.to_host(weights), neighbors, squares, excess)]
         leaving = takers != crowded
         cells.join(crowded[leaving], takers[leaving])
-        alive = np.setdiff1d(alive, crowded[leaving], assume_unique=True)
+        alive = np.delete(alive, alive.searchsorted(crowded[leaving]))
 
     # Where there are too few cells the last is repeated, and Lloyd's algorithm refills what is then empty.
     sizes = (excess + k)[:, None]
@@ -79,11 +77,15 @@ def _oversample(data: Dataset, k: int, streams: list[np.random.Generator]) -> tu
         centers = data.centers_at(positions)
         labels = data.nearest(centers)
         offered = data.costs(centers, labels)
+        labels = labels % batch if data.n_segments > 1 else labels
         if drawn:
-            nearest = xp.where(offered < costs, labels % batch + len(drawn) * batch, nearest)
+            # A later round has higher numbers, so a maximum chooses, which is several times quicker than `where`.
+            labels += len(drawn) * batch
+            labels *= offered < costs
+            xp.maximum(nearest, labels, out=nearest)
             xp.minimum(costs, offered, out=costs)
         else:
-            costs, nearest = offered, labels % batch
+            costs, nearest = offered, labels
         del labels, offered  # makes room for the next assignment
         drawn.append(positions)
         before = masses
@@ -118,6 +120,11 @@ def _merge(
     moved_at = np.full(len(cells), len(links))
     np.minimum.at(moved_at, ends, np.where(weights[ends[::-1]] > NUDGE * weights[ends], turns, len(links)))
     links = links[turns <= moved_at[ends].min(axis=0)]
-    graph = coo_array((np.ones(len(links)), (links, neighbors[links])), shape=(len(cells), len(cells)))
-    groups = connected_components(graph, directed=False)[1]
-    return np.unique(groups, return_index=True)[1][groups]
+    # Following links leads to a root or, under a lopsided metric, round a loop, whose lowest cell then names the group.
+    ahead, lowest = cells.copy(), cells
+    ahead[links] = neighbors[links]
+    for _ in range(len(links).bit_length()):
+        lowest, ahead = np.minimum(lowest, lowest[ahead]), ahead[ahead]
+    groups, takers = lowest[ahead], cells.copy()
+    np.minimum.at(takers, groups, cells)
+    return takers[groups]

@@ -41,8 +41,9 @@ def test_rows_are_drawn_by_weight_times_cost_within_their_segment(device):
 
 @array_code
 @pytest.mark.parametrize("sizes", [[2], [3], [64], [65], [2, 37, 0, 5]])
-@pytest.mark.parametrize("limit", [None, 50_000])
-def test_nearest_others_are_those_of_the_full_matrix(device, sizes, limit):
+@pytest.mark.parametrize(("limit", "small"), [(None, 1 << 30), (None, 0), (50_000, 0)])
+def test_nearest_others_are_those_of_the_full_matrix(monkeypatch, device, sizes, limit, small):
+    monkeypatch.setattr("gpu_kmeans.datasets.neighbors.SMALL_TABLE", small)
     points, segments = blobs(sum(sizes), 5, 3), np.repeat(np.arange(len(sizes)), sizes)
     table = np.where(segments[:, None] == segments, squared_distances(points, points), np.inf)
     np.fill_diagonal(table, np.inf)
@@ -50,6 +51,13 @@ def test_nearest_others_are_those_of_the_full_matrix(device, sizes, limit):
         found, squares = nearest_others(data.repeated(len(sizes)), data.block.xp.asarray(points), segments)
     assert_array_equal(found, table.argmin(axis=1))
     assert_allclose(squares, table.min(axis=1), rtol=1e-12)
+
+
+@pytest.mark.parametrize("table", [0, 1 << 30])
+def test_the_first_of_equally_near_others_wins(monkeypatch, table):
+    monkeypatch.setattr("gpu_kmeans.datasets.neighbors.SMALL_TABLE", table)
+    with dataset(col(range(21))) as data:
+        assert nearest_others(data, col(range(21)), np.zeros(21, int))[0].tolist() == [1, *range(20)]
 
 
 @pytest.mark.parametrize("d", [2, 12])
