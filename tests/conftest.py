@@ -6,6 +6,7 @@ import math
 import warnings
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from gpu_kmeans.backends import select
@@ -35,6 +36,12 @@ def _gpu_present():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not _gpu_present():
         pytest.skip("needs CuPy and a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def seeded_global_generator():
+    """An estimator with `random_state=None` draws from it, and must do the same in every run of a test."""
+    np.random.seed(0)  # noqa: NPY002
 
 
 @contextlib.contextmanager

@@ -48,7 +48,10 @@ def start():
 
 
 def fit_saving_often(pipe, model, paths, n_saves):
-    """Report after `n_saves`. Saving takes most of the time, so many kills fall within a save."""
+    """Report after `n_saves`. Saving takes most of the time, so many kills fall within a save.
+
+    A few saves later it waits, since however late the kill comes, it must not find the first fit finished.
+    """
     checkpoint.LEAST_SECONDS = checkpoint.WORK_PER_SAVE = 0
     placement.HOST_WINDOW_BYTES = placement.LEAST_WINDOW_BYTES = 16_000
     signal.signal(signal.SIGINT, lambda number, frame: sys.exit(128 + number))
@@ -59,6 +62,8 @@ def fit_saving_often(pipe, model, paths, n_saves):
         saves.append(None)
         if len(saves) == n_saves:
             pipe.send("saved")
+        if len(saves) == n_saves + 10:
+            time.sleep(PATIENCE)
 
     checkpoint.write_archive = count
     model.fit(paths)
