@@ -24,6 +24,8 @@ from gpu_kmeans.estimators.inputs import check_rows, check_weights
 
 # How long a step waits before it looks for lost workers.
 PATIENCE_SECONDS = 1.0
+# Large results stay on their workers, and are fetched from this many blocks at a time.
+RESULTS_AT_ONCE = 4
 # Of glibc's allocator. Left alone, it raises its threshold from the default to the largest as it sees need.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 DEFAULT_MMAP_THRESHOLD, LARGEST_MMAP_THRESHOLD = 1 << 17, 1 << 25
@@ -78,25 +80,35 @@ class DaskBlocks(Blocks):
         self._homes: dict[int, tuple[str, Any]] = {}  # each block's worker and shelf
 
     def sweep(self, step: BlockStep) -> list[Any]:
+        return list(self._results(step, len(self._values)))
+
+    def trickle(self, step: BlockStep) -> Iterator[Any]:
+        return self._results(step, RESULTS_AT_ONCE)
+
+    def _results(self, step: BlockStep, at_once: int) -> Iterator[Any]:
         client, numbers = self._client, range(len(self._values))
         # As a task and not scattered, the step outlives any worker. It goes to each of them once.
         payload = client.submit(bytes, cloudpickle.dumps(step), key=f"kmeans-send-{uuid.uuid4().hex}")
         tasks: dict[int, Any] = {}
-        while True:
+        while numbers:
             self._house(numbers)
-            for number, (worker, shelf) in self._homes.items():
+            for number in numbers:
                 if number not in tasks:
-                    block = self._values[number], self._weights[number]
+                    (worker, shelf), block = self._homes[number], (self._values[number], self._weights[number])
                     tasks[number] = self._submit(worker, _run_step, payload, number, *block, shelf)
             # A task pinned to a lost worker would be waited for for ever, so the waiting is done in the background.
-            results = run_coroutine_threadsafe(self._gather([tasks[at] for at in numbers]), client.loop.asyncio_loop)
+            turn = numbers[:at_once]
+            results = run_coroutine_threadsafe(self._gather([tasks[at] for at in turn]), client.loop.asyncio_loop)
             try:
                 if not (lost := self._watch(results)):
-                    return results.result()
+                    numbers = numbers[at_once:]
+                    yield from results.result()
             finally:
                 results.cancel()
             for number in lost:
-                del self._homes[number], tasks[number]
+                del self._homes[number]
+            for number in lost or turn:
+                tasks.pop(number, None)
 
     def close(self) -> None:
         self._values, self._weights, self._homes = [], [], {}

@@ -35,6 +35,10 @@ class Blocks(ABC):
     def sweep(self, step: BlockStep) -> list[Any]:
         """See `Cluster`."""
 
+    def trickle(self, step: BlockStep) -> Iterator[Any]:
+        """See `Cluster`."""
+        return iter(self.sweep(step))
+
     @abstractmethod
     def close(self) -> None:
         """Free what the cluster holds for our sake."""

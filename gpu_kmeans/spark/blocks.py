@@ -3,7 +3,7 @@
 import pickle
 import sys
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -14,6 +14,7 @@ import pyarrow as pa
 from pyspark import RDD, StorageLevel
 from pyspark.sql import DataFrame, functions, types
 
+from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.datasets.distributed.lineage import SOURCE, BlockStep, Shelf
 from gpu_kmeans.estimators.distributed import Blocks, placed, renumbered
 from gpu_kmeans.spark.shelves import deposit, deposit_of, discard, shelf_of
@@ -77,16 +78,24 @@ class SparkBlocks(Blocks):
             self._tickets = packed.mapPartitionsWithIndex(partial(_deposit, self._name)).cache()
 
     def sweep(self, step: BlockStep) -> list[Any]:
+        return list(self._results(step, self._packed.getNumPartitions()))
+
+    def trickle(self, step: BlockStep) -> Iterator[Any]:
+        """A job for as many partitions as can run at once, since a job's results all come together."""
+        return self._results(step, self._packed.context.defaultParallelism)
+
+    def _results(self, step: BlockStep, at_once: int) -> Iterator[Any]:
         self._swept = False
-        on_rows = self._packed.mapPartitionsWithIndex(partial(_run_on_rows, step))
-        if self._tickets is None:
-            return on_rows.collect()
-        results = self._tickets.mapPartitionsWithIndex(partial(_run_on_deposit, self._name, step)).collect()
-        if strays := [number for number, result in enumerate(results) if result is _Elsewhere]:
-            for number, result in zip(strays, on_rows.context.runJob(on_rows, iter, strays), strict=True):
-                results[number] = result
+        on_rows = first = self._packed.mapPartitionsWithIndex(partial(_run_on_rows, step))
+        if self._tickets is not None:
+            first = self._tickets.mapPartitionsWithIndex(partial(_run_on_deposit, self._name, step))
+        numbers = range(self._packed.getNumPartitions())
+        for turn in runs_of(len(numbers), max(1, at_once)):
+            results = _collect(first, numbers[turn])
+            if strays := [number for number, result in results.items() if result is _Elsewhere]:
+                results |= _collect(on_rows, strays)
+            yield from results.values()
         self._swept = True
-        return results
 
     def close(self) -> None:
         if self._tickets is None:
@@ -98,6 +107,14 @@ class SparkBlocks(Blocks):
             self._tickets.unpersist()
             self._packed.unpersist()
             self._tickets = None
+
+
+def _collect(results: RDD, numbers: Sequence[int]) -> dict[int, Any]:
+    """The one result of each of these partitions."""
+    whole = len(numbers) == results.getNumPartitions()
+    return dict(
+        zip(numbers, results.collect() if whole else results.context.runJob(results, iter, [*numbers]), strict=True)
+    )
 
 
 def _packed(parts: Iterable[Any], convert: Callable[[Any], tuple[Any, Any]]) -> Iterator[bytes]:

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import signal
+import time
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ import gpu_kmeans
 from benchmarks.clusters import local_dask
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans
 from gpu_kmeans.cli import main
+from gpu_kmeans.datasets.distributed import tally
 from tests.distributed.test_dataset import blobs, some_weights
 
 dask = pytest.importorskip("dask")
@@ -25,6 +27,7 @@ pytestmark = pytest.mark.xdist_group("dask")
 
 X, WEIGHTS = blobs(), some_weights()
 CHUNKS = ((1, 129, 0, 290, 180), (2, 3))
+PATIENCE = 120
 FRAME = pd.DataFrame(X, columns=list("abcde"))
 
 
@@ -121,8 +124,10 @@ def test_blocks_stay_where_they_are_and_nothing_is_left_behind(client):
     before = dict(client.who_has(rows))
     KMeans(3, init="random", n_init=1, max_iter=5).fit(rows)
     assert dict(client.who_has(rows)) == before
-    client.submit(int).result()  # releases reach the scheduler before this task does
-    assert not [key for key in client.who_has() if "kmeans" in str(key)]
+    deadline = time.monotonic() + PATIENCE  # releases reach the scheduler in the background
+    while left := [key for key in client.who_has() if "kmeans" in str(key)]:
+        assert time.monotonic() < deadline, left
+        time.sleep(0.01)
 
 
 @pytest.mark.usefixtures("client")
@@ -208,6 +213,34 @@ def test_a_killed_worker_changes_nothing(client, model, monkeypatch):
     monkeypatch.setattr(DaskBlocks, "sweep", sweep_and_kill)
     assert_same_model(clone(model).fit(da.from_array(X, 150)), expected)
     assert rounds[-1][0] != rounds[1][0]
+
+
+def test_large_sums_come_a_few_at_a_time_and_outlive_a_worker(client, monkeypatch):
+    from gpu_kmeans.estimators.dask_blocks import RESULTS_AT_ONCE, DaskBlocks
+
+    model, gather, trickle, fetched, killed = (
+        KMeans(7, init=X[:7], max_iter=2),
+        DaskBlocks._gather,
+        DaskBlocks.trickle,
+        [],
+        [],
+    )
+    client.wait_for_workers(2)
+    processes = client.run(os.getpid)
+
+    def trickle_and_kill(blocks, step):
+        with monkeypatch.context() as patch:
+            patch.setattr(blocks, "_gather", lambda tasks: fetched.append(len(tasks)) or gather(blocks, tasks))
+            for result in trickle(blocks, step):
+                if not killed:  # the holder of a result that is still to be fetched
+                    killed.append(processes[blocks._homes[5][0]])
+                    os.kill(killed[0], signal.SIGKILL)
+                yield result
+
+    monkeypatch.setattr(tally, "GATHERED_BYTES", 0)
+    monkeypatch.setattr(DaskBlocks, "trickle", trickle_and_kill)
+    assert_same_model(clone(model).fit(da.from_array(X, 100)), model.fit(X))
+    assert max(fetched) == RESULTS_AT_ONCE
 
 
 @pytest.mark.usefixtures("client")

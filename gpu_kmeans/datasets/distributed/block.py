@@ -1,6 +1,6 @@
 """The driver's view of distributed rows, and a worker's view of its share of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn, Self
@@ -79,6 +79,11 @@ class DistributedBlock(Block):
         """`function(piece, *arguments)` from each block that has any of the rows, by the block's number."""
         results = self.values.session.run(function, self.values, *arguments)
         return {number: results[number] for number in np.flatnonzero(self.counts.any(axis=1)).tolist()}
+
+    def trickle(self, function: Callable[..., Any], *arguments: Any) -> Iterator[tuple[int, Any]]:
+        """The items of `run`, a few at a time."""
+        results = enumerate(self.values.session.trickle(function, self.values, *arguments))
+        return ((number, result) for number, result in results if self.counts[number].any())
 
     def by_segment(self, function: Callable[..., np.ndarray], *arguments: Any, absent: Any = 0) -> np.ndarray:
         """As `run`, for a function that gives an entry for each of its piece's segments: (blocks, segments, ...)."""

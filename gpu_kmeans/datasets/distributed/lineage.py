@@ -6,7 +6,7 @@ cache: one that is lost, stale or in another process costs time and changes no r
 
 import itertools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -22,6 +22,9 @@ class Cluster(Protocol):
 
     def sweep(self, step: BlockStep) -> list[Any]:
         """Run `step` where each block is, again if a worker is lost, and return the results in block order."""
+
+    def trickle(self, step: BlockStep) -> Iterator[Any]:
+        """As `sweep`, but only a few results are brought here at a time."""
 
 
 class ByBlock(NamedTuple):
@@ -70,12 +73,19 @@ class Session:
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """As `derive`, but now, and with the results brought here."""
+        return checked(self._cluster.sweep(self._step(function, *arguments)))
+
+    def trickle(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+        """As `run`, for results that are too large to hold together."""
+        return (checked([result])[0] for result in self._cluster.trickle(self._step(function, *arguments)))
+
+    def _step(self, function: Callable[..., Any], *arguments: Any) -> BlockStep:
         recipes = _ancestry([self.recipe(function, *arguments)], lambda recipe: True)
         for recipe in recipes:
             recipe.made = True
         kept = _ancestry([handle.recipe for handle in self.handles.values()], lambda recipe: not recipe.made)
         calls = {recipe.key: (recipe.function, recipe.arguments) for recipe in recipes}
-        return checked(self._cluster.sweep(_Step(calls, frozenset(recipe.key for recipe in kept))))
+        return _Step(calls, frozenset(recipe.key for recipe in kept))
 
 
 def checked(results: list[Any]) -> list[Any]:

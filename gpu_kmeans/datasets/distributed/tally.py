@@ -9,6 +9,9 @@ from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.tally import Tally
 from gpu_kmeans.datasets.distributed.block import DistributedBlock, PerRow, Piece
 
+# Beyond this, the blocks' sums are fetched a few at a time, which takes more round trips.
+GATHERED_BYTES = 1 << 28
+
 
 class DistributedAssigner:
     """A segment that is not active has kept its centres, so labels are a function of the centres alone."""
@@ -57,7 +60,9 @@ class DistributedTally(Tally):
         # The labels' recipe holds these very centres, and then they travel once.
         sent = None if self.labels is None else labels.recipe.arguments[-1]
         moved, gain = np.zeros((2, block.n_segments))
-        for number, changes in block.run(_changes, labels, self.labels, sent, self.k).items():
+        call = _changes, labels, self.labels, sent, self.k
+        large = len(block.counts) * self._sums.nbytes > GATHERED_BYTES
+        for number, changes in block.trickle(*call) if large else block.run(*call).items():
             self._sums[:, changes.clusters] += changes.sums
             moved[block.counts[number] > 0] += changes.moved
             gain[block.counts[number] > 0] += changes.gain
