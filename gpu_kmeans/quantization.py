@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 
 import gpu_kmeans
@@ -57,14 +58,17 @@ def quantize(image: PathLike | Image.Image, n_colors: int = 64, **parameters: An
 
 
 def _unique_rows(colors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    packed, inverse = np.unique(colors.view(np.uint32).ravel(), return_inverse=True)
-    return packed.view(np.uint8).reshape(-1, 4), inverse
+    """As `np.unique` with its inverse, but by hashing, so that only the distinct rows are sorted."""
+    encoded = pa.array(colors.view(np.uint32).ravel()).dictionary_encode()
+    packed, ranks = np.unique(encoded.dictionary, return_inverse=True)
+    return packed.view(np.uint8).reshape(-1, 4), ranks[encoded.indices.to_numpy()]
 
 
 def _distinct_colors(picture: Image.Image) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct colours, each pixel's index into them, and their counts, which stand in for the pixels exactly."""
-    pixels = np.array(picture).reshape(-1, 4)
-    pixels[pixels[:, 3] == 0] = 0  # The colour under an invisible pixel must not use up the palette.
+    pixels = np.asarray(picture).reshape(-1, 4)
+    if not pixels[:, 3].all():
+        pixels = pixels * (pixels[:, 3:] > 0)  # The colour under an invisible pixel must not use up the palette.
     colors, inverse = _unique_rows(pixels)
     return colors, inverse, np.bincount(inverse)
 

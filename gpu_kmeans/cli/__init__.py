@@ -5,6 +5,8 @@ Commands import the library inside their functions, so that `--help` answers at 
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -34,6 +36,8 @@ def program() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status. Mistakes and warnings are one line each on stderr."""
+    if arguments is None:  # The process ends with the command, and need not search scikit-learn's modules for garbage.
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Column names may not fit the terminal's encoding.
     with warnings.catch_warnings():

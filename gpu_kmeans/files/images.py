@@ -56,4 +56,5 @@ def check_png_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> 
 def write_png(path: PathLike, image: Image.Image, inputs: Iterable[PathLike | None] = ()) -> None:
     check_png_output(path, inputs)
     with atomic_output(path) as temporary:
-        image.save(temporary, format="PNG", optimize=True)
+        # On a photo of 11 megapixels, `optimize` took nine times as long for a file 3% smaller.
+        image.save(temporary, format="PNG")
