@@ -65,8 +65,9 @@ class ArrowTable(Table):
             for index, name in enumerate(names):
                 block[:, edges[index] : edges[index + 1]] = self._numbers(name, batch.column(index))
 
+        starts = [0, *accumulate(batch.num_rows for batch in batches)]
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            list(pool.map(convert, batches, [0, *accumulate(batch.num_rows for batch in batches)]))
+            list((pool.map if len(batches) > 1 else map)(convert, batches, starts))
         return matrix
 
     def sample(self, name: str) -> np.ndarray:

@@ -8,7 +8,8 @@ from __future__ import annotations
 import csv
 import io
 import re
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -29,6 +30,7 @@ _BLOCK_BYTES = 4 << 20
 # Each column of each block costs a few calls from Python, so wide tables take larger blocks.
 _COLUMNS_PER_BLOCK = 100
 _MOST_BLOCK_BYTES = 64 << 20
+_SEARCH_BYTES = 1 << 16
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
 _NO_DELIMITER = "\x1f"
 # Empty rows, comments, and the code fence around a table that was copied from a web page.
@@ -68,14 +70,19 @@ def _read(path: Path, options: TextOptions) -> ArrowTable:
     if layout.first_line >= len(lines) and len(lines) < _SAMPLE_LINES:
         raise ValueError("it has no rows")
     if split.delimiter == SPACES and (options.quotes is False or '"' not in "".join(lines[layout.first_line :])):
-        cells = _read_aligned(path, options, layout.first_line, split.width)
+        cells, passed = _read_aligned(path, options, layout.first_line, split.width)
     else:
-        cells = _read_cells(path, options, layout.first_line, split.width, split.delimiter)
+        if options.quotes is not False and _has_no_quotes(path, options, lines[: layout.first_line]):
+            options = replace(options, quotes=False)
+        cells, passed = _read_cells(path, options, layout.first_line, split.width, split.delimiter)
     n_read, cells = cells.num_rows, _without_empty_rows(cells)
 
     # These may be rows of missing values, so the rows below them no longer line up with their source.
     n_empty = n_read - cells.num_rows
     notes = [f"Left out {n_empty:,} {'row' if n_empty == 1 else 'rows'} of only empty cells."] if n_empty else []
+    if comments := [line.strip() for line in passed if "#" in line]:
+        which = f"{len(comments):,} lines for comments, such as" if len(comments) > 1 else "this line for a comment:"
+        notes.append(f"Took {which} {quoted(min(comments))}.")
     if options.header is None and layout.header is None and _has_size_line(split, layout, cells.num_rows):
         cells = cells if layout.skipped else cells.slice(1)
         notes.append(f"Took {preview(split.records[0], SPACES)} for the table's size (--no-header makes it a row).")
@@ -114,6 +121,16 @@ def _first_lines(path: Path, options: TextOptions) -> list[str]:
     return ["" if number < options.skip_rows else line for number, line in enumerate(lines)]
 
 
+def _has_no_quotes(path: Path, options: TextOptions, above: list[str]) -> bool:
+    """Whether every line break below these lines surely ends a row. Otherwise Arrow must follow the quotes to
+    find out, on one core, which makes parsing half as long again."""
+    if compression_of(path) or options.encoding != TextOptions.encoding:
+        return False
+    with path.open("rb") as file:
+        file.seek(len("".join(above).encode()))
+        return not any(b'"' in block for block in iter(lambda: file.read(_SEARCH_BYTES), b""))
+
+
 def _split(lines: list[str], options: TextOptions) -> Split:
     quotes = options.quotes is not False
     if options.delimiter is None:
@@ -137,18 +154,21 @@ def _parse(path: Path, options: TextOptions, skip: int, width: int, parsing: pya
         return pyarrow.csv.read_csv(stream, reading, parsing, converting)
 
 
-def _read_cells(path: Path, options: TextOptions, skip: int, width: int, delimiter: str) -> pa.Table:
+def _read_cells(path: Path, options: TextOptions, skip: int, width: int, delimiter: str) -> tuple[pa.Table, list[str]]:
+    """The rows, and the lines among them that were passed over, in no fixed order."""
     misfits: list[pyarrow.csv.InvalidRow] = []
+    passed: list[str] = []
 
     def judge(row: pyarrow.csv.InvalidRow) -> str:
         if re.match(_NOT_A_ROW, row.text):
+            passed.append(row.text)
             return "skip"
         misfits.append(row)
         return "error"
 
     quote = options.quotes is not False and '"'
     parsing = pyarrow.csv.ParseOptions(
-        delimiter=delimiter, quote_char=quote, newlines_in_values=True, invalid_row_handler=judge
+        delimiter=delimiter, quote_char=quote, newlines_in_values=bool(quote), invalid_row_handler=judge
     )
     try:
         cells = _parse(path, options, skip, width, parsing)
@@ -158,7 +178,7 @@ def _read_cells(path: Path, options: TextOptions, skip: int, width: int, delimit
         raise _misfit(misfits[0].text, misfits[0].actual_columns, width) from None
     if options.quotes is None:
         _check_quotes(cells, delimiter)
-    return cells
+    return cells, passed
 
 
 def _check_quotes(cells: pa.Table, delimiter: str) -> None:
@@ -193,16 +213,25 @@ def _holds_rows(cell: str, delimiter: str, position: int, width: int) -> bool:
     )
 
 
-def _read_aligned(path: Path, options: TextOptions, skip: int, width: int) -> pa.Table:
-    """Arrow's parser has no runs of spaces, so it reads whole lines and its string functions cut them."""
+def _read_aligned(path: Path, options: TextOptions, skip: int, width: int) -> tuple[pa.Table, list[str]]:
+    """As `_read_cells`. Arrow's parser has no runs of spaces, so it reads whole lines and its functions cut them."""
+    names, passed = [str(index) for index in range(width)], []
+
+    def cut(lines: pa.Array) -> pa.RecordBatch:
+        if (no_rows := pc.match_substring_regex(lines, _NOT_A_ROW)).true_count:
+            passed.extend(lines.filter(no_rows).to_pylist())
+            lines = lines.filter(pc.invert(no_rows))
+        rows = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
+        widths = pc.list_value_length(rows).to_numpy()
+        for row in np.flatnonzero(widths != width)[:1]:
+            raise _misfit(lines[row].as_py().strip(), widths[row], width)
+        cells = rows.flatten()
+        return pa.record_batch([cells.take(np.arange(index, len(cells), width)) for index in range(width)], names)
+
     whole_lines = pyarrow.csv.ParseOptions(delimiter=_NO_DELIMITER, quote_char=False)
-    lines = _parse(path, options, skip, 1, whole_lines).column(0)
-    lines = pc.ascii_trim_whitespace(lines.filter(pc.invert(pc.match_substring_regex(lines, _NOT_A_ROW))))
-    rows = pc.ascii_split_whitespace(lines)
-    widths = pc.list_value_length(rows).to_numpy()
-    for row in np.flatnonzero(widths != width)[:1]:
-        raise _misfit(lines[row].as_py(), widths[row], width)
-    return pa.table({str(index): pc.list_element(rows, index) for index in range(width)})
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        batches = pool.map(cut, _parse(path, options, skip, 1, whole_lines).column(0).chunks)
+        return pa.Table.from_batches(batches, pa.schema(dict.fromkeys(names, pa.string()))), passed
 
 
 def _misfit(line: str, cells: int, width: int) -> ValueError:

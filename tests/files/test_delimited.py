@@ -116,6 +116,34 @@ def test_rows_of_whole_numbers_are_no_header(saved, text):
     assert read_table(saved(text)).n_rows == 3
 
 
+@pytest.mark.parametrize("delimiter", [",", " "])
+@pytest.mark.parametrize(
+    ("comments", "note"),
+    [
+        ("# 7\n", "Took this line for a comment: '# 7'."),
+        ("# b\n\n# a\n", "Took 2 lines for comments, such as '# a'."),
+    ],
+)
+def test_comments_among_the_rows_get_a_note(saved, delimiter, comments, note):
+    rows = f"1.5{delimiter}2{delimiter}4\n" * 3
+    table = read_table(saved(f"{rows}{comments}{rows}"))
+    assert (table.n_rows, table.notes) == (6, (note,))
+
+
+@pytest.mark.parametrize("line", ["{0}.5   {0}\n", "{0}.5,{0}\n", '{0}.5,{0},"two\nlines"\n'])
+def test_rows_keep_their_order_across_blocks(saved, monkeypatch, line):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
+    table = read_table(saved("".join(map(line.format, range(500)))))
+    assert_array_equal(table.matrix(table.names[:2]), np.arange(500)[:, None] + [0.5, 0])
+
+
+def test_a_quoted_line_break_may_first_come_far_down(saved, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(delimited, "_SEARCH_BYTES", 100)
+    table = read_table(saved("x,note\n" + "1.5,a\n" * 300 + '2.5,"b\nc"\n' * 100))
+    assert (table.n_rows, table.cell(399, "note")) == (400, "b\nc")
+
+
 def test_size_line_above_more_columns(saved):
     table = read_table(saved("2 3\n1 2 4\n4 5 7\n"))
     assert_array_equal(prepare(table).matrix, [[1, 2, 4], [4, 5, 7]])

@@ -9,6 +9,7 @@ import pyarrow.parquet
 import pytest
 
 from gpu_kmeans.features import prepare
+from gpu_kmeans.files import writing
 from gpu_kmeans.files.paths import atomic_output
 from gpu_kmeans.files.reading import as_table, read_table
 from gpu_kmeans.files.writing import check_table_output, write_table
@@ -39,6 +40,15 @@ def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path):
     written(as_table(pa.table({"=name": formulas + harmless})), tmp_path / "out.csv", {})
     with (tmp_path / "out.csv").open(newline="") as stream:
         assert [cell for (cell,) in csv.reader(stream)] == ["'" + cell for cell in ["=name", *formulas]] + harmless
+
+
+@pytest.mark.parametrize("formula", ["-1-2", "-1/2", "-A1", "+1+1", " =1", "@1", "\t1"])
+def test_one_formula_among_plain_numbers_is_found(tmp_path, monkeypatch, formula):
+    monkeypatch.setattr(writing, "_PIECE_CELLS", 0)
+    monkeypatch.setattr(writing, "_LEAST_PIECE_ROWS", 3)
+    numbers = [f"-{number}.5" for number in range(100)]
+    text = written(as_table(pa.table({"x": [*numbers, formula, "", "3"]})), tmp_path / "out.csv", {})
+    assert text.split("\n") == ["x", *numbers, "'" + formula, "", "3", ""]
 
 
 def test_other_formats(saved, tmp_path):
