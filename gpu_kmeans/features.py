@@ -14,7 +14,7 @@ from gpu_kmeans.backends.source import ConvertedSource, RowSource
 from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.files.layout import quoted
 from gpu_kmeans.files.table import EMPTY, Table, feature_names, some_names
-from gpu_kmeans.scanning import count_gaps, gaps_by_row, moments, row_blocks, scan
+from gpu_kmeans.scanning import gaps_by_row, row_blocks, scan, survey
 
 Missing: TypeAlias = Literal["stop", "drop", "mean"]
 
@@ -60,7 +60,9 @@ class Features:
             raise ValueError("its columns and scaling hold values of the wrong kind")
         return cls(columns, widths, means, scales, table_width)
 
-    def apply(self, table: Table, missing: Missing = "stop", columns: Sequence[str] | None = None) -> Prepared:
+    def apply(
+        self, table: Table, missing: Missing = "stop", columns: Sequence[str] | None = None, held_bytes: float = 0
+    ) -> Prepared:
         """Prepare another table in the same way. Its columns are matched by name, unless `columns` lists them."""
         if not columns and table.header is None and self.widths == (len(table.names),):
             columns = table.names  # A bare matrix of embeddings has no names, and only one order.
@@ -80,8 +82,9 @@ class Features:
             for name, width in zip(names, widths, strict=True):
                 if (found := _width(table, name)) != width:
                     raise ValueError(f"column {name!r} has {found} numbers in a cell, but the fit had {width}")
-        values, kept = _usable_rows(table, names, missing)
-        return _for_fitted(table, replace(self, columns=tuple(names), widths=widths), values, kept, missing)
+        values = _values(table, names, held_bytes)
+        features = replace(self, columns=tuple(names), widths=widths)
+        return _for_fitted(table, features, values, gaps_by_row(values), missing)
 
     def check_direct_use(self, X: Any) -> None:
         """Refuse a DataFrame that a model's own methods would misread, as they neither scale nor match names."""
@@ -95,7 +98,7 @@ class Features:
 
     def transform(self, values: np.ndarray) -> np.ndarray:
         """Values in the original units as the model sees them, with the fit's means in any gaps."""
-        return self._prepared(values, count_gaps(values))
+        return self._prepared(values, int(gaps_by_row(values).sum()))
 
     def _prepared(self, values: Any, n_gaps: int) -> Any:
         if self.scales is None and not n_gaps:
@@ -105,9 +108,13 @@ class Features:
     def _convert(self, values: np.ndarray) -> np.ndarray:
         result = np.empty(values.shape, np.result_type(values.dtype, np.float32))
         means = np.array(self.means)
-        for rows in row_blocks(values):
-            block = np.where(np.isfinite(values[rows]), values[rows], means)
+
+        def convert(rows: slice) -> None:
+            finite = np.isfinite(block := values[rows])
+            block = block if finite.all() else np.where(finite, block, means)
             result[rows] = block if self.scales is None else (block - means) / self.scales
+
+        list(scan(values, convert))
         return result
 
     def original_units(self, centers: np.ndarray) -> np.ndarray:
@@ -119,8 +126,8 @@ class Prepared:
     """A table ready for a model.
 
     `matrix` and `weights` have a row for each true entry of `kept`. `left_out` gives the reason for each column
-    that is not used, and `n_filled` counts the values that were replaced by a mean. For shards, `matrix` is a
-    `RowSource`, which reads and prepares rows as they are needed.
+    that is not used, and `n_filled` counts the values that were replaced by a mean. For large shards, `matrix`
+    is a `RowSource`, which reads and prepares rows as they are needed.
     """
 
     table: Table
@@ -161,27 +168,31 @@ def prepare(
     weights: str | None = None,
     scale: bool = False,
     missing: Missing = "stop",
+    held_bytes: float = 0,
 ) -> Prepared:
-    """Choose a table's columns, deal with its gaps and scale it. `segment` describes the keywords."""
+    """Choose a table's columns, deal with its gaps and scale it. `segment` describes the keywords.
+
+    Shards whose numbers take no more than `held_bytes` are read once, and not in every pass.
+    """
     weight_column = None if weights is None else _weight_column(table, weights)
     names, left_out = choose_columns(table, _listed(columns or ()), _listed(exclude), weight_column)
     widths = tuple(_width(table, name) for name in names)
     for name in names:
         if table.column(name) == EMPTY:
             raise ValueError(f"column {name!r} does not hold numbers ({EMPTY.remark})")
-    values, kept = _usable_rows(table, names, missing, can_exclude=True)
-    row_weights = None
-    if weight_column is not None:
-        row_weights = _read_weights(table, weight_column, missing)
-        weighed = np.isfinite(row_weights)
-        if not weighed.all():
-            values, kept = values[weighed[kept]], kept & weighed
+    values = _values(table, names, held_bytes)
+    row_weights = None if weight_column is None else _read_weights(table, weight_column, missing)
+    gaps, _, means, variances = survey(values, row_weights)
+    kept = _usable_rows(table, names, values, gaps, missing, can_exclude=True)
+    if row_weights is not None:
+        kept &= np.isfinite(row_weights)
         row_weights = row_weights[kept]
         if not row_weights.any():
             raise ValueError(f"column {weight_column!r} gives no row a weight above zero")
+    if not kept.all():
+        values = values[kept]
+        gaps, _, means, variances = survey(values, row_weights)
 
-    with np.errstate(over="ignore", invalid="ignore"):
-        means, variances = moments(values, row_weights)
     for feature in np.flatnonzero(~np.isfinite(variances))[:1]:
         cells = np.concatenate([values[rows][:, feature].copy() for rows in row_blocks(values)])
         largest = np.abs(np.nan_to_num(cells, posinf=0, neginf=0)).argmax()
@@ -195,14 +206,16 @@ def prepare(
     features = Features(tuple(names), widths, tuple(means.tolist()), scales, len(table.names))
     if not scale:
         _warn_of_dominance(features, variances)
-    n_gaps = count_gaps(values) if missing == "mean" else 0
+    n_gaps = int(gaps.sum())
     return Prepared(table, features, features._prepared(values, n_gaps), kept, row_weights, left_out, n_gaps)
 
 
-def prepare_for(model: Any, table: Table, columns: Sequence[str] | None = None, missing: Missing = "stop") -> Prepared:
+def prepare_for(
+    model: Any, table: Table, columns: Sequence[str] | None = None, missing: Missing = "stop", held_bytes: float = 0
+) -> Prepared:
     """Prepare a table for a fitted model. `predict_table` describes how its columns are found."""
     if hasattr(model, "features_"):
-        return model.features_.apply(table, missing, columns)
+        return model.features_.apply(table, missing, columns, held_bytes)
     if columns:
         names = table.select(_listed(columns))
     elif hasattr(model, "feature_names_in_"):
@@ -211,14 +224,18 @@ def prepare_for(model: Any, table: Table, columns: Sequence[str] | None = None, 
         names, _ = choose_columns(table)
     table = table.expecting_numbers(names)
     widths = _check_widths(table, names, model.n_features_in_)
-    values, kept = _usable_rows(table, names, missing)
+    values = _values(table, names, held_bytes)
     # The means of the fit's own rows are not known, so this table's fill any gaps.
-    if missing == "mean":
-        counts = sum(scan(values, lambda rows: np.isfinite(values[rows]).sum(axis=0)))
-        if blank := np.repeat(names, widths)[counts == 0].tolist():
-            raise ValueError(f"column {blank[0]!r} has no number to take a mean of, and the model holds no means")
-    features = Features(tuple(names), widths, tuple(moments(values, None)[0].tolist()))
-    return _for_fitted(table, features, values, kept, missing)
+    gaps, masses, means, _ = survey(values)
+    prepared = _for_fitted(table, Features(tuple(names), widths, tuple(means.tolist())), values, gaps, missing)
+    if blank := np.repeat(names, widths)[masses == 0].tolist():
+        raise ValueError(f"column {blank[0]!r} has no number to take a mean of, and the model holds no means")
+    return prepared
+
+
+def _values(table: Table, names: Sequence[str], held_bytes: float) -> np.ndarray:
+    values = table.matrix(names)
+    return values[:] if values.nbytes <= held_bytes else values
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:
@@ -251,21 +268,20 @@ def _check_widths(table: Table, names: Sequence[str], n_features: int) -> tuple[
     return widths
 
 
-def _for_fitted(table: Table, features: Features, values: np.ndarray, kept: np.ndarray, missing: Missing) -> Prepared:
+def _for_fitted(table: Table, features: Features, values: np.ndarray, gaps: np.ndarray, missing: Missing) -> Prepared:
     used = set(features.columns)
     left_out = {name: "not used by the fit" for name in table.names if name not in used}
-    n_gaps = count_gaps(values) if missing == "mean" else 0
+    kept = _usable_rows(table, features.columns, values, gaps, missing)
+    values, n_gaps = values if kept.all() else values[kept], int(gaps[kept].sum())
     return Prepared(table, features, features._prepared(values, n_gaps), kept, None, left_out, n_gaps)
 
 
 def _usable_rows(
-    table: Table, names: list[str], missing: Missing, *, can_exclude: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """The values of the rows to cluster, in which gaps remain only for "mean", and a mask of those rows."""
+    table: Table, names: Sequence[str], values: Any, gaps: np.ndarray, missing: Missing, *, can_exclude: bool = False
+) -> np.ndarray:
+    """A mask of the rows to cluster, in which gaps remain only for "mean"."""
     if missing not in ("stop", "drop", "mean"):
         raise ValueError(f"missing must be 'stop', 'drop' or 'mean', not {missing!r}")
-    values = table.matrix(names)
-    gaps = gaps_by_row(values)
     or_exclude = ", or leave the column out with --exclude" if can_exclude else ""
     if missing == "stop" and gaps.any():
         row = int(gaps.astype(bool).argmax())
@@ -287,7 +303,7 @@ def _usable_rows(
         raise ValueError(f"{_describe_gap(table, 0, names[0])}, and no row has a number in {some_names(names)}")
     if not kept.any():
         raise ValueError(f"every row has a cell that is not a number: try --missing mean{or_exclude}")
-    return values if kept.all() else values[kept], kept
+    return kept
 
 
 def _describe_gap(table: Table, row: int, name: str) -> str:

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from gpu_kmeans.backends.source import RowSource
+from gpu_kmeans.backends.source import BATCH_BYTES
 
 _MOST_SCANNERS = 16
 _BLOCK_CELLS = 1 << 18
+# NumPy's loops are slow along rows shorter than this.
+_NARROW = 16
 
 
 def row_blocks(values: np.ndarray) -> Iterator[slice]:
@@ -23,9 +25,9 @@ def row_blocks(values: np.ndarray) -> Iterator[slice]:
 
 
 def scan(values: Any, work: Callable[[slice], Any]) -> Iterator[Any]:
-    """`work` on each of the row blocks, in order. Files that can be read anywhere are scanned on several cores."""
+    """`work` on each of the row blocks, in order. A large matrix that can be read anywhere gets several cores."""
     blocks = row_blocks(values)
-    if not isinstance(values, RowSource) or values.sequential:
+    if values.nbytes <= BATCH_BYTES or getattr(values, "sequential", False):
         yield from map(work, blocks)
         return
 
@@ -39,33 +41,51 @@ def scan(values: Any, work: Callable[[slice], Any]) -> Iterator[Any]:
 
 
 def gaps_by_row(values: np.ndarray) -> np.ndarray:
-    def count(rows: slice) -> np.ndarray:
-        finite = np.isfinite(values[rows])
-        return np.zeros(len(finite), np.int32) if finite.all() else (~finite).sum(axis=1, dtype=np.int32)
-
-    return np.concatenate([np.empty(0, np.int32), *scan(values, count)])
+    return np.concatenate([np.empty(0, np.int32), *scan(values, lambda rows: _count_gaps(np.isfinite(values[rows])))])
 
 
-def count_gaps(values: np.ndarray) -> int:
-    return int(gaps_by_row(values).sum())
+def _count_gaps(finite: np.ndarray) -> np.ndarray:
+    return np.zeros(len(finite), np.int32) if finite.all() else (~finite).sum(axis=1, dtype=np.int32)
 
 
-def moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's weighted mean and variance over its finite values."""
-    weights = np.ones(len(values)) if weights is None else weights
+def _weighted_sum(weights: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """Not by BLAS, whose order of adding may depend on its number of threads."""
+    return np.einsum("i,ij->j", weights, block)
 
-    def average(origin: np.ndarray, power: int) -> np.ndarray:
-        def add_up(rows: slice) -> np.ndarray:
-            block = values[rows] - origin
-            finite = np.isfinite(block)
-            mass = weights[rows].sum() if finite.all() else weights[rows] @ finite
-            block[~finite] = 0
-            return np.stack(np.broadcast_arrays(weights[rows] @ block**power, mass))
 
-        total, mass = sum(scan(values, add_up), np.zeros((2, values.shape[1])))
-        return total / np.where(mass > 0, mass, 1)
+class Survey(NamedTuple):
+    """Each row's number of gaps, and each feature's weight, mean and variance over its finite values."""
 
+    gaps: np.ndarray
+    masses: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def survey(values: np.ndarray, weights: np.ndarray | None = None) -> Survey:
+    """In one pass: each block is measured about its own mean, and the blocks are joined by Chan's formula."""
     # Measuring from the first row gives a constant column its exact mean.
     first = np.nan_to_num(values[:1][0].astype(np.float64), posinf=0, neginf=0)
-    means = first + average(first, 1)
-    return means, average(means, 2)
+    order: Any = "F" if len(first) < _NARROW else "C"
+
+    def measure(rows: slice) -> tuple[np.ndarray, ...]:
+        stored = values[rows]
+        finite, block = np.isfinite(stored), np.subtract(stored, first, order=order)
+        own, gaps = np.ones(len(block)) if weights is None else weights[rows], _count_gaps(finite)
+        holes = np.nonzero(~finite) if gaps.any() else slice(0)
+        mass = _weighted_sum(own, finite) if gaps.any() else np.full(len(first), own.sum())
+        block[holes] = 0
+        mean = _weighted_sum(own, block) / np.where(mass > 0, mass, 1)
+        block -= mean
+        block[holes] = 0
+        return gaps, mass, mean, _weighted_sum(own, np.square(block, out=block))
+
+    all_gaps, (masses, means, squares) = [], np.zeros((3, len(first)))
+    for gaps, mass, mean, own_squares in scan(values, measure):
+        share, apart = mass / np.where(mass > 0, masses + mass, 1), mean - means
+        squares += own_squares + apart * share * masses * apart
+        means += apart * share
+        masses += mass
+        all_gaps.append(gaps)
+    return Survey(np.concatenate(all_gaps), masses, first + means, squares / np.where(masses > 0, masses, 1))

@@ -16,16 +16,21 @@ import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
 import gpu_kmeans
+from gpu_kmeans.backends.source import RowSource, runs_of
 from gpu_kmeans.columns import RESULT_COLUMNS
 from gpu_kmeans.estimators.exchange import to_numpy
+from gpu_kmeans.estimators.inputs import parse_bytes
 from gpu_kmeans.features import Missing, Prepared, for_prepared_rows, prepare, prepare_for
 from gpu_kmeans.files.paths import PathLike, check_output
-from gpu_kmeans.files.reading import as_table
+from gpu_kmeans.files.reading import as_table, whole_bytes
 from gpu_kmeans.files.writing import write_table
 from gpu_kmeans.scanning import row_blocks
 
 if TYPE_CHECKING:
     from gpu_kmeans.estimators.choosing import KChoice
+
+# For systems that do not say how much memory is free.
+_MOST_HELD_BYTES = 1 << 31
 
 
 @dataclass(frozen=True)
@@ -40,9 +45,7 @@ class Segmentation:
 
     def __post_init__(self, assignment: Any) -> None:
         # At once, so that an error comes before any output.
-        object.__setattr__(
-            self, "_assignment", assignment or for_prepared_rows(self.model).assign(self.prepared.matrix)
-        )
+        object.__setattr__(self, "_assignment", assignment or _assign(self.model, self.prepared.matrix))
 
     @property
     def labels(self) -> np.ndarray:
@@ -146,8 +149,10 @@ def segment(
     """
     if isinstance(model, Integral):
         model = gpu_kmeans.KMeans(int(model), random_state=0)
-    table = as_table(source)
-    prepared = prepare(table, columns=columns, exclude=exclude, weights=weights, scale=scale, missing=missing)
+    table, held = as_table(source), _held_bytes(model.memory_limit, client)
+    prepared = prepare(
+        table, columns=columns, exclude=exclude, weights=weights, scale=scale, missing=missing, held_bytes=held
+    )
     if len(prepared.matrix) < model.n_clusters:
         raise ValueError(f"cannot make {model.n_clusters} clusters of {len(prepared.matrix)} rows: lower k")
     prepared.check_directions(getattr(model, "metric", None))
@@ -158,6 +163,18 @@ def segment(
         model.labels_ = assignment[0]
     model.features_ = prepared.features
     return Segmentation(model, prepared, assignment=assignment)
+
+
+def _held_bytes(memory_limit: int | str | None, client: Any = None) -> float:
+    """How much of the shards to hold at once: nothing if a cluster's workers are to read them."""
+    return min(whole_bytes(parse_bytes(memory_limit)), _MOST_HELD_BYTES) if client is None else 0
+
+
+def _assign(model: Any, matrix: Any) -> tuple[np.ndarray, ...]:
+    """Shards are held a part at a time, so that one reading serves the check, the labels and the costs."""
+    step = max(1, int(_held_bytes(model.memory_limit) // matrix.row_bytes)) if isinstance(matrix, RowSource) else None
+    parts = [for_prepared_rows(model).assign(matrix[run]) for run in runs_of(len(matrix), step or len(matrix))]
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _as_blocks(prepared: Prepared, client: Any) -> Any:
@@ -184,7 +201,7 @@ def predict_table(
     """
     model = gpu_kmeans.load(model) if isinstance(model, str | os.PathLike) else model
     check_is_fitted(model)
-    prepared = prepare_for(model, as_table(source), columns, missing)
+    prepared = prepare_for(model, as_table(source), columns, missing, _held_bytes(model.memory_limit, client))
     prepared.check_directions(getattr(model, "metric", None))
     # The names have been matched already, and the model would warn that a bare matrix has none.
     nameless = object.__new__(type(model))
@@ -208,8 +225,9 @@ def choose_k_table(
 
     Returns its result, in scaled units with `scale`, and the columns and rows that were used.
     """
+    table, held = as_table(source), _held_bytes(parameters.get("memory_limit"))
     prepared = prepare(
-        as_table(source), columns=columns, exclude=exclude, weights=weights, scale=scale, missing=missing
+        table, columns=columns, exclude=exclude, weights=weights, scale=scale, missing=missing, held_bytes=held
     )
     prepared.check_directions(parameters.get("metric"))
     parameters = {"random_state": 0} | parameters

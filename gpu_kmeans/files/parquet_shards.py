@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from gpu_kmeans.backends.source import stored_type
+from gpu_kmeans.backends.source import JoinedSource, stored_type
+from gpu_kmeans.backends.staging import READERS
 from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.files.arrow_table import ArrowTable, is_text
 from gpu_kmeans.files.shards import FileShard, naming
@@ -99,7 +102,7 @@ class ParquetShard(FileShard):
     def _read_header(self) -> tuple[tuple[int, int], np.dtype]:
         with _opened(self.path) as file:
             sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-        self._group_ends = np.cumsum(sizes)
+        self.group_ends = np.cumsum(sizes, dtype=np.int64)
         if not sum(sizes):
             return (0, 0), np.dtype(np.float64)
         head = as_table(next(batches(self.path, HEAD_ROWS)))
@@ -115,9 +118,11 @@ class ParquetShard(FileShard):
         return (sum(sizes), rows.shape[1]), stored_type(values.pop().to_pandas_dtype() if narrow else rows.dtype)
 
     def read_into(self, start: int, out: np.ndarray) -> None:
-        cursor = self._cursor
+        # Whole row groups need nothing of the last read and leave nothing for the next, so any thread may take them.
+        whole = (start == 0 or start in self.group_ends) and start + len(out) in self.group_ends
+        cursor = Cursor() if whole else self._cursor
         with cursor.lock, self.reading():
-            groups = np.searchsorted(self._group_ends, [cursor.start + len(cursor.rows), start], side="right")
+            groups = np.searchsorted(self.group_ends, [cursor.start + len(cursor.rows), start], side="right")
             if cursor.path is not self.path or start < cursor.start or groups[0] < groups[1]:
                 cursor.start, cursor.rows = start, cursor.rows[:0]
                 cursor.rest = batches(self.path, self.batch_rows, start, self._fields)
@@ -141,11 +146,29 @@ class ParquetShard(FileShard):
         return rows
 
 
-def open_parquet(paths: Sequence[Path], columns: Sequence[str] | None) -> list[ParquetShard]:
+class ParquetShards(JoinedSource):
     """The first file with any rows decides the columns, which the others must have under the same names."""
-    cursor, shards = Cursor(), []
-    columns = [columns] if isinstance(columns, str) else columns
-    for path in paths:
-        shards.append(ParquetShard(path, columns, cursor))
-        columns = shards[-1].columns
-    return shards
+
+    def __init__(self, paths: Sequence[Path], columns: Sequence[str] | None) -> None:
+        cursor, shards, edges = Cursor(), [], [0]
+        columns = [columns] if isinstance(columns, str) else columns
+        for path in paths:
+            shards.append(shard := ParquetShard(path, columns, cursor))
+            columns = shard.columns
+            edges += (edges[-1] + shard.group_ends).tolist()
+        super().__init__(shards, list(map(str, paths)))
+        self._edges = np.array(edges)
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        """The whole row groups of a long read are shared out among threads. Its two ends are read here, in order."""
+        edges = self._edges[(self._edges >= start) & (self._edges <= start + len(out))] - start
+        count = min(pa.cpu_count(), READERS, len(out) // self.batch_rows, len(edges) - 1)
+        read = super().read_into
+        if count < 2:
+            return read(start, out)
+        cuts = edges[np.arange(count + 1) * (len(edges) - 1) // count].tolist()
+        with ThreadPoolExecutor(count) as pool:
+            middle = pool.map(lambda run: read(start + run[0], out[slice(*run)]), pairwise(cuts))
+            read(start, out[: cuts[0]])
+            read(start + cuts[-1], out[cuts[-1] :])
+            list(middle)

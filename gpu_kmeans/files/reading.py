@@ -80,7 +80,12 @@ def _are_shards(names: Sequence[PathLike], memory_limit: int | None) -> bool:
     if path.suffix.lower() not in SHARD_FORMATS:
         return path.is_dir()
     size = sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]))
-    return size > max(_ALWAYS_WHOLE_BYTES, min(memory_limit or np.inf, free_bytes(np)) * _WHOLE_SHARE)
+    return size > whole_bytes(memory_limit)
+
+
+def whole_bytes(memory_limit: int | None) -> float:
+    """How much of a table may be in the host's memory at once."""
+    return max(_ALWAYS_WHOLE_BYTES, min(memory_limit or np.inf, free_bytes(np)) * _WHOLE_SHARE)
 
 
 def as_table(source: Any) -> Table:

@@ -33,9 +33,9 @@ def open_shards(names: ShardNames, *, columns: Sequence[str] | None = None) -> J
     """
     paths = find_shards(names)
     if paths[0].suffix.lower() in PARQUET_FORMATS:
-        from gpu_kmeans.files.parquet_shards import open_parquet  # Arrow is slow to import
+        from gpu_kmeans.files.parquet_shards import ParquetShards  # Arrow is slow to import
 
-        return JoinedSource(open_parquet(paths, columns), list(map(str, paths)))
+        return ParquetShards(paths, columns)
     if columns is not None:
         raise ValueError(f"columns is for Parquet shards, and {paths[0]} is a .npy file.")
     return JoinedSource([NpyShard(path) for path in paths], list(map(str, paths)))

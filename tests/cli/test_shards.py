@@ -11,7 +11,11 @@ import pyarrow.parquet
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gpu_kmeans import KMeans, predict_table, segmentation
+from gpu_kmeans.features import prepare
 from gpu_kmeans.files import shard_table
+from gpu_kmeans.files.reading import as_table
+from gpu_kmeans.files.shards import NpyShard
 from tests.oracle import blobs
 from tests.streaming.conftest import write_shards
 
@@ -24,12 +28,19 @@ def several_batches_a_shard(monkeypatch):
     monkeypatch.setattr(shard_table, "BATCH_BYTES", 2000)
 
 
+@pytest.fixture(params=[1000, 1 << 20], ids=["streamed", "held"])
+def held_bytes(request, monkeypatch):
+    monkeypatch.setattr(segmentation, "_MOST_HELD_BYTES", request.param)
+    return request.param
+
+
 def fitted(run, line):
     result = run(f"fit {line} -k 3 --json")
     assert result.status == 0, result.err
     return json.loads(result.out)
 
 
+@pytest.mark.usefixtures("held_bytes")
 @pytest.mark.parametrize("suffix", [".npy", ".parquet"])
 def test_labels_are_written_shard_by_shard(run, suffix):
     np.save("whole.npy", X)
@@ -52,6 +63,7 @@ def test_labels_are_written_shard_by_shard(run, suffix):
     assert json.loads(run("choose-k in -k 2-4 --json").out)["n_rows"] == 200
 
 
+@pytest.mark.usefixtures("held_bytes")
 @pytest.mark.parametrize(
     "options", ["--missing drop --scale --weights w", "--missing mean --exclude b,w", "--missing drop --metric cosine"]
 )
@@ -69,6 +81,7 @@ def test_the_column_options_apply_to_shards(run, options):
     assert Path("p.csv").read_text() == Path("one.csv").read_text()
 
 
+@pytest.mark.usefixtures("held_bytes")
 def test_columns_of_npy_shards_and_a_plot(run):
     pytest.importorskip("matplotlib")
     np.save("whole.npy", X)
@@ -78,6 +91,18 @@ def test_columns_of_npy_shards_and_a_plot(run):
     assert Path("clusters.png").exists()
 
 
+def test_shards_are_read_no_more_often_than_needed(held_bytes, tmp_path, monkeypatch):
+    table, reads, read = as_table(write_shards(tmp_path, X, CUTS)), [], NpyShard.read_into
+    monkeypatch.setattr(NpyShard, "read_into", lambda *given: reads.append(len(given[2])) or read(*given))
+    prepare(table, scale=True, missing="mean", held_bytes=held_bytes)
+    assert sum(reads) // len(X) == 1
+    reads.clear()
+    model = KMeans(3, random_state=0).fit(X)
+    assert_array_equal(predict_table(model, table).labels, model.labels_)
+    assert sum(reads) // len(X) == (1 if held_bytes >= X.nbytes else 2)
+
+
+@pytest.mark.usefixtures("held_bytes")
 def test_mistakes_name_the_shard_before_any_fit(run, mistake):
     rows = X.copy()
     rows[80, 2] = np.inf

@@ -43,9 +43,10 @@ def test_a_list_of_arrays_is_a_list_of_shards():
 def test_any_rows_can_be_read_in_any_order(tmp_path, monkeypatch, suffix, dtype):
     monkeypatch.setattr(source, "BATCH_BYTES", 400)
     monkeypatch.setattr(source, "GAP_BYTES", 100)
+    monkeypatch.setattr(pa, "cpu_count", lambda: 3)
     rows, generator = abs(X).astype(dtype), np.random.default_rng(0)
     shards = open_shards(write_shards(tmp_path, rows, UNEVEN, suffix, row_group_size=50))
-    for start, stop in [(0, 7), (7, 140), (100, 101), (250, 300), (0, 300), (20, 20)]:
+    for start, stop in [(0, 7), (7, 140), (100, 101), (250, 300), (0, 300), (20, 20), (30, 290), (290, 300)]:
         assert_array_equal(shards.read(start, stop), rows[start:stop], strict=True)
     wanted = generator.integers(0, 300, 40)
     assert_array_equal(shards.take(wanted), rows[wanted], strict=True)
