@@ -17,6 +17,33 @@ LEAST_READ_BYTES = 1 << 20
 UPLOAD_PIECE_BYTES = 1 << 25
 
 
+class Mailbox:
+    """A small float64 `array` on the device, whose values come to the host while later kernels run."""
+
+    _under_way = False
+
+    def __init__(self, xp: Any, shape: tuple[int, ...]) -> None:
+        import cupyx
+
+        self.array, self._pinned = xp.empty(shape), cupyx.empty_pinned(shape, np.float64)
+        self._arrived = xp.cuda.Event(disable_timing=True)
+
+    def send(self) -> None:
+        self._under_way = True
+        self.array.get(out=self._pinned, blocking=False)
+        self._arrived.record()
+
+    def receive(self) -> np.ndarray:
+        self._arrived.synchronize()
+        self._under_way = False
+        return self._pinned.copy()
+
+    def __del__(self) -> None:
+        # After an interrupt. CuPy would stage its next upload in the freed buffer, and the copy would land on that.
+        if self._under_way:
+            self._arrived.synchronize()
+
+
 class _Reader:
     """Fills host buffers in the background. Leaving its context waits for the reads that have begun."""
 

@@ -30,20 +30,53 @@ class Pointer:
         return self.array.data.ptr
 
 
-def launch(kernel: Any, programs: int, *args: Any, **constants: Any) -> None:
-    """Queue `programs` instances of a `@triton.jit` kernel on CuPy's current device and stream.
-
-    `args` are CuPy arrays, Python ints or None. `constants` are the kernel's `tl.constexpr` parameters, and options
-    such as `num_warps`.
+class Launcher:
+    """`launch` with its leading arguments given once. A call supplies the others, and spends time only on those.
 
     Only the first call of each kind goes through Triton's dispatch, whose cost in Python would dominate a small fit.
     A kind holds all that Triton specialises on: element types, 16-byte alignment, and for an integer its width and
     whether it is 1 or a multiple of 16.
     """
-    if programs == 0:
-        return
-    device = _driver.get_current_device()
-    traits: list[Any] = [kernel.fn, device, *constants.items()]
+
+    def __init__(self, kernel: Any, programs: int, *args: Any, **constants: Any) -> None:
+        self._kernel, self._programs, self._args, self._constants = kernel, programs, args, constants
+        self._device = _driver.get_current_device()
+        traits, self._values = _inspect(args)
+        self._kind = (kernel.fn, self._device, *constants.items(), *traits)
+        # Triton 3.9 warns unless this is stated, because 3.10 changes its default.
+        constants.setdefault("enable_fp_fusion", True)
+
+    def __call__(self, *args: Any) -> None:
+        if self._programs == 0:
+            return
+        traits, values = _inspect(args)
+        kind = (*self._kind, *traits)
+        compiled, trailing = _compiled.get(kind, (None, ()))
+        override.driver = _driver
+        try:
+            if compiled is None:
+                args = (*self._args, *args)
+                trailing = _trailing_values(self._kernel, len(args), self._constants)
+                _compiled[kind] = self._kernel[(self._programs,)](*_wrapped(args), **self._constants), trailing
+            else:
+                stream = _driver.get_current_stream(self._device)
+                compiled[self._programs, 1, 1](*self._values, *values, *trailing, stream=stream)
+        finally:
+            override.driver = None
+
+
+def launch(kernel: Any, programs: int, *args: Any, **constants: Any) -> None:
+    """Queue `programs` instances of a `@triton.jit` kernel on CuPy's current device and stream.
+
+    `args` are CuPy arrays, Python ints or None. `constants` are the kernel's `tl.constexpr` parameters, and options
+    such as `num_warps`.
+    """
+    Launcher(kernel, programs, *args, **constants)()
+
+
+def _inspect(args: tuple[Any, ...]) -> tuple[list[Any], list[int | None]]:
+    """What each argument adds to a call's kind, and what a compiled kernel takes for it."""
+    traits: list[Any] = []
     values = []
     for argument in args:
         if type(argument) is int:
@@ -54,21 +87,11 @@ def launch(kernel: Any, programs: int, *args: Any, **constants: Any) -> None:
             dtype, argument = argument.dtype, argument.data.ptr
             traits.append((dtype, argument % 16 == 0))
         values.append(argument)
-    kind = tuple(traits)
-    compiled, trailing = _compiled.get(kind, (None, ()))
+    return traits, values
 
-    override.driver = _driver
-    try:
-        if compiled is None:
-            trailing = _trailing_values(kernel, len(args), constants)
-            wrapped = [each if each is None or type(each) is int else Pointer(each) for each in args]
-            # Triton 3.9 warns unless this is stated, because 3.10 changes its default.
-            constants.setdefault("enable_fp_fusion", True)
-            _compiled[kind] = kernel[(programs,)](*wrapped, **constants), trailing
-        else:
-            compiled[programs, 1, 1](*values, *trailing, stream=_driver.get_current_stream(device))
-    finally:
-        override.driver = None
+
+def _wrapped(args: tuple[Any, ...]) -> list[Any]:
+    return [each if each is None or type(each) is int else Pointer(each) for each in args]
 
 
 def _trailing_values(kernel: Any, positional: int, constants: dict[str, Any]) -> tuple[Any, ...]:

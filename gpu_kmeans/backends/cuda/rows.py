@@ -24,7 +24,7 @@ def tile_count(block: Block, rows: int) -> int:
 
 def tile_shape(block: Block, values: int) -> dict[str, int]:
     """The constants of a tile of about `values` values, at most 128 wide."""
-    columns = min(triton.next_power_of_2(block.n_features), 128)
+    columns = min(1 << (block.n_features - 1).bit_length(), 128)
     return {"D": block.n_features, "ROWS": min(values // columns, SPAN_ROWS), "COLUMNS": columns}
 
 

@@ -8,31 +8,38 @@ Launch with `enable_fp_fusion=False`: a row must give the same digits in every k
 import triton
 import triton.language as tl
 
-from gpu_kmeans.backends.cuda.rows import SPAN, direct_distances, load_values, locate, source_rows
+from gpu_kmeans.backends.cuda.rows import load_values, locate, source_rows
+from gpu_kmeans.backends.tally import Figures
+
+WARP = tl.constexpr(32)
+FIGURES = tl.constexpr(len(Figures._fields))
 
 
 @triton.jit
 def _deposit(
     target: tl.tuple,
     scaled: tl.tensor,
-    real: tl.tensor,
     new: tl.tensor,
     old: tl.tensor,
     columns: tl.tensor,
     D: tl.constexpr,
+    SORTED: tl.constexpr,
 ) -> None:
-    """Add a tile's digits to the clusters `new`, and take them from `old`. Zero digits cost no atomic."""
+    """Add a tile's digits to the clusters `new`, and take them from `old`. Zero digits cost no atomic.
+
+    A SORTED tile holds few clusters, mostly one, so each one's rows are summed before a single row of atomics.
+    """
     sums, grid, n_digits, n_clusters = target
     base = tl.load(grid)
-    rest = tl.where(real[:, None], scaled, 0)
-    cluster = tl.min(new, 0)
-    together = cluster == tl.max(new, 0)
     for _digit in range(n_digits):
-        whole = rest.to(tl.int64)
-        rest = (rest - whole.to(tl.float64)) * base
-        if together:
-            total = tl.sum(whole, 0)
-            tl.atomic_add(sums + cluster * (D + 1) + columns, total, total != 0, sem="relaxed")
+        whole = scaled.to(tl.int64)
+        scaled = (scaled - whole.to(tl.float64)) * base
+        if SORTED:
+            cluster = tl.min(new, 0)
+            while cluster < n_clusters:
+                total = tl.sum(tl.where(new[:, None] == cluster, whole, 0), 0)
+                tl.atomic_add(sums + cluster * (D + 1) + columns, total, total != 0, sem="relaxed")
+                cluster = tl.min(tl.where(new > cluster, new, n_clusters), 0)
         else:
             tl.atomic_add(sums + new[:, None] * (D + 1) + columns[None, :], whole, whole != 0, sem="relaxed")
         if old is not None:
@@ -44,30 +51,37 @@ def _deposit(
 def _transfer(
     values: tl.tensor,
     inverse_norms: tl.tensor,
+    weights: tl.tensor,
     sources: tl.tensor,
-    weight: tl.tensor,
     real: tl.tensor,
     target: tl.tuple,
+    centers: tl.tensor,
     new: tl.tensor,
     old: tl.tensor,
     D: tl.constexpr,
     COLUMNS: tl.constexpr,
-) -> None:
+    SORTED: tl.constexpr = False,
+) -> tl.tensor:
+    """Deposit the `real` rows. With `old`, return each one's fall in weighted squared error."""
     grid = target[1]
+    weight = real.to(tl.float64)
+    if weights is not None:
+        weight *= tl.load(weights + sources)
     share = weight[:, None] * tl.load(grid + 2)
+    gains = tl.zeros(weight.shape, tl.float64)
     for first in range(0, D, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)
         rows = load_values(values, inverse_norms, sources[:, None], columns[None, :], D, tl.float64)
-        _deposit(target, rows * tl.load(grid + 1) * share, real, new, old, columns, D)
-    _deposit(target, tl.load(grid) * share, real, new, old, D + tl.arange(0, 1), D)
-
-
-@triton.jit
-def _weights(weights: tl.tensor, sources: tl.tensor) -> tl.tensor:
-    weight = tl.full(sources.shape, 1, tl.float64)
-    if weights is not None:
-        weight = tl.load(weights + sources)
-    return weight
+        if old is not None:
+            before = load_values(centers, None, old[:, None], columns[None, :], D, tl.float64)
+            after = load_values(centers, None, new[:, None], columns[None, :], D, tl.float64)
+            gains += tl.sum((after - before) * ((rows - before) + (rows - after)), 1)
+        # The weight takes a spare column if there is one, and so shares its memory request with the values.
+        scaled = tl.where(columns[None, :] == D, tl.load(grid), rows * tl.load(grid + 1))
+        _deposit(target, scaled * share, new, old, columns, D, SORTED)
+    if D % COLUMNS == 0:
+        _deposit(target, tl.load(grid) * share, new, old, D + tl.arange(0, 1), D, SORTED)
+    return weight * gains
 
 
 @triton.jit
@@ -97,17 +111,14 @@ def add_rows(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Add ROWS of the rows `start:stop` to their clusters.
-
-    With `order` sorting them by label, most tiles hold one cluster and are reduced before a single row of atomics.
-    """
+    """Add ROWS of the rows `start:stop` to their clusters. `order`, if given, sorts them by label."""
     entries = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     positions = start + source_rows(order, tl.minimum(entries, stop - start - 1))
     sources = source_rows(index, positions)
     target = _replica(sums, grid, n_replicas, n_digits, n_clusters, D)
     new = tl.load(labels + positions).to(tl.int64)
-    weight = _weights(weights, sources)
-    _transfer(values, inverse_norms, sources, weight, entries < stop - start, target, new, None, D, COLUMNS)
+    real = entries < stop - start
+    _transfer(values, inverse_norms, weights, sources, real, target, None, new, None, D, COLUMNS, order is not None)
 
 
 @triton.jit(do_not_specialize=["n_replicas", "n_digits", "n_clusters"])
@@ -122,12 +133,12 @@ def move_rows(
     n_replicas: int,
     n_digits: int,
     n_clusters: int,
+    movers: tl.tensor,
+    out: tl.tensor,
     active: tl.tensor,
     centers: tl.tensor,
     labels: tl.tensor,
     recorded: tl.tensor,
-    movers: tl.tensor,
-    out: tl.tensor,
     D: tl.constexpr,
     PART: tl.constexpr,
     ROWS: tl.constexpr,
@@ -135,31 +146,30 @@ def move_rows(
 ) -> None:
     """Move those of PART rows whose label changed, ROWS at a time, and note their number and the fall in SSE.
 
-    Each program lists its own movers in row order, so its float sum of gains repeats to the bit.
+    Each program lists its own movers in a fixed order, so its float sum of gains repeats to the bit. The order is
+    thread by thread, which takes one running sum across a warp.
     """
     start, stop, segment = locate(spans, tl.program_id(0), PART)
     if (start < stop) & (tl.load(active + segment) != 0):
-        lanes = tl.arange(0, PART)
-        inside = start + lanes < stop
-        latest = tl.load(labels + start + lanes, inside, 0)
-        changed = latest != tl.load(recorded + start + lanes, inside, 0)
-        count = tl.sum(changed.to(tl.int32), 0)
-        tl.store(movers + start + tl.cumsum(changed.to(tl.int32), 0) - 1, lanes.to(tl.int16), changed)
+        lanes = tl.arange(0, PART // WARP)[:, None] * WARP + tl.arange(0, WARP)[None, :]
+        inside = lanes < (stop - start).to(tl.int32)
+        changed = tl.load(labels + start + lanes, inside, 0) != tl.load(recorded + start + lanes, inside, 0)
+        counts = tl.sum(changed.to(tl.int32), 0)
+        slots = (tl.cumsum(counts, 0) - counts)[None, :] + tl.cumsum(changed.to(tl.int32), 0) - 1
+        tl.store(movers + start + slots, lanes.to(tl.int16), changed)
         tl.debug_barrier()  # other threads read the list
+        count = tl.sum(counts, 0)
         target = _replica(sums, grid, n_replicas, n_digits, n_clusters, D)
         gains = tl.zeros([ROWS], tl.float64)
         for at in range(0, count, ROWS):
             entries = at + tl.arange(0, ROWS)
+            real = entries < count
             positions = start + tl.load(movers + start + tl.minimum(entries, count - 1))
             sources = source_rows(index, positions)
             new, old = tl.load(labels + positions).to(tl.int64), tl.load(recorded + positions).to(tl.int64)
-            weight = _weights(weights, sources)
-            _transfer(values, inverse_norms, sources, weight, entries < count, target, new, old, D, COLUMNS)
-            gain = direct_distances(values, inverse_norms, sources, centers, old, D, COLUMNS)
-            gain -= direct_distances(values, inverse_norms, sources, centers, new, D, COLUMNS)
-            gains += tl.where(entries < count, weight * gain, 0)
-        tl.debug_barrier()  # other threads read the old labels
-        tl.store(recorded + start + lanes, latest, changed)
+            gains += _transfer(values, inverse_norms, weights, sources, real, target, centers, new, old, D, COLUMNS)
+            tl.debug_barrier()  # other threads read the old labels
+            tl.store(recorded + positions, new.to(tl.int32), real)
         tl.store(out + 2 * tl.program_id(0), count.to(tl.float64))
         tl.store(out + 2 * tl.program_id(0) + 1, tl.sum(gains, 0))
 
@@ -190,21 +200,33 @@ def move_centers(
     n_replicas: int,
     n_digits: int,
     n_clusters: int,
+    k: int,
+    by_part: tl.tensor,
+    first_parts: tl.tensor,
+    by_cluster: tl.tensor,
+    tickets: tl.tensor,
+    by_segment: tl.tensor,
     active: tl.tensor,
     centers: tl.tensor,
     moved_centers: tl.tensor,
-    out: tl.tensor,
-    k: int,
     D: tl.constexpr,
     REPLICAS: tl.constexpr,
     COLUMNS: tl.constexpr,
     PRECISION: tl.constexpr,
     SPHERICAL: tl.constexpr,
 ) -> None:
-    """`Tally.update` for one cluster: its new centre, squared shift, fall in SSE, and whether it is empty."""
+    """`Tally.update` for one cluster: its new centre, and its share of the segment's `Figures`.
+
+    That share includes a k-th of what `move_rows` noted. Whichever of a segment's programs ends last adds the shares
+    up, always in the same order.
+    """
     cluster = tl.program_id(0).to(tl.int64)
+    segment, number, out = cluster // k, cluster % k, by_cluster + FIGURES * cluster
+    first_part = tl.load(first_parts + segment)
+    n_parts = tl.load(first_parts + segment + 1) - first_part
+    _sum_lines(by_part, first_part + n_parts * number // k, first_part + n_parts * (number + 1) // k, out, 2, 2)
     source = (sums + cluster * (D + 1), grid, n_replicas, n_digits, tl.cast(n_clusters, tl.int64) * (D + 1))
-    running = tl.load(active + cluster // k) != 0
+    running = tl.load(active + segment) != 0
     weight = tl.sum(_quotient(source, D + tl.arange(0, 1), D + 1, tl.load(grid), REPLICAS), 0)
     usable = running & (weight > 0)
     divisor = tl.where(weight > 0, weight, 1)
@@ -226,24 +248,25 @@ def move_centers(
         tl.store(moved_centers + cluster * D + columns, new, columns < D)
         shifts += (new - old) * (new - old)
         gains += (new - old) * ((mean - old) + (mean - new))
-    tl.store(out + 3 * cluster, tl.sum(shifts, 0))
-    tl.store(out + 3 * cluster + 1, tl.sum(gains, 0) * (weight / tl.load(grid + 2)))
-    tl.store(out + 3 * cluster + 2, tl.where(running & (weight == 0), 1.0, 0.0))
+    tl.store(out + 2, tl.sum(shifts, 0))
+    tl.store(out + 3, tl.sum(gains, 0) * (weight / tl.load(grid + 2)))
+    tl.store(out + 4, tl.where(running & (weight == 0), 1.0, 0.0))
+    tl.debug_barrier()  # so that the one thread which takes the ticket releases every thread's stores
+    if tl.atomic_add(tickets + segment, 1, sem="acq_rel") == k - 1:
+        tl.store(tickets + segment, 0)
+        _sum_lines(by_cluster, segment * k, (segment + 1) * k, by_segment + FIGURES * segment, FIGURES, 8)
 
 
 @triton.jit
-def _sum_lines(table: tl.tensor, start: tl.tensor, stop: tl.tensor, out: tl.tensor, WIDTH: tl.constexpr) -> None:
-    columns = tl.arange(0, 4)
-    total = tl.zeros([SPAN, 4], tl.float64)
-    for at in range(start, stop, SPAN):
-        lines = at + tl.arange(0, SPAN)[:, None]
-        total += tl.load(table + lines * WIDTH + columns[None, :], (lines < stop) & (columns[None, :] < WIDTH), 0)
+def _sum_lines(
+    table: tl.tensor, start: tl.tensor, stop: tl.tensor, out: tl.tensor, WIDTH: tl.constexpr, COLUMNS: tl.constexpr
+) -> None:
+    """The loads pass by the multiprocessor's own cache, since other programs may just have written the lines."""
+    LINES: tl.constexpr = 1024 // COLUMNS
+    columns = tl.arange(0, COLUMNS)
+    total = tl.zeros([LINES, COLUMNS], tl.float64)
+    for at in range(start, stop, LINES):
+        lines = at + tl.arange(0, LINES)[:, None]
+        inside = (lines < stop) & (columns[None, :] < WIDTH)
+        total += tl.load(table + lines * WIDTH + columns[None, :], inside, 0, cache_modifier=".cg")
     tl.store(out + columns, tl.sum(total, 0), columns < WIDTH)
-
-
-@triton.jit(do_not_specialize=["k"])
-def sum_figures(by_part: tl.tensor, first_parts: tl.tensor, by_cluster: tl.tensor, out: tl.tensor, k: int) -> None:
-    """One segment's five `Figures`, from what `move_rows` and `move_centers` noted."""
-    segment = tl.program_id(0).to(tl.int64)
-    _sum_lines(by_part, tl.load(first_parts + segment), tl.load(first_parts + segment + 1), out + 5 * segment, 2)
-    _sum_lines(by_cluster, segment * k, (segment + 1) * k, out + 5 * segment + 2, 3)
