@@ -9,6 +9,7 @@ import numpy as np
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
 from gpu_kmeans.backends.sparse_block import Compressed
+from gpu_kmeans.backends.staging import fetch, to_device
 
 SLAB_ENTRIES = 32
 
@@ -29,15 +30,10 @@ class CupyBackend(Backend):
         return self.xp.cuda.Device(self.device_id)
 
     def to_host(self, array: Array) -> np.ndarray:
-        return array.get()
+        return fetch(array)
 
     def upload(self, array: Array) -> Array:
-        if isinstance(array, np.ndarray):
-            # `cupy.asarray` would pin, and keep, a host buffer as large as the array.
-            uploaded = self.xp.empty(array.shape, array.dtype)
-            uploaded.set(np.ascontiguousarray(array))
-            return uploaded
-        return super().upload(array if array.device.id == self.device_id else array.copy())
+        return super().upload(to_device(self.xp, array))
 
     def keeps_copy(self, block: Block, copy_bytes: int) -> bool:
         return False  # a float32 copy would double the data, and packing is cheap beside the product

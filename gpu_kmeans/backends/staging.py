@@ -1,5 +1,6 @@
-"""From a row source into the backend's memory, with reading, uploading and computing all going on at once."""
+"""Between the host and the backend's memory, with reading, copying and computing all going on at once."""
 
+import math
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
@@ -9,7 +10,7 @@ import numpy as np
 from joblib import cpu_count
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.source import RowSource, runs_of
+from gpu_kmeans.backends.source import ArraySource, RowSource, runs_of
 
 # On an H100's host, eight threads filled pinned memory at 30 GB/s. An upload from ordinary memory ran at 7.7 GB/s.
 READERS = 8
@@ -47,8 +48,8 @@ class Mailbox:
 class _Reader:
     """Fills host buffers in the background. Leaving its context waits for the reads that have begun."""
 
-    def __init__(self, source: RowSource, threads: int) -> None:
-        self._source, self._threads = source, 1 if source.sequential else threads
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
         self._pool = ThreadPoolExecutor(self._threads, thread_name_prefix="gpu_kmeans_reader")
         self._reads: list[list[Future[None]]] = []
 
@@ -58,10 +59,10 @@ class _Reader:
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def begin(self, start: int, out: np.ndarray) -> None:
+    def begin(self, source: RowSource, start: int, out: np.ndarray) -> None:
         count = max(1, min(self._threads, len(out), out.nbytes // LEAST_READ_BYTES))
         cuts = pairwise(len(out) * part // count for part in range(count + 1))
-        self._reads.append([self._pool.submit(self._source.read_into, start + a, out[a:b]) for a, b in cuts])
+        self._reads.append([self._pool.submit(source.read_into, start + a, out[a:b]) for a, b in cuts])
 
     def finish_oldest(self) -> None:
         for read in self._reads.pop(0):
@@ -72,42 +73,92 @@ def stream(xp: Any, source: RowSource, runs: Sequence[slice], whole: Array = Non
     """Each run of rows in turn, valid until the next is asked for. On a device they can land in `whole` instead."""
     if not runs:
         return
-    shape = max(run.stop - run.start for run in runs), source.shape[1]
-
-    def alternating(allocate: Any) -> list[Array]:
-        buffers = [allocate(shape, source.dtype) for _ in runs[:2]]
-        return [buffers[turn % 2][: run.stop - run.start] for turn, run in enumerate(runs)]
-
     if xp is np:
-        yield from _on_host(source, runs, alternating(np.empty))
+        yield from _on_host(source, runs, _alternating(np.empty, source, runs))
     else:
         import cupyx
 
-        targets = alternating(xp.empty) if whole is None else [whole[run] for run in runs]
-        yield from _on_device(xp, source, runs, alternating(cupyx.empty_pinned), targets)
+        targets = _alternating(xp.empty, source, runs) if whole is None else [whole[run] for run in runs]
+        yield from _on_device(xp, source, runs, _alternating(cupyx.empty_pinned, source, runs), targets)
 
 
 def load(xp: Any, source: RowSource) -> Array:
     """All the rows. NumPy gets the caller's own array where it can: never write to it."""
-    array, step = source.in_place(), max(1, UPLOAD_PIECE_BYTES // source.row_bytes)
     if xp is np:
+        array = source.in_place()
         return source.read(0, len(source)) if array is None else array
-    whole = xp.empty(source.shape, source.dtype)
-    if len(source) <= 2 * step:  # too little to repay the pinning of two buffers
-        whole.set(load(np, source))
-    else:
-        for _ in stream(xp, source, runs_of(len(source), step), whole):
+    whole, runs = xp.empty(source.shape, source.dtype), _pieces(source.nbytes, len(source))
+    if runs:
+        for _ in stream(xp, source, runs, whole):
             pass
+    else:
+        whole.set(load(np, source))
     return whole
 
 
+def to_device(xp: Any, array: Array) -> Array:
+    """A NumPy or CuPy array on CuPy's current device, ready to read on its stream. One that is there is not copied."""
+    if isinstance(array, np.ndarray):
+        # `cupy.asarray` would pin, and keep, a host buffer as large as the array.
+        rows = array.reshape(math.prod(array.shape[:1]), math.prod(array.shape[1:]))
+        return load(xp, ArraySource(rows)).reshape(array.shape)
+    if array.device.id == xp.cuda.runtime.getDevice():
+        return array
+    # Nothing orders one device's stream with another's: neither the work on the original, nor the reuse of its memory.
+    with array.device:
+        array, theirs = xp.ascontiguousarray(array), xp.cuda.get_current_stream()
+        ready = theirs.record()
+    ours = xp.cuda.get_current_stream()
+    ours.wait_event(ready)
+    copied, done = array.copy(), ours.record()
+    with array.device:
+        theirs.wait_event(done)
+    return copied
+
+
+def fetch(array: Array) -> np.ndarray:
+    """A CuPy array on the host. While a piece of a large one comes, several threads put away the piece before."""
+    runs = _pieces(array.nbytes, array.size)
+    with array.device:
+        if not (runs and array.flags.c_contiguous):
+            return array.get()
+        import cupyx
+
+        values, out = array.reshape(-1, 1), np.empty((array.size, 1), array.dtype)
+        with _Reader(min(READERS, cpu_count())) as reader:
+            for run, pinned in zip(runs, _alternating(cupyx.empty_pinned, out, runs), strict=True):
+                values[run].get(out=pinned)
+                if run.start:
+                    reader.finish_oldest()
+                reader.begin(ArraySource(pinned), 0, out[run])
+            reader.finish_oldest()
+    return out.reshape(array.shape)
+
+
+def _pieces(nbytes: int, n_rows: int) -> list[slice]:
+    """The runs in which rows pass through pinned memory: none if they are too few to repay starting the threads.
+
+    Pinning is slow, so the two buffers never take more than half the data. CuPy's pool keeps them for the next copy.
+    """
+    if 2 * nbytes < UPLOAD_PIECE_BYTES:
+        return []
+    return runs_of(n_rows, max(1, min(UPLOAD_PIECE_BYTES * n_rows // nbytes, n_rows // 4)))
+
+
+def _alternating(allocate: Any, rows: RowSource | np.ndarray, runs: Sequence[slice]) -> list[Array]:
+    """Room for each run of `rows`, in two buffers that take turns."""
+    shape = max(run.stop - run.start for run in runs), rows.shape[1]
+    buffers = [allocate(shape, rows.dtype) for _ in runs[:2]]
+    return [buffers[turn % 2][: run.stop - run.start] for turn, run in enumerate(runs)]
+
+
 def _on_host(source: RowSource, runs: Sequence[slice], buffers: list[np.ndarray]) -> Iterator[np.ndarray]:
-    with _Reader(source, threads=1) as reader:  # the other cores are computing
-        reader.begin(runs[0].start, buffers[0])
+    with _Reader(threads=1) as reader:  # the other cores are computing
+        reader.begin(source, runs[0].start, buffers[0])
         for turn, rows in enumerate(buffers):
             reader.finish_oldest()
             if turn + 1 < len(runs):
-                reader.begin(runs[turn + 1].start, buffers[turn + 1])
+                reader.begin(source, runs[turn + 1].start, buffers[turn + 1])
             yield rows
 
 
@@ -119,7 +170,7 @@ def _on_device(
 
     def read(turn: int) -> None:
         if turn < len(runs):
-            reader.begin(runs[turn].start, pinned[turn])
+            reader.begin(source, runs[turn].start, pinned[turn])
 
     def send(turn: int) -> Any:
         reader.finish_oldest()
@@ -127,7 +178,7 @@ def _on_device(
         targets[turn].set(pinned[turn], stream=copying)
         return copying.record()
 
-    with _Reader(source, min(READERS, cpu_count())) as reader:
+    with _Reader(1 if source.sequential else min(READERS, cpu_count())) as reader:
         try:
             read(0)
             read(1)

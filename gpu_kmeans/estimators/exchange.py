@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gpu_kmeans.backends.select import import_cupy, warn_cupy_missing
+from gpu_kmeans.backends.staging import fetch, to_device
 
 _DLPACK_CUDA_TYPES = (2, 13)  # Device memory and managed memory.
 
@@ -30,7 +31,7 @@ class Kind:
         if self.library == "cupy":
             cupy = import_cupy()
             with cupy.cuda.Device(self.device):
-                return cupy.asarray(array)
+                return to_device(cupy, array)
         torch = sys.modules["torch"]
         if self.device is not None and _is_instance(array, "cupy", "ndarray"):
             array = Kind("cupy", self.device).wrap(array)
@@ -120,7 +121,7 @@ def to_numpy(x: Any) -> np.ndarray:
     """Anything that `unwrap` takes as a NumPy array, copied only if need be. bfloat16 becomes float32."""
     # A tensor can bring itself to the host, with or without CuPy.
     unwrapped = unwrap(x.detach().cpu() if _is_instance(x, "torch", "Tensor") else x)
-    host = np.asarray(unwrapped.array) if unwrapped.device is None else unwrapped.array.get()
+    host = np.asarray(unwrapped.array) if unwrapped.device is None else fetch(unwrapped.array)
     if unwrapped.bfloat16:
         return (host.astype(np.int32) << 16).view(np.float32)
     return host
