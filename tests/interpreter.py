@@ -39,6 +39,7 @@ class Launch:
     kernel: JITFunction
     arguments: list
     constants: dict
+    rehearsed: bool  # whether it was compiled before its first launch
 
     @property
     def name(self):
@@ -103,20 +104,20 @@ def _interpret(kernel, *args, grid, warmup, **constants):
         raise RuntimeError("Failed to find C compiler")
     arrays = [fake_cupy.values_of(each.array) for each in args if isinstance(each, launch.Pointer)]
     for record in _state.recordings:
-        _record(record, kernel, args, constants)
-    if all(record.execute for record in _state.recordings):
+        _record(record, kernel, args, constants, warmup)
+    if not warmup and all(record.execute for record in _state.recordings):
         with _one_at_a_time, np.errstate(all="ignore"):
             _state.extents = np.array(sorted(byte_bounds(fake_cupy.allocation_of(each)) for each in arrays), np.uint64)
             interpreter.GridExecutor(_rewritten(kernel.fn), kernel.arg_names, grid)(*args, **constants)
 
 
-def _record(record, kernel, args, constants):
+def _record(record, kernel, args, constants, warmup):
     _, specialisation, options = _binder(kernel)(*args, **constants)
     key = kernel.fn, str(specialisation), str(sorted(options.items()))
     if key not in record.seen:
         record.seen.add(key)
         arguments = [_without_memory(each) if isinstance(each, launch.Pointer) else each for each in args]
-        record.launches.append(Launch(kernel, arguments, constants))
+        record.launches.append(Launch(kernel, arguments, constants, warmup))
 
 
 def _without_memory(pointer):

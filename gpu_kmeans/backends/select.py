@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.caches import ensure_writable_caches
 from gpu_kmeans.backends.device import CupyBackend
@@ -222,8 +224,8 @@ def _probe_device(cupy: Any, ordinal: int) -> _Probe:
         with cupy.cuda.Device(ordinal) as device:
             capability = int(device.compute_capability)
             # A compiled kernel and cuBLAS: CuPy loads the libraries for each only on first use.
-            square = cupy.ones((2, 2), "float32")
-            (square @ square).sum().item()
+            square = cupy.asarray(np.ones((2, 2), np.float32)).astype(np.float64)  # a kernel that fits need anyway
+            (square @ square).get()
     except Exception as error:
         cure = f"If the card is not full or held by another process, CUDA's libraries are missing. {_INSTALL}"
         return _Probe(None, _Obstacle(f"CuPy cannot compile or run a kernel ({_summary(error)})", cure), card)

@@ -57,3 +57,10 @@ def test_a_new_size_compiles_nothing_new(d):
             KMeans(k, init=X[:k], max_iter=2, device=device).fit(X)
             counts.append(len(launches))
     assert len(set(counts)) == 1
+
+
+@pytest.mark.parametrize(("d", "options"), [(3, {}), (40, {"weighted": True, "metric": "cosine"})])
+def test_the_kernels_of_the_iterations_are_compiled_side_by_side(d, options):
+    launches = launches_of(70, d, 2, "f4", max_iter=3, tol=0, **options)
+    first = [launch.rehearsed for launch in launches].index(True)
+    assert {launch.name for launch in launches[first:] if not launch.rehearsed} <= {"span_sums"}

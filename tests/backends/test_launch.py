@@ -12,7 +12,7 @@ import triton.language as tl  # noqa: E402
 from triton.runtime.errors import InterpreterError  # noqa: E402
 
 from gpu_kmeans.backends.cuda import driver  # noqa: E402
-from gpu_kmeans.backends.cuda.launch import launch  # noqa: E402
+from gpu_kmeans.backends.cuda.launch import Launcher, launch, rehearsing  # noqa: E402
 from tests import fake_cupy, interpreter  # noqa: E402
 
 GPU_KERNELS = pytest.param("gpu-kernels", marks=pytest.mark.gpu)
@@ -65,6 +65,42 @@ def test_a_repeated_call_goes_straight_to_the_compiled_kernel(device):
             launch(block_sums, 2, values, None, sums, 6, BLOCK=4, num_warps=1)
     dispatch.assert_called_once()
     compiled[2, 1, 1].assert_called_once_with(values.data.ptr, None, sums.data.ptr, 6, 4, stream=stream.ptr)
+
+
+@with_kernels
+def test_a_launcher_takes_its_last_arguments_call_by_call(device):
+    import cupy
+
+    sums = cupy.zeros(2)
+    add_up = Launcher(block_sums, 1, cupy.arange(1, 33, dtype="f4"), None, BLOCK=32)
+    for count in (1, 32, 7, 1):
+        add_up(sums[count % 2 :], count)
+        assert sums[count % 2].item() == sum(range(count + 1))
+
+
+@with_kernels
+def test_a_rehearsal_runs_nothing(device):
+    import cupy
+
+    sums = cupy.zeros(1)
+    add_up = Launcher(block_sums, 1, cupy.ones(4), None, sums, 3, BLOCK=4)
+    for _ in ("not yet compiled", "compiled"):
+        sums.fill(0)
+        with rehearsing():
+            add_up()
+        assert sums.item() == 0
+        add_up()
+        assert sums.item() == 3
+
+
+@interpreted
+def test_a_kernel_that_failed_in_rehearsal_fails_at_its_launch(device):
+    add_up = Launcher(block_sums, 1, fake_cupy.cupy.ones(4), None, fake_cupy.cupy.zeros(1), 3, BLOCK=4)
+    fake_cupy.machine.compiles = False
+    with rehearsing():
+        add_up()
+    with pytest.raises(RuntimeError, match="C compiler"):
+        add_up()
 
 
 @interpreted

@@ -1,5 +1,7 @@
 """The CuPy backend with its hot operations taken over by Triton kernels."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpu_kmeans.backends.base import Labeller
@@ -7,7 +9,7 @@ from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.cuda import direct_kernel, scan_kernels
 from gpu_kmeans.backends.cuda.assigners import DirectAssigner, FilterAssigner
-from gpu_kmeans.backends.cuda.launch import launch
+from gpu_kmeans.backends.cuda.launch import launch, rehearsing
 from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count, tile_shape
 from gpu_kmeans.backends.cuda.tally import FusedTally
 from gpu_kmeans.backends.device import CupyBackend
@@ -23,10 +25,14 @@ MAX_FILTER_FEATURES = 1 << 15
 class TritonBackend(CupyBackend):
     runs_ahead = True
 
+    def __init__(self, device_id: int) -> None:
+        super().__init__(device_id)
+        self._rehearsed: set[tuple[object, ...]] = set()
+
     def self_test(self) -> None:
         """Compile and run one small kernel, and raise if that fails."""
         with self.activate():
-            ones = self.xp.ones((1, 3))
+            ones = self.upload(np.ones((1, 3)))
             total = self.span_sums(Block(self.xp, ones, ones.dtype, np.array([0, 3])), ones)
         if total.tolist() != [[3.0]]:
             raise RuntimeError(f"a test kernel summed three ones to {total.item()}")
@@ -34,6 +40,11 @@ class TritonBackend(CupyBackend):
     def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:
         if block.metric is not None or block.n_features > MAX_FILTER_FEATURES:
             return super().assigner(block, frame, k, reused=reused)
+        parts = (block.values, block.index, block.weights, block.inverse_norms)
+        kind = (block.n_features, block.precision, reused, *(getattr(part, "dtype", "absent") for part in parts))
+        if kind not in self._rehearsed:
+            self._rehearsed.add(kind)
+            self._rehearse(block, frame, k, reused)
         if block.n_features <= direct_kernel.MAX_FEATURES:
             return DirectAssigner(block)
         return FilterAssigner(self, block, frame, k)
@@ -67,6 +78,18 @@ class TritonBackend(CupyBackend):
         arguments = (self.xp.ascontiguousarray(values), block.index, block.weights, block.span_table, sums)
         launch(scan_kernels.span_sums, sums.size, *arguments, block.n_rows, sums.shape[1])
         return self.to_host(sums)
+
+    def _rehearse(self, block: Block, frame: Frame, k: int, reused: bool) -> None:
+        """Compile at once what an assignment launches and, if it is `reused`, the rest of Lloyd's algorithm."""
+        centers, active = self.xp.zeros((block.n_segments, k, block.n_features)), np.ones(block.n_segments, bool)
+        with rehearsing():
+            labels = self.assigner(block, frame, k, reused=reused).assign(centers, active)
+            if reused:
+                tally = FusedTally(self, block, Grid(2, 1, 1.0, 1.0), k)  # no kernel is specialised on the grid
+                tally.record(labels, centers, active)
+                tally.record(labels, centers, active)
+                tally.update(centers, active)
+                self.own_distances(replace(block, offsets=np.arange(2)), centers, labels)
 
 
 class FusedCoverage(Coverage):

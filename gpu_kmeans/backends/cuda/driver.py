@@ -28,6 +28,11 @@ class CupyDriver(CudaDriver):
 
         return cupy.cuda.runtime.getDevice()
 
+    def set_current_device(self, device: int) -> None:
+        import cupy
+
+        cupy.cuda.runtime.setDevice(device)
+
     def get_current_stream(self, device: int) -> int:
         import cupy
 

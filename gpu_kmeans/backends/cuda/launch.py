@@ -2,10 +2,15 @@
 
 import atexit
 import inspect
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import triton.language as tl
+from joblib import cpu_count
 
 from gpu_kmeans.backends.cuda.driver import CupyDriver, override
 
@@ -17,6 +22,13 @@ _ELEMENT_TYPES = {
 _driver = CupyDriver()
 # For each kind of call seen so far: the compiled kernel, and the values of the parameters after the positional ones.
 _compiled: dict[tuple[Any, ...], tuple[Any, tuple[Any, ...]]] = {}
+
+
+class _Rehearsal(threading.local):
+    calls: dict[tuple[Any, ...], tuple["Launcher", tuple[Any, ...]]] | None = None
+
+
+_rehearsal = _Rehearsal()
 
 
 class Pointer:
@@ -52,17 +64,50 @@ class Launcher:
         traits, values = _inspect(args)
         kind = (*self._kind, *traits)
         compiled, trailing = _compiled.get(kind, (None, ()))
-        override.driver = _driver
-        try:
+        if _rehearsal.calls is not None:
             if compiled is None:
-                args = (*self._args, *args)
-                trailing = _trailing_values(self._kernel, len(args), self._constants)
-                _compiled[kind] = self._kernel[(self._programs,)](*_wrapped(args), **self._constants), trailing
-            else:
+                _rehearsal.calls[kind] = self, args
+        elif compiled is None:
+            self.dispatch(kind, args, warmup=False)
+        else:
+            override.driver = _driver
+            try:
                 stream = _driver.get_current_stream(self._device)
                 compiled[self._programs, 1, 1](*self._values, *values, *trailing, stream=stream)
+            finally:
+                override.driver = None
+
+    def dispatch(self, kind: tuple[Any, ...], args: tuple[Any, ...], *, warmup: bool) -> None:
+        """Have Triton compile and load the kernel, and run it unless this is a `warmup`. Any thread may call this."""
+        args = (*self._args, *args)
+        trailing = _trailing_values(self._kernel, len(args), self._constants)
+        wrapped = [each if each is None or type(each) is int else Pointer(each) for each in args]
+        _driver.set_current_device(self._device)
+        override.driver = _driver
+        try:
+            compiled = self._kernel.run(*wrapped, grid=(self._programs,), warmup=warmup, **self._constants)
+            if warmup and compiled is not None:
+                compiled[self._programs, 1, 1]  # loads it, for which Triton 3.6 runs the C compiler
+            _compiled[kind] = compiled, trailing
         finally:
             override.driver = None
+
+
+@contextmanager
+def rehearsing() -> Iterator[None]:
+    """This thread's launches do not run. Their kernels are compiled side by side when the context ends.
+
+    So the code inside must not depend on what a kernel writes. A kernel that fails to compile is left for its real
+    launch, which raises the error.
+    """
+    calls = _rehearsal.calls = {}
+    try:
+        yield
+    finally:
+        _rehearsal.calls = None
+    with ThreadPoolExecutor(cpu_count(), thread_name_prefix="gpu_kmeans_compiler") as pool:
+        for kind, (launcher, args) in calls.items():
+            pool.submit(launcher.dispatch, kind, args, warmup=True)
 
 
 def launch(kernel: Any, programs: int, *args: Any, **constants: Any) -> None:
@@ -88,10 +133,6 @@ def _inspect(args: tuple[Any, ...]) -> tuple[list[Any], list[int | None]]:
             traits.append((dtype, argument % 16 == 0))
         values.append(argument)
     return traits, values
-
-
-def _wrapped(args: tuple[Any, ...]) -> list[Any]:
-    return [each if each is None or type(each) is int else Pointer(each) for each in args]
 
 
 def _trailing_values(kernel: Any, positional: int, constants: dict[str, Any]) -> tuple[Any, ...]:
