@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_kmeans.backends.block import Array, Chunk, pick
+from gpu_kmeans.backends.colonies import find_colonies
 from gpu_kmeans.backends.scoring import MetricScorer, Probes, Scorer, Scores, squared_norms
+from gpu_kmeans.backends.tables import cells_of, flagged, highest, of_rows
 
 # With fewer centres and columns than these, margins cost more than they save until few rows move (2-core Zen 5).
 PRUNING_CLUSTERS, PRUNING_FEATURES, FEW_MOVE = 128, 48, 0.02
@@ -40,6 +42,7 @@ class Assigner:
         self._centers: Array = None
         self._first_labels: Array = None
         self._watched: Array = None  # the labels of a few rows
+        self._colonies: list[tuple[Array, Assigner]] = []  # the positions of rows that are labelled apart
         self._coarse = False  # whether the scorer left most rows in doubt
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
@@ -63,9 +66,11 @@ class Assigner:
             self._labels[:] = scorer.backend.by_row(block, self._first_labels)
             return self._labels
 
+        for positions, colony in self._colonies:
+            self._labels[positions] = colony.assign(centers, active)
         if self._margins is not None:
             expired = self._spend_margins(before, active)
-            if sum(map(len, expired)) < GATHER_SHARE * sum(chunk.size for chunk in chunks):
+            if self._colonies or sum(map(len, expired)) < GATHER_SHARE * sum(chunk.size for chunk in chunks):
                 chunks = self._gathered(expired, scorer, k)
             del expired
         elif before is not None and self._margins_pay(k):
@@ -110,10 +115,10 @@ class Assigner:
             favorite = scores.table.argmax(axis=0)
         else:
             favorite = pick(self._labels, chunk.rows) - self._block.spread(self._first_labels, chunk)
-        flat, cells = _cells(xp, scores.table, favorite)
+        flat, cells = cells_of(xp, scores.table, favorite)
         own = flat.take(cells)
         flat[cells] = -np.inf
-        rival = _best(xp, scores.table)
+        rival = highest(xp, scores.table)
         if self._margins is None:
             self._store(chunk, favorite)
         else:
@@ -122,7 +127,7 @@ class Assigner:
         if not len(challenged):
             return None
         flat[cells.take(challenged)] = own.take(challenged)
-        contest = Scores(_columns(scores.table, challenged), scores.slack.take(challenged), None)
+        contest = Scores(of_rows(scores.table, challenged), scores.slack.take(challenged), None)
         return self._search(Chunk(chunk.positions(challenged), len(challenged), []), contest)
 
     def _search(self, chunk: Chunk, scores: Scores, eligible: Array | None = None) -> Doubts | None:
@@ -142,7 +147,7 @@ class Assigner:
         positions = chunk.positions(doubtful)
         if eligible is None and (n_spare + len(doubtful)) * DIRECT_COST > (k + DIRECT_COST) * len(doubtful) + 2**12:
             return Doubts(positions)
-        centers, rows = _columns(candidates, doubtful).nonzero()
+        centers, rows = flagged(of_rows(candidates, doubtful))
         doubts = Doubts(positions, rows, centers)
         if len(rows) < 2**10:  # so few are quicker to measure along with those of other chunks
             return doubts
@@ -152,7 +157,9 @@ class Assigner:
     def _settle(self, doubts: list[Doubts]) -> None:
         crowded = [each.positions for each in doubts if each.rows is None]
         listed = [each for each in doubts if each.rows is not None]
-        if crowded:
+        if crowded and self._block.n_segments == 1:
+            crowded = self._colonize(self._xp.concatenate(crowded))
+        if any(map(len, crowded)):
             backend, k = self._scorer.backend, self._centers.shape[1]
             finer = self._finer(reused=False)
             probes, distinct = finer.prepare(self._centers), _first_of_equals(self._xp, self._centers).T
@@ -164,6 +171,20 @@ class Assigner:
             self._coarse = self._scorer.dtype != finer.dtype and 2 * sum(map(len, crowded)) > self._block.n_rows
         if listed:
             self._scorer.backend.map(self._measure, [listed[at : at + 64] for at in range(0, len(listed), 64)])
+
+    def _colonize(self, positions: Array) -> list[Array]:
+        """Label tight, far groups of these rows in frames of their own, from now on. Returns the other rows."""
+        scorer, xp = self._scorer, self._xp
+        for members, block, frame in find_colonies(
+            scorer, positions, self._labels.take(positions), self._centers.shape[1]
+        ):
+            colony = Assigner(scorer.backend.scorer(block, frame, scorer.dtype, reused=scorer.reused))
+            self._colonies.append((members, colony))
+            self._labels[members] = colony.assign(self._centers, np.ones(1, bool))
+            if self._margins is None:
+                self._margins = xp.zeros(self._block.n_rows, np.float32)
+            self._margins[members] = np.inf
+        return [positions if self._margins is None else positions[self._margins.take(positions) != np.inf]]
 
     def _measure(self, doubts: list[Doubts]) -> None:
         """Decide between the candidates by direct differences."""
@@ -200,25 +221,6 @@ class Assigner:
             labels = self._labels.take(chunk.rows)
             nearest = nearest + (labels - labels % self._centers.shape[1])
         self._labels[chunk.rows] = nearest
-
-
-def _cells(xp: Any, table: Array, centers: Array) -> tuple[Array, Array]:
-    """A flat view of a (k, rows) table, and where each row's entry for its one of `centers` lies in that."""
-    k, n_rows = table.shape
-    if table.flags.c_contiguous:
-        return table.reshape(-1), centers * np.intp(n_rows) + xp.arange(n_rows)
-    return table.T.reshape(-1), centers + xp.arange(0, n_rows * k, k)
-
-
-def _best(xp: Any, table: Array) -> Array:
-    if table.flags.c_contiguous:
-        return table.max(axis=0)
-    flat, cells = _cells(xp, table, table.argmax(axis=0))  # quicker than `max` along short runs
-    return flat.take(cells)
-
-
-def _columns(table: Array, rows: Array) -> Array:
-    return table.take(rows, axis=1) if table.flags.c_contiguous else table.T.take(rows, axis=0).T
 
 
 def _first_of_equals(xp: Any, centers: Array) -> Array:

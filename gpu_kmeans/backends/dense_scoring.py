@@ -36,6 +36,7 @@ class DenseScorer(Scorer):
         self._ones = self.xp.ones(block.n_features, self.dtype)
         self._rows: Array | None = None  # of the whole block, as the product takes them
         self._squares: Array | None = None
+        self.reused = reused
         if reused:
             self._keep()
 

@@ -8,6 +8,7 @@ import numpy as np
 from gpu_kmeans.backends.block import Array, Block, Chunk
 from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame
 from gpu_kmeans.backends.source import runs_of
+from gpu_kmeans.backends.tables import flagged
 
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend
@@ -51,6 +52,7 @@ class Scorer:
     """Scores `x.c - |c|^2 / 2` of a block's rows: the higher, the nearer."""
 
     parallel = True
+    reused = False  # whether it was made for many passes
 
     def __init__(self, backend: "Backend", block: Block, frame: Frame, dtype: Any) -> None:
         self.backend, self.block, self.frame, self.xp = backend, block, frame, block.xp
@@ -109,9 +111,8 @@ class Scorer:
         unsure = distances <= squares * (8 * self._roundoff / rtol) + self._floor
         if probes.wild is not None:
             unsure |= block.spread(probes.wild, chunk).T
-        pairs = xp.flatnonzero(unsure)
-        if len(pairs):
-            center, row = pairs // chunk.size, pairs % chunk.size
+        center, row = flagged(unsure)
+        if len(row):
             segment = xp.broadcast_to(block.spread(xp.arange(block.n_segments), chunk), (chunk.size,))[row]
             exact = self.direct(chunk.positions(row), segment * len(distances) + center, probes.centers)
             exact *= self.frame.scale[segment] ** 2
