@@ -127,6 +127,17 @@ class Backend(ABC):
         for window in self.windows(block):
             scan(window)
 
+    def pairwise(self, block: Block, origin: Array, centers: Array, rtol: float) -> Array:
+        """`Dataset.pairwise`, from squared distances within `rtol`. `origin` is the frame's."""
+        xp = self.xp
+        result = xp.empty((block.n_rows, centers.shape[1]), block.precision)
+
+        def store(positions: Positions, squares: Array) -> None:
+            result[positions] = (0.5 * squares if block.spherical else xp.sqrt(squares, out=squares)).T
+
+        self.map_distances(store, block, Frame(origin, xp.ones(block.n_segments)), centers, np.float64, rtol)
+        return result
+
     def map_samples(self, work: Callable[[slice, Array], None], block: Block, positions: Array, step: int) -> None:
         """Give `work` each `step` lines of the 2-D `positions`, and a float64 copy of their rows."""
 

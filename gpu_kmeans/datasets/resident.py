@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gpu_kmeans.backends.base import Backend
-from gpu_kmeans.backends.block import Array, Block, Positions
+from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import Frame
@@ -130,15 +130,7 @@ class Dataset:
 
     def pairwise(self, centers: Array) -> Array:
         """The (rows, k) distances to the own segment's centres: unsquared, or 1 - cosine for spherical data."""
-        block, xp = self.block, self.block.xp
-        result = xp.empty((block.n_rows, centers.shape[1]), block.precision)
-
-        def store(positions: Positions, squares: Array) -> None:
-            result[positions] = (squares * self.cost_factor if block.spherical else xp.sqrt(squares, out=squares)).T
-
-        frame = Frame(self.frame.origin, xp.ones(self.n_segments))
-        self.backend.map_distances(store, block, frame, centers, np.float64, PAIRWISE_RTOL[block.precision])
-        return result
+        return self.backend.pairwise(self.block, self.frame.origin, centers, PAIRWISE_RTOL[self.block.precision])
 
     def weighted_part(self) -> Self:
         """The rows that have any weight. Every segment must hold one."""
