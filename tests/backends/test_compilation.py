@@ -48,6 +48,17 @@ def test_other_inputs_compile(capability, d, k, dtype, options):
         assert launch.shared_memory(capability) <= SHARED_MEMORY[capability], launch.name
 
 
+@pytest.mark.parametrize("capability", [86, 90])
+def test_transform_compiles(capability):
+    X = blobs(30, 20, 3, "f2")
+    model = KMeans(17, init=X[:17], max_iter=1, device="cpu").fit(X)
+    with running_on("fake-kernels") as device, recording() as launches:
+        model.set_params(device=device).transform(X)
+    tables = [launch for launch in launches if launch.name in ("frame_rows", "finish_table")]
+    assert len(tables) == 3
+    assert all(launch.shared_memory(capability) <= SHARED_MEMORY[capability] for launch in tables)
+
+
 @pytest.mark.parametrize("d", [3, 20])
 def test_a_new_size_compiles_nothing_new(d):
     with running_on("fake-kernels") as device, recording() as launches:

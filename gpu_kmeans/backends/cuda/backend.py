@@ -1,14 +1,17 @@
 """The CuPy backend with its hot operations taken over by Triton kernels."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gpu_kmeans.backends.base import Labeller
-from gpu_kmeans.backends.block import Array, Block
+from gpu_kmeans.backends.block import Array, Block, Positions
 from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.cuda import direct_kernel, scan_kernels
 from gpu_kmeans.backends.cuda.assigners import DirectAssigner, FilterAssigner
+from gpu_kmeans.backends.cuda.distance_tables import Tables
 from gpu_kmeans.backends.cuda.launch import launch, rehearsing
 from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count, tile_shape
 from gpu_kmeans.backends.cuda.tally import FusedTally
@@ -54,6 +57,30 @@ class TritonBackend(CupyBackend):
 
     def coverage(self, block: Block, frame: Frame) -> Coverage:
         return (FusedCoverage if block.metric is None else Coverage)(self, block, frame)
+
+    def pairwise(self, block: Block, origin: Array, centers: Array, rtol: float) -> Array:
+        if block.metric is not None or block.n_segments > 1:
+            return super().pairwise(block, origin, centers, rtol)
+        result = self.xp.empty((block.n_rows, centers.shape[1]), block.precision)
+        tables = Tables(self, block, Frame(origin, None), centers, np.float64, rtol)
+        for run in tables.runs:
+            tables.fill(result, run)
+        return result
+
+    def map_distances(
+        self,
+        work: Callable[[Positions, Array], None],
+        block: Block,
+        frame: Frame,
+        centers: Array,
+        dtype: Any,
+        rtol: float,
+    ) -> None:
+        if block.metric is not None or block.n_segments > 1:
+            return super().map_distances(work, block, frame, centers, dtype, rtol)
+        tables = Tables(self, block, frame, centers, np.promote_types(dtype, self.screen_type), rtol)
+        for run in tables.runs:
+            work(run, tables.squares(run))
 
     def magnitudes(self, block: Block) -> Magnitudes:
         found = self.xp.empty((len(block.spans.start), 2))

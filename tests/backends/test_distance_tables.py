@@ -1,0 +1,29 @@
+"""Tables of distances on the fused kernels, against direct differences."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from gpu_kmeans.backends.scoring import distance_ceiling
+from gpu_kmeans.backends.select import select_backend
+from gpu_kmeans.datasets.loading import load_dataset
+from tests.conftest import DEVICES
+from tests.oracle import blobs, squared_distances
+
+
+@pytest.mark.parametrize("device", [DEVICES[2], DEVICES[4]], indirect=True)
+@pytest.mark.parametrize(("d", "k", "far"), [(3, 2, 1), (33, 66, 1), (5, 4, 1e30)])
+def test_tables_in_several_runs_of_reordered_rows(device, d, k, far):
+    X = blobs(70, d, 3, "f4", spread=1e-3) + 100
+    X[1] *= far
+    backend = select_backend(device, data_device=None, work=0)
+    order, expected = np.arange(70)[::-1], squared_distances(X[::-1], X[:k])
+    with backend.activate():
+        data = load_dataset(backend, X, X.dtype).select(order, np.array([70]))
+        backend, centers, found = backend.within(64 * 8 * (k + d + 1) * 20), data.as_centers(X[None, :k]), []
+        table = backend.pairwise(data.block, data.frame.origin, centers, 1e-8)
+        backend.map_distances(lambda _, part: found.append(part.get()), data.block, data.frame, centers, "f4", 0.05)
+        assert_allclose(table.get(), np.sqrt(expected), rtol=1e-7)
+        framed = np.minimum(expected * data.frame.scale.item() ** 2, distance_ceiling("f4"))
+    assert len(found) == 2
+    assert_allclose(np.hstack(found).T, framed, rtol=0.05)
