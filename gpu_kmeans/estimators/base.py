@@ -48,12 +48,14 @@ def _segment_rows(data: Dataset, segment: int, rows: Unwrapped) -> Any:
 
 
 def _used_clusters(data: Dataset, labels: Array, k: int) -> np.ndarray:
-    used = data.block.xp.zeros(k, bool)
-    for chunk in data.block.chunks(data.backend.chunk_rows(8)):
-        used[labels[chunk.rows]] = True
-        if used.all():
-            break
-    return data.backend.to_host(used)
+    """The first rows usually hold every cluster, and on a device many writes to few flags queue up."""
+    used, start = data.block.xp.zeros(k, bool), 0
+    while True:
+        stop = start + min(16 * (start + 64 * k), data.backend.chunk_rows(8))
+        used[labels[start:stop]] = True
+        if (found := data.backend.to_host(used)).all() or stop >= len(labels):
+            return found
+        start = stop
 
 
 class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):

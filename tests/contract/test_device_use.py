@@ -100,3 +100,12 @@ def test_large_fits_repeat_and_equal_the_cpus(device, n, d, k):
     assert (first.inertia_, first.history_) == (second.inertia_, second.history_)
     assert_array_equal(first.labels_, cpu.labels_)
     assert_array_equal(first.cluster_centers_, cpu.cluster_centers_)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("device", DEVICES[:2], indirect=True)
+@pytest.mark.parametrize("lone", [2047, 2048, 39_999])
+def test_a_cluster_of_one_late_row_counts_as_used(device, lone):
+    X = np.zeros((40_000, 1))
+    X[lone] = 1
+    assert KMeans(2, init=[[0], [1]], device=device).fit(X).labels_.sum() == 1
