@@ -151,7 +151,7 @@ def query_case(
 ) -> Case:
     """A method of fitted models. Two `KMeans` get the same centres, which are `centers` if given."""
     nearest, sample = estimator == "KMeans", X[: 20 * k] if centers is None else centers
-    settings = {"estimator": estimator, **(lloyd_settings(bench, to_numpy(sample[:k]), 1) if nearest else {})}
+    settings = {"estimator": estimator, **(lloyd_settings(bench, to_numpy(sample[:k]), 10) if nearest else {})}
     ours, theirs = (fit(bench, sample, k, **settings).run(0) for fit in (our_fit, sklearn_fit))
     if nearest:
         theirs.cluster_centers_ = to_numpy(ours.cluster_centers_).astype(theirs.cluster_centers_.dtype)

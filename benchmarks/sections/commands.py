@@ -100,7 +100,8 @@ def commands(bench: Bench) -> Iterator[Case]:
     """
 
     def process(name: str, program: str) -> Entry:
-        return Entry(name, lambda _: run_python(program, bench.folder), peak=lambda run: run()[1])
+        peaks: list[int | None] = []  # Every run reports one, so memory needs no run of its own.
+        return Entry(name, lambda _: peaks.append(run_python(program, bench.folder)[1]), peak=lambda _: peaks[-1])
 
     def case(name: str, arguments: str, script: str) -> Case:
         words = [*arguments.split(), "--device", bench.device]

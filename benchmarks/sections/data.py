@@ -74,7 +74,7 @@ def sparse(bench: Bench) -> Iterator[Case]:
     """Generated TF-IDF rows in a CSR matrix, with 160 words a document. All but the first case use the defaults."""
     X, k = tfidf(bench.at_most(20_000, 60), bench.at_most(20_000, 300)), bench.at_most(30, 3)
     shape = f"{X.shape[0]:,} x {X.shape[1]:,}, k={k}"
-    yield fit_case(bench, f"10 iterations, {shape}", X, k, **lloyd_settings(bench, X[:k].toarray(), 10))
+    yield fit_case(bench, f"up to 10 iterations, {shape}", X, k, **lloyd_settings(bench, X[:k].toarray(), 10))
     for estimator in ("KMeans", "BisectingKMeans", "MiniBatchKMeans"):
         yield fit_case(bench, f"{estimator}, {shape}", X, k, estimator=estimator)
 
