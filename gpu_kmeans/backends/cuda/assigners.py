@@ -1,16 +1,18 @@
 """The assignment step on the fused kernels: their buffers, tile sizes and launches."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import triton
 import triton.language as tl
 
 from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.cuda.direct_kernel import nearest_direct
-from gpu_kmeans.backends.cuda.launch import launch
-from gpu_kmeans.backends.cuda.packing_kernels import SLATE, pack_centers, pack_rows
-from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count, tile_shape
+from gpu_kmeans.backends.cuda.launch import Launcher, launch
+from gpu_kmeans.backends.cuda.ledger import DOUBTFUL, SLATE, STALE, crews_of
+from gpu_kmeans.backends.cuda.packing_kernels import hide_twins, pack_centers, pack_rows
+from gpu_kmeans.backends.cuda.pruning_kernels import check_hot, loosen_bounds, rank_centers
+from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count
 from gpu_kmeans.backends.cuda.screen_kernels import filter_rows, settle_rows
 from gpu_kmeans.backends.frame import Frame
 
@@ -20,19 +22,38 @@ if TYPE_CHECKING:
 
 class Tile(NamedTuple):
     rows: int
-    slots: int
     warps: int
     stages: int
+
+
+class Tiles(NamedTuple):
+    slots: int
+    packed: Tile  # tier 1 on the packed copy
+    unpacked: Tile  # tier 1 on the rows as they are
+    fine: Tile
+    settling: Tile
 
 
 # One table for every card: each entry fits the 99 KB of shared memory that the smallest have.
 # Rows of up to HELD_COLUMNS stay on the chip while the centres pass by. Wider ones are read STREAMED_COLUMNS at a time.
 HELD_COLUMNS, STREAMED_COLUMNS = 128, 64
-HELD_TILES = Tile(128, 64, 4, 3), Tile(64, 64, 4, 2), Tile(16, 64, 4, 2)
-STREAMED_TILES = Tile(128, 128, 8, 3), Tile(64, 128, 8, 2), Tile(16, 128, 4, 2)
+HELD_TILES = Tiles(64, Tile(128, 4, 3), Tile(64, 4, 2), Tile(64, 4, 2), Tile(16, 4, 1))
+# One tile of centres is little work for each row, so threads take fewer rows and more of them wait for memory at once.
+FEW_CENTER_TILES = HELD_TILES._replace(packed=Tile(64, 4, 3))
+STREAMED_TILES = Tiles(128, Tile(128, 8, 3), Tile(128, 8, 2), Tile(64, 8, 2), Tile(16, 4, 2))
+# Sums along rows take this many columns at a time. Wider tiles compile to mostly shuffles.
+STRIP_COLUMNS = 32
+# Up to this many centres, a single pass over held rows is bound by memory, and a packed copy would double its bytes.
+UNPACKED_CLUSTERS = 256
 DIRECT_ROWS = 512
 CENTER_ROWS = 16
-LIST_WORKERS = 1024  # several programs for each multiprocessor of the largest cards
+BOUND_ROWS = 1024
+
+# Bounds and hidden twins cost a launch each, and hot centres two more, so they wait for a pass of this many
+# multiply-adds: 17 and 70 microseconds at an H100's data-sheet rate. Neither threshold has been timed.
+PRUNING_WORK, HOT_WORK = 1 << 33, 1 << 35
+# Hot centres: how few of all, and from which k. With fewer, reading a row costs more than leaving centres out saves.
+HOT_SHARE, HOT_CLUSTERS = 8, 512
 
 
 class ActiveFlags:
@@ -57,60 +78,129 @@ class DirectAssigner:
     def assign(self, centers: Array, active: np.ndarray) -> Array:
         block = self._block
         narrow = centers.astype(np.float32) if block.exact_type == np.float32 else None
-        arguments = (*row_arguments(block), self._active.of(active), centers, narrow, self._labels, centers.shape[1])
+        arguments = (*row_arguments(block), self._active.of(active), self._labels, centers.shape[1], centers, narrow)
         launch(nearest_direct, tile_count(block, DIRECT_ROWS), *arguments, D=block.n_features, ROWS=DIRECT_ROWS)
         return self._labels
 
 
 class FilterAssigner:
-    def __init__(self, backend: "TritonBackend", block: Block, frame: Frame, k: int) -> None:
+    """The three tiers on the tensor cores. If it is `reused` on enough work, only stale rows go through them."""
+
+    def __init__(self, backend: "TritonBackend", block: Block, frame: Frame, k: int, *, reused: bool) -> None:
         xp, n, d = block.xp, block.n_rows, block.n_features
         self._block, self._frame, self._active, self._k = block, frame, ActiveFlags(block), k
-        columns = max(16, triton.next_power_of_2(d)) if d <= HELD_COLUMNS else STREAMED_COLUMNS
-        padded = triton.cdiv(d, columns) * columns
-        tiles = HELD_TILES if d <= HELD_COLUMNS else STREAMED_TILES
-        widest = 16 if k <= 16 else 64 if k <= 64 else max(tile.slots for tile in tiles)
-        self._slots = triton.cdiv(k, widest) * widest
-        self._shape = {"D": d, "PADDED": padded, "COLUMNS": columns}
-        self._tiers = [
-            self._shape
-            | {"ROWS": tile.rows, "SLOTS": min(tile.slots, widest), "TYPE": exact_type(block)}
-            | {"num_warps": tile.warps, "num_stages": tile.stages}
-            for tile in tiles
-        ]
-
-        self._labels, self._doubtful, self._unsettled = (xp.empty(n, np.int32) for _ in range(3))
-        self._norms, self._errors = xp.empty(n, np.float32), xp.empty(n, np.float32)
-        self._slates = xp.empty((block.n_segments, SLATE.value), np.int32)
-        slots = block.n_segments * self._slots
-        self._probes = (*(xp.empty((slots, padded), np.float16) for _ in range(2)), xp.empty(slots, np.float32))
-        self._offsets = xp.asarray(block.offsets.astype(np.int64))
+        self._flags = self._active.of(np.ones(block.n_segments, bool))
+        held = d <= HELD_COLUMNS
+        self._tiles = STREAMED_TILES if not held else HELD_TILES if k > 64 else FEW_CENTER_TILES
+        self._columns = max(16, 1 << (d - 1).bit_length()) if held else STREAMED_COLUMNS
+        self._strip, self._padded = min(self._columns, STRIP_COLUMNS), _round_up(d, self._columns)
+        self._lanes = 16 if k <= 16 else 64 if k <= 64 else self._tiles.slots
+        self._slots = _round_up(k, self._lanes)
 
         # Packed rows start on 16 bytes, or on 8 where that saves much padding.
-        width = d + (-d % 8 if -d % 8 < 4 else -d % 4)
-        packed = xp.empty((n, width), np.float16) if 2 * n * width <= backend.spare_bytes / 2 else None
-        shape = tile_shape(block, 4096)
-        arguments = (*row_arguments(block), *frame, packed, self._norms, self._errors)
-        launch(pack_rows, tile_count(block, shape["ROWS"]), *arguments, **shape, WIDTH=width, TYPE=exact_type(block))
-        if packed is None:
-            self._filtered = row_arguments(block)
-            self._tiers[0] = self._tiers[1]
-        else:
-            self._filtered = (packed, None, None, block.span_table)
-            self._tiers[0] |= {"D": width, "TYPE": tl.float16}
+        self._width = d + (-d % 8 if -d % 8 < 4 else -d % 4)
+        repays = reused or k > (UNPACKED_CLUSTERS if held else self._lanes)
+        self._packed = self._pack_rows() if repays and 2 * n * self._width <= backend.spare_bytes / 2 else None
+        # Reading a row takes about as long as 128 scores, and a score's maxima as long as 64 columns.
+        work = n * max(self._slots, 128) * (self._padded + 64)
+        prunes = reused and work >= PRUNING_WORK and (k > 16 or d > 32)  # else a row is hardly more than its bounds
+
+        slots = block.n_segments * self._slots
+        self._highs, self._lows = (xp.empty((slots, self._padded), np.float16) for _ in range(2))
+        self._biases, self._fine_biases = (xp.empty(slots, np.float32) for _ in range(2))
+        self._slates = xp.empty((block.n_segments, SLATE.value), np.int32)
+        self._crews = xp.asarray(crews_of(block))
+        self._labels = (xp.zeros if prunes else xp.empty)(n, np.int32)
+        # Bounds that meet make every row stale at first.
+        self._bounds = tuple(xp.zeros(n, np.float32) if prunes else None for _ in range(2))
+        self._previous = xp.zeros((block.n_segments, k, d)) if prunes else None
+        self._drifts = xp.empty(block.n_segments * k, np.float32) if prunes else None
+        self._ledger = (self._crews, self._slates, xp.empty(2 * n, np.int32), self._labels, *self._bounds)
+
+        self._preparing = self._plan_centers(hides_twins=work >= PRUNING_WORK)
+        self._pruning = self._plan_pruning(hot=work >= HOT_WORK and k >= HOT_CLUSTERS) if prunes else []
+        *self._filtering, self._settling = self._plan_tiers()
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
-        block, sizes = self._block, (self._k, self._slots)
+        """Relabel the active segments. The next call reads the result and overwrites it."""
+        self._active.of(active)
         self._slates.fill(0)
-        arguments = (centers, *self._frame, *self._probes, self._slates, *sizes)
-        launch(pack_centers, block.n_segments * self._slots // CENTER_ROWS, *arguments, **self._shape, ROWS=CENTER_ROWS)
-
-        first, *later = self._tiers
-        shared = (self._norms, *self._frame, self._offsets, *self._probes, self._slates, self._labels, *sizes)
-        arguments = (*self._filtered, self._active.of(active), self._errors, *shared, self._doubtful)
-        launch(filter_rows, tile_count(block, first["ROWS"]), *arguments, **first)
-        for tier, lists in zip(later, [(self._doubtful, self._unsettled), (self._unsettled, None)], strict=True):
-            workers = min(max(8, LIST_WORKERS // block.n_segments), triton.cdiv(int(block.sizes.max()), tier["ROWS"]))
-            arguments = (*row_arguments(block)[:3], centers, *shared, *lists, workers)
-            launch(settle_rows, block.n_segments * workers, *arguments, **tier)
+        for step in self._preparing:
+            step(centers)
+        for step in self._pruning + self._filtering:
+            step()
+        self._settling(centers)
         return self._labels
+
+    def _pack_rows(self) -> tuple[Array, Array, Array]:
+        """The float16 copy, its rows' lengths and their rounding errors."""
+        block, xp, n = self._block, self._block.xp, self._block.n_rows
+        packed = xp.empty((n, self._width), np.float16), xp.empty(n, np.float32), xp.empty(n, np.float16)
+        shape = {"D": block.n_features, "WIDTH": self._width, "ROWS": 1024 // self._strip, "COLUMNS": self._strip}
+        arguments = (*row_arguments(block), *self._frame, *packed)
+        launch(pack_rows, tile_count(block, shape["ROWS"]), *arguments, **shape, TYPE=exact_type(block))
+        return packed
+
+    def _plan_centers(self, *, hides_twins: bool) -> list[Launcher]:
+        programs, sizes = len(self._biases) // CENTER_ROWS, (self._k, self._slots)
+        shape = {"D": self._block.n_features, "ROWS": CENTER_ROWS, "COLUMNS": self._strip}
+        biases = (self._biases, self._fine_biases)
+        results = (self._highs, self._lows, *biases, self._slates, self._previous, self._drifts)
+        steps = [
+            Launcher(pack_centers, programs, *self._frame, self._flags, *results, *sizes, PADDED=self._padded, **shape)
+        ]
+        if hides_twins:
+            steps.append(Launcher(hide_twins, programs, self._flags, *biases, self._previous, *sizes, **shape))
+        return steps
+
+    def _plan_pruning(self, *, hot: bool) -> list[Launcher]:
+        block, xp, programs = self._block, self._block.xp, len(self._crews)
+        loosening = partial(
+            Launcher, loosen_bounds, programs, self._drifts, self._flags, *self._ledger, ROWS=BOUND_ROWS
+        )
+        if not hot or self._packed is None:
+            return [loosening(HOT=False)]
+        hot_slots = _round_up(self._k // HOT_SHARE, self._lanes)
+        chosen = (
+            xp.empty(block.n_segments * self._k, np.int32),  # ranks
+            xp.empty((block.n_segments * hot_slots, self._padded), np.float16),
+            xp.empty(block.n_segments * hot_slots, np.float32),
+        )
+        ranking = Launcher(
+            rank_centers,
+            len(self._biases) // CENTER_ROWS,
+            *(self._drifts, self._flags, self._highs, self._biases, *chosen, self._slates),
+            *(self._k, self._slots, hot_slots),
+            PADDED=self._padded,
+            ROWS=CENTER_ROWS,
+            COLUMNS=self._strip,
+        )
+        shape = self._tile_constants(self._tiles.packed) | {"D": self._width}
+        checking = Launcher(check_hot, programs, *self._packed, *chosen, *self._ledger, hot_slots, **shape)
+        return [ranking, loosening(HOT=True), checking]
+
+    def _plan_tiers(self) -> list[Launcher]:
+        block, tiles, programs = self._block, self._tiles, len(self._crews)
+        shape = {"D": block.n_features, "TYPE": exact_type(block), "STRIP": self._strip}
+        shape["ONE_TILE"] = self._slots == self._lanes
+        rows, shared = row_arguments(block)[:3], (*self._frame, *self._ledger, self._k, self._slots)
+        coarse, fine = ((self._highs, self._lows, biases, *shared) for biases in (self._biases, self._fine_biases))
+        filtered, first = (*rows, None, None), shape | self._tile_constants(tiles.unpacked)
+        if self._packed is not None:
+            filtered = (self._packed[0], None, None, *self._packed[1:])
+            first |= self._tile_constants(tiles.packed) | {"D": self._width, "TYPE": tl.float16}
+        first |= {"LIST": STALE.value if self._pruning else None, "FINE": False}
+        second = shape | self._tile_constants(tiles.fine) | {"LIST": DOUBTFUL.value, "FINE": True}
+        return [
+            Launcher(filter_rows, programs, *filtered, self._flags, *coarse, **first),
+            Launcher(filter_rows, programs, *rows, None, None, self._flags, *fine, **second),
+            Launcher(settle_rows, programs, *rows, *fine, **shape, **self._tile_constants(tiles.settling)),
+        ]
+
+    def _tile_constants(self, tile: Tile) -> dict[str, Any]:
+        shape = {"ROWS": tile.rows, "SLOTS": self._lanes, "COLUMNS": self._columns}
+        return shape | {"num_warps": tile.warps, "num_stages": tile.stages}
+
+
+def _round_up(count: int, step: int) -> int:
+    return -(-count // step) * step

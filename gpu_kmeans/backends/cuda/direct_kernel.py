@@ -43,10 +43,10 @@ def nearest_direct(
     inverse_norms: tl.tensor,
     spans: tl.tensor,
     active: tl.tensor,
-    centers: tl.tensor,
-    narrow_centers: tl.tensor,
     labels: tl.tensor,
     k: int,
+    centers: tl.tensor,
+    narrow_centers: tl.tensor,
     D: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
@@ -62,9 +62,17 @@ def nearest_direct(
         first = segment * k
         if narrow_centers is None:
             nearest = _scan(values, inverse_norms, sources, centers + first * D, k, D)[0]
+            tl.store(labels + positions, nearest + first.to(tl.int32), positions < stop)
         else:
             nearest, best, second = _scan(values, inverse_norms, sources, narrow_centers + first * D, k, D)
             certain = second > best * (1 + 2.0**-19) + 2.0**-120
-            if tl.min(certain.to(tl.int32), 0) == 0:
-                nearest = _scan(values, inverse_norms, sources, centers + first * D, k, D)[0]
-        tl.store(labels + positions, nearest + first.to(tl.int32), positions < stop)
+            tl.store(labels + positions, nearest + first.to(tl.int32), (positions < stop) & certain)
+            # Float64 is slow on most cards, so each of 128 threads takes one row in doubt at a time.
+            waiting = tl.reshape(tl.where((positions < stop) & ~certain, tl.arange(0, ROWS), ROWS), [ROWS // 128, 128])
+            row = tl.min(waiting, 0)
+            while tl.min(row, 0) < ROWS:
+                again = source_rows(index, tl.minimum(start + row, stop - 1))
+                settled = _scan(values, inverse_norms, again, centers + first * D, k, D)[0]
+                tl.store(labels + start + row, settled + first.to(tl.int32), row < ROWS)
+                waiting = tl.where(waiting == row[None, :], ROWS, waiting)
+                row = tl.min(waiting, 0)

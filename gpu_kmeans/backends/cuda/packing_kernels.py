@@ -1,22 +1,13 @@
-"""The float16 copies of rows and centres, and the bound on the error of scores made from them.
-
-docs/exactness.md derives the bound.
-"""
+"""The float16 copies of rows and centres, and how far each is from its original."""
 
 import triton
 import triton.language as tl
 
+from gpu_kmeans.backends.cuda.ledger import CENTER_ERROR, LONGEST, LONGEST_DRIFT, SLATE, raise_float
+from gpu_kmeans.backends.cuda.rounding import LIMIT, UP, subnormal_error
 from gpu_kmeans.backends.cuda.rows import load_values, locate, source_rows
 
-# A vector this long may not fit float16. Its row, or any row that could be near it, is settled directly.
-LIMIT = tl.constexpr(2.0**15)
-NEVER = tl.constexpr(-1e30)  # the score of such a centre, and of a padding slot
-
-# Each segment's int32 slate, cleared before an assignment. The first three are maxima of float32 bit patterns.
-LONGEST, SHORTEST, CENTER_ERROR = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
-DOUBTFUL, UNSETTLED = tl.constexpr(3), tl.constexpr(4)
-SLATE = tl.constexpr(8)
-REVERSE = tl.constexpr(0x7FFFFFFF)  # flipping these bits turns a minimum into a maximum
+NEVER = tl.constexpr(-1e30)  # the score of a centre too long for float16, and of a padding slot
 
 
 @triton.jit
@@ -43,6 +34,36 @@ def load_framed(
 
 
 @triton.jit
+def measure_rows(
+    values: tl.tensor,
+    inverse_norms: tl.tensor,
+    rows: tl.tuple,
+    copies: tl.tensor,
+    real: tl.tensor,
+    D: tl.constexpr,
+    WIDTH: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    TYPE: tl.constexpr,
+    FINE: tl.constexpr,
+) -> tl.tuple:
+    """The lengths of `rows` = (sources, origin, scale) as float16, or unrounded if FINE, and of their rounding errors.
+
+    With `copies`, the `real` rows are also stored there, WIDTH wide.
+    """
+    squares = tl.zeros([rows[0].shape[0], COLUMNS], tl.float32)
+    lost = squares
+    for first in range(0, WIDTH, COLUMNS):
+        columns = first + tl.arange(0, COLUMNS)[None, :]
+        high, rest = split(load_framed(values, inverse_norms, rows[0], rows[1], rows[2], columns, D, TYPE))
+        if copies is not None:
+            tl.store(copies[:, None] + columns, high, real[:, None] & (columns < WIDTH))
+        kept = high.to(tl.float32) + rest if FINE else high.to(tl.float32)
+        squares += kept * kept
+        lost += rest * rest
+    return tl.sqrt(tl.sum(squares, 1)), tl.sqrt(tl.sum(lost, 1))
+
+
+@triton.jit
 def pack_rows(
     values: tl.tensor,
     index: tl.tensor,
@@ -59,86 +80,124 @@ def pack_rows(
     COLUMNS: tl.constexpr,
     TYPE: tl.constexpr,
 ) -> None:
-    """ROWS rows in the frame as float16, WIDTH wide, with each one's length and the length of its rounding error."""
+    """ROWS rows in the frame as float16, with each one's length and, rounded up to float16, its rounding error's."""
     start, stop, segment = locate(spans, tl.program_id(0), ROWS)
     if start < stop:
         positions = start + tl.arange(0, ROWS)
-        sources = source_rows(index, tl.minimum(positions, stop - 1))
-        scale = tl.load(scales + segment)
-        squares = tl.zeros([ROWS], tl.float32)
-        lost = tl.zeros([ROWS], tl.float32)
-        for first in range(0, WIDTH, COLUMNS):
-            columns = first + tl.arange(0, COLUMNS)[None, :]
-            framed = load_framed(values, inverse_norms, sources, origin + segment * D, scale, columns, D, TYPE)
-            high, low = split(framed)
-            if packed is not None:
-                tl.store(
-                    packed + positions[:, None] * WIDTH + columns, high, (positions[:, None] < stop) & (columns < WIDTH)
-                )
-            squares += tl.sum(framed * framed, 1)
-            lost += tl.sum(low * low, 1)
-        tl.store(norms + positions, tl.sqrt(squares), positions < stop)
-        tl.store(errors + positions, tl.sqrt(lost), positions < stop)
+        real = positions < stop
+        rows = (source_rows(index, tl.minimum(positions, stop - 1)), origin + segment * D, tl.load(scales + segment))
+        copies = packed + positions * WIDTH
+        norm, error = measure_rows(values, inverse_norms, rows, copies, real, D, WIDTH, COLUMNS, TYPE, False)
+        tl.store(norms + positions, norm, real)
+        tl.store(errors + positions, (error * 1.001 + 2.0**-24).to(tl.float16), real)
 
 
 @triton.jit
-def _subnormal_error(D: tl.constexpr) -> tl.tensor:
-    """The most that rounding to float16's subnormal numbers moves a vector."""
-    return tl.sqrt(tl.full([], D, tl.float32)) * 2.0**-25
+def slots_of(slots: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
+    """In a kernel on centres, this program's segment and ROWS of that segment's `slots`."""
+    base = tl.program_id(0).to(tl.int64) * ROWS
+    return base // slots, (base % slots).to(tl.int32) + tl.arange(0, ROWS)
 
 
 @triton.jit(do_not_specialize=["k", "slots"])
 def pack_centers(
-    centers: tl.tensor,
     origin: tl.tensor,
     scales: tl.tensor,
+    active: tl.tensor,
     highs: tl.tensor,
     lows: tl.tensor,
     biases: tl.tensor,
+    fine_biases: tl.tensor,
     slates: tl.tensor,
+    previous: tl.tensor,
+    drifts: tl.tensor,
     k: int,
     slots: int,
+    centers: tl.tensor,
     D: tl.constexpr,
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """ROWS of a segment's `slots` as two float16 parts and the bias -|c|^2 / 2; their extremes go on the slate."""
-    base = tl.program_id(0).to(tl.int64) * ROWS
-    segment = base // slots
-    slot = base + tl.arange(0, ROWS)
-    real = slot % slots < k
-    sources = segment * k + tl.minimum(slot % slots, k - 1)
-    scale = tl.load(scales + segment)
-    squares = tl.zeros([ROWS], tl.float64)
-    lost = tl.zeros([ROWS], tl.float32)
-    for first in range(0, PADDED, COLUMNS):
-        columns = first + tl.arange(0, COLUMNS)[None, :]
-        framed = load_framed(centers, None, sources, origin + segment * D, scale, columns, D, tl.float64)
-        high, low = split(framed)
-        tl.store(highs + slot[:, None] * PADDED + columns, high)
-        tl.store(lows + slot[:, None] * PADDED + columns, low.to(tl.float16))
-        squares += tl.sum(framed.to(tl.float64) * framed.to(tl.float64), 1)
-        lost += tl.sum(low * low, 1)
-    norms = tl.sqrt(squares.to(tl.float32))
-    tame = norms < LIMIT
-    tl.store(biases + slot, tl.where(real & tame, -0.5 * squares.to(tl.float32), NEVER))
-    excess = tl.maximum(tl.sqrt(lost) - _subnormal_error(D), 0.0)
-    relative = tl.where(tame & (excess > 0), excess / tl.maximum(norms, 2.0**-60), 0.0)
-    slate = slates + segment * SLATE
-    tl.atomic_max(slate + LONGEST, tl.max(norms, 0).to(tl.int32, bitcast=True), sem="relaxed")
-    tl.atomic_max(slate + SHORTEST, tl.min(norms, 0).to(tl.int32, bitcast=True) ^ REVERSE, sem="relaxed")
-    tl.atomic_max(slate + CENTER_ERROR, tl.max(relative, 0).to(tl.int32, bitcast=True), sem="relaxed")
+    """ROWS of a segment's `slots` as two float16 parts, with the bias -|c|^2 / 2 of the first part and of both.
+
+    With `previous`, also how far each centre is from its entry there, which it then replaces.
+    """
+    segment, center = slots_of(slots, ROWS)
+    if tl.load(active + segment) != 0:
+        slot, real, sources = segment * slots + center, center < k, segment * k + tl.minimum(center, k - 1)
+        scale = tl.load(scales + segment)
+        squares = tl.zeros([ROWS, COLUMNS], tl.float64)
+        fine_squares, moves = squares, squares
+        lost = tl.zeros([ROWS, COLUMNS], tl.float32)
+        for first in range(0, PADDED, COLUMNS):
+            columns = first + tl.arange(0, COLUMNS)[None, :]
+            high, rest = split(load_framed(centers, None, sources, origin + segment * D, scale, columns, D, tl.float64))
+            low = rest.to(tl.float16)
+            tl.store(highs + slot[:, None] * PADDED + columns, high)
+            tl.store(lows + slot[:, None] * PADDED + columns, low)
+            coarse = high.to(tl.float32).to(tl.float64)
+            fine = coarse + low.to(tl.float32).to(tl.float64)
+            squares += coarse * coarse
+            fine_squares += fine * fine
+            lost += rest * rest
+            if previous is not None:
+                cells, inside = sources[:, None] * D + columns, real[:, None] & (columns < D)
+                now = tl.load(centers + cells, inside, 0)
+                move = (now - tl.load(previous + cells, inside, 0)) * scale
+                moves += move * move
+                tl.debug_barrier()  # every thread has read what is overwritten
+                tl.store(previous + cells, now, inside)
+        square = tl.sum(squares, 1).to(tl.float32)
+        norms, tame = tl.sqrt(square), square < LIMIT * LIMIT
+        tl.store(biases + slot, tl.where(real & tame, -0.5 * square, NEVER))
+        tl.store(fine_biases + slot, tl.where(real & tame, -0.5 * tl.sum(fine_squares, 1).to(tl.float32), NEVER))
+        excess = tl.maximum(tl.sqrt(tl.sum(lost, 1)) - subnormal_error(D), 0.0)
+        slate = slates + segment * SLATE
+        raise_float(slate, LONGEST, norms)
+        raise_float(slate, CENTER_ERROR, tl.where(tame & (norms > 0), excess / tl.maximum(norms, 2.0**-60), 0.0))
+        if previous is not None:
+            drift = tl.sqrt(tl.sum(moves, 1)).to(tl.float32) * UP
+            tl.store(drifts + sources, drift, real)
+            raise_float(slate, LONGEST_DRIFT, drift)
 
 
-@triton.jit
-def score_slack(slate: tl.tensor, norms: tl.tensor, errors: tl.tensor, D: tl.constexpr) -> tl.tensor:
-    """How far below a row's best score its nearest centre's score can be. No `errors` means split operands."""
-    floor = _subnormal_error(D)
-    longest = tl.load(slate + LONGEST).to(tl.float32, bitcast=True)
-    shortest = (tl.load(slate + SHORTEST) ^ REVERSE).to(tl.float32, bitcast=True)
-    reach = tl.minimum(longest, 2 * norms + shortest) + 8 * floor
-    error = (1.3 * D + 40) * 2.0**-23 * reach * (norms + 0.5 * reach) + floor * (norms + reach)
-    if errors is not None:
-        error += reach * (errors + (norms + errors) * tl.load(slate + CENTER_ERROR).to(tl.float32, bitcast=True))
-    return tl.where(tl.maximum(norms, reach) < 0.99 * LIMIT, 2.02 * error, float("inf"))
+@triton.jit(do_not_specialize=["k"])
+def hide_twins(
+    active: tl.tensor,
+    biases: tl.tensor,
+    fine_biases: tl.tensor,
+    previous: tl.tensor,
+    k: int,
+    slots: int,
+    centers: tl.tensor,
+    D: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Take the score from those of ROWS centres that equal an earlier one, and so would lose every tie.
+
+    Each is compared with the last earlier centre of the same bias. Other programs change biases meanwhile, which
+    only changes which one that is. No bound will cover a hidden centre, so its next drift is made infinite.
+    """
+    segment, center = slots_of(slots, ROWS)
+    if tl.load(active + segment) != 0:
+        first_slot, own = segment * slots, segment * k + tl.minimum(center, k - 1)
+        bias = tl.load(fine_biases + first_slot + center)
+        matches = tl.full([ROWS, 128], -1, tl.int32)
+        for first in range(0, tl.max(center, 0), 128):
+            others = first + tl.arange(0, 128)[None, :]
+            theirs = tl.load(fine_biases + first_slot + others, others < k, 1)
+            matches = tl.where((theirs == bias[:, None]) & (others < center[:, None]), others, matches)
+        match = tl.max(matches, 1)
+        differs = tl.zeros([ROWS, COLUMNS], tl.int32)
+        for first in range(0, D, COLUMNS):
+            columns = first + tl.arange(0, COLUMNS)[None, :]
+            earlier = tl.load(centers + (segment * k + tl.maximum(match, 0))[:, None] * D + columns, columns < D, 0)
+            differs |= (earlier != tl.load(centers + own[:, None] * D + columns, columns < D, 0)).to(tl.int32)
+        twin = (center < k) & (match >= 0) & (tl.max(differs, 1) == 0)
+        tl.debug_barrier()  # every thread has read its bias
+        tl.store(biases + first_slot + center, NEVER, twin)
+        tl.store(fine_biases + first_slot + center, NEVER, twin)
+        if previous is not None:
+            tl.store(previous + own * D, float("inf"), twin)

@@ -1,0 +1,101 @@
+"""What the kernels of one assignment pass on to each other: a slate of numbers and lists of rows, by segment.
+
+Only the device knows how long a list is, so each segment has a fixed crew of programs that stride through it. Lists
+fill in no fixed order, which is harmless: a row's label does not depend on its neighbours in a tile.
+"""
+
+import numpy as np
+import triton
+import triton.language as tl
+
+from gpu_kmeans.backends.block import Block
+
+# An int32 slate, cleared before an assignment, starts with the lengths of the lists. These share two halves of one
+# buffer, even numbers the first. Pairs fill a half from its back, the others from its front, once the list before
+# them there has been read.
+STALE, WARM, UNSETTLED, DOUBTFUL, FINE_PAIRS, PAIRS = (tl.constexpr(entry) for entry in range(6))
+MOVED_CENTERS = tl.constexpr(6)
+# These hold the bits of float32 values that are not negative, which order as integers do.
+LONGEST, CENTER_ERROR, LONGEST_DRIFT, COLD_DRIFT = (tl.constexpr(entry) for entry in range(7, 11))
+SLATE = tl.constexpr(16)
+
+PROGRAMS = 12 * 132  # whole waves on an H100, whether a multiprocessor holds 1, 2, 3, 4 or 6
+LEAST_ROWS = 128  # for each program
+
+
+def crews_of(block: Block) -> np.ndarray:
+    """For each program: its segment, that segment's first position and size, its place in the crew, the crew's size."""
+    sizes = block.sizes.astype(np.int64)
+    counts = np.maximum(1, np.minimum(-(-sizes // LEAST_ROWS), PROGRAMS * sizes // max(1, block.n_rows)))
+    segments = np.repeat(np.arange(block.n_segments), counts)
+    places = np.arange(len(segments)) - (counts.cumsum() - counts)[segments]
+    return np.stack([segments, block.offsets[segments], sizes[segments], places, counts[segments]], axis=1)
+
+
+@triton.jit
+def enlist(crews: tl.tensor, slates: tl.tensor, lists: tl.tensor) -> tl.tuple:
+    """This program's segment, place and crew size, and its ledger: (slate, lists, first position, rows)."""
+    entry = crews + 5 * tl.program_id(0)
+    segment, offset = tl.load(entry), tl.load(entry + 1)
+    ledger = (slates + segment * SLATE, lists + 2 * offset, offset, tl.load(entry + 2))
+    return segment, tl.load(entry + 3), tl.load(entry + 4), ledger
+
+
+@triton.jit
+def read_float(slate: tl.tensor, ENTRY: tl.constexpr) -> tl.tensor:
+    return tl.load(slate + ENTRY).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def raise_float(slate: tl.tensor, ENTRY: tl.constexpr, values: tl.tensor) -> None:
+    tl.atomic_max(slate + ENTRY, tl.max(values, 0).to(tl.int32, bitcast=True), sem="relaxed")
+
+
+@triton.jit
+def _cells(ledger: tl.tuple, which: tl.tensor, entries: tl.tensor) -> tl.tensor:
+    return ledger[1] + which % 2 * ledger[3] + tl.where(which >= FINE_PAIRS, ledger[3] - 1 - entries, entries)
+
+
+@triton.jit
+def list_length(ledger: tl.tuple, which: tl.tensor) -> tl.tensor:
+    """No list stands for all of the segment's rows."""
+    return ledger[3] if which is None else tl.load(ledger[0] + which).to(tl.int64)
+
+
+@triton.jit
+def listed_rows(ledger: tl.tuple, which: tl.tensor, at: tl.tensor, length: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
+    """The positions in ROWS entries of a list, and which entries are real. The others repeat the last."""
+    entries = at + tl.arange(0, ROWS)
+    inside = tl.minimum(entries, length - 1)
+    positions = ledger[2] + inside if which is None else tl.load(_cells(ledger, which, inside)).to(tl.int64)
+    return positions, entries < length
+
+
+@triton.jit
+def append_rows(
+    ledger: tl.tuple,
+    positions: tl.tensor,
+    FIRST: tl.constexpr,
+    first: tl.tensor,
+    SECOND: tl.constexpr,
+    second: tl.tensor,
+) -> None:
+    """Add the rows marked `first` to one list and those marked `second`, if any, to another. One sum counts both."""
+    flags = first.to(tl.int32)
+    if second is not None:
+        flags += second.to(tl.int32) << 16
+    counts = tl.sum(flags, 0)
+    if counts > 0:
+        before = tl.cumsum(flags, 0) - flags
+        _append(ledger, positions, FIRST, first, before & 0xFFFF, counts & 0xFFFF)
+        if second is not None:
+            _append(ledger, positions, SECOND, second, before >> 16, counts >> 16)
+
+
+@triton.jit
+def _append(
+    ledger: tl.tuple, positions: tl.tensor, WHICH: tl.constexpr, chosen: tl.tensor, before: tl.tensor, count: tl.tensor
+) -> None:
+    if count > 0:
+        entries = tl.atomic_add(ledger[0] + WHICH, count, sem="relaxed") + before
+        tl.store(_cells(ledger, WHICH, entries), positions.to(tl.int32), chosen)

@@ -1,0 +1,146 @@
+"""Scores `x.c - |c|^2 / 2` on the tensor cores, and the highest few of each row.
+
+Tiles are (ROWS rows, SLOTS centres), multiplied COLUMNS columns at a time; rows of up to COLUMNS columns are loaded
+only once. `rows` is (sources, origin, scale), and `probes` a segment's (highs, lows, biases). With no `lows` there
+is one float16 product, and with them three, which give about 22 bits.
+"""
+
+import triton
+import triton.language as tl
+
+from gpu_kmeans.backends.cuda.packing_kernels import load_framed, split
+
+
+@triton.jit
+def operands(
+    values: tl.tensor,
+    inverse_norms: tl.tensor,
+    rows: tl.tuple,
+    first: tl.tensor,
+    D: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    TYPE: tl.constexpr,
+) -> tl.tuple:
+    """A tile of rows in two float16 parts. `values` is the packed copy if TYPE is float16, and has only the first."""
+    columns = first + tl.arange(0, COLUMNS)[None, :]
+    if TYPE.is_fp32() or TYPE.is_fp64():
+        high, rest = split(load_framed(values, inverse_norms, rows[0], rows[1], rows[2], columns, D, TYPE))
+        low = rest.to(tl.float16)
+    else:
+        if D % COLUMNS == 0:
+            high = tl.load(values + rows[0][:, None] * D + columns)
+        else:
+            high = tl.load(values + rows[0][:, None] * D + columns, columns < D, 0)
+        low = high
+    return high, low
+
+
+@triton.jit
+def probes_of(
+    highs: tl.tensor, lows: tl.tensor, biases: tl.tensor, first: tl.tensor, D: tl.constexpr, COLUMNS: tl.constexpr
+) -> tl.tuple:
+    """The probes from slot `first` on."""
+    PADDED: tl.constexpr = (D + COLUMNS - 1) // COLUMNS * COLUMNS
+    return highs + first * PADDED, lows + first * PADDED, biases + first
+
+
+@triton.jit
+def tile_scores(
+    values: tl.tensor,
+    inverse_norms: tl.tensor,
+    rows: tl.tuple,
+    held: tl.tuple,
+    probes: tl.tuple,
+    tile: tl.tensor,
+    D: tl.constexpr,
+    SLOTS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    TYPE: tl.constexpr,
+    FINE: tl.constexpr,
+) -> tl.tensor:
+    """The scores of the slots from `tile` on.
+
+    FINE sums each COLUMNS columns on their own, small products first, so the tensor cores' truncation does not grow
+    with the width of the rows.
+    """
+    PADDED: tl.constexpr = (D + COLUMNS - 1) // COLUMNS * COLUMNS
+    highs, lows, biases = probes_of(*probes, tl.cast(tile, tl.int64), D, COLUMNS)
+    lanes = tl.arange(0, SLOTS)
+    scores = tl.zeros([rows[0].shape[0], SLOTS], tl.float32)
+    for first in range(0, PADDED, COLUMNS):
+        if PADDED == COLUMNS:
+            high, low = held
+        else:
+            high, low = operands(values, inverse_norms, rows, first, D, COLUMNS, TYPE)
+        cells = lanes[:, None] * PADDED + first + tl.arange(0, COLUMNS)[None, :]
+        center = tl.trans(tl.load(highs + cells))
+        if FINE:
+            scores += tl.dot(high, center, tl.dot(low, center, tl.dot(high, tl.trans(tl.load(lows + cells)))))
+        else:
+            scores = tl.dot(high, center, scores)
+    return scores + tl.load(biases + lanes)[None, :]
+
+
+@triton.jit
+def _next_key(keys: tl.tensor, key: tl.tensor) -> tl.tensor:
+    """Each row's least key above `key`. The others wrap around."""
+    skip = key ^ 0xFFFFFFFF
+    return tl.min(keys + skip[:, None], 1) - skip
+
+
+@triton.jit
+def _score_of(key: tl.tensor, best: tl.tensor, SLOTS: tl.constexpr) -> tl.tensor:
+    return best - (key - key % SLOTS).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def best_three(
+    values: tl.tensor,
+    inverse_norms: tl.tensor,
+    rows: tl.tuple,
+    probes: tl.tuple,
+    k: tl.tensor,
+    D: tl.constexpr,
+    SLOTS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    TYPE: tl.constexpr,
+    FINE: tl.constexpr,
+    ONE_TILE: tl.constexpr,
+) -> tl.tuple:
+    """For each row `slot` and `rival`, which name its best two tiles and best two lanes, and three scores.
+
+    `best` is the score of `slot`, unless `second` equals it. No other slot scores above `second`, and none above
+    `third` but the four where those tiles and lanes cross. Maxima by tile and by lane find all this with two
+    operations a score and no index.
+    """
+    held = operands(values, inverse_norms, rows, 0, D, COLUMNS, TYPE)
+    best = tl.full(rows[0].shape, -float("inf"), tl.float32)
+    second, third = best, best
+    best_tile = tl.zeros(rows[0].shape, tl.int32)
+    second_tile = best_tile
+    if ONE_TILE:
+        by_lane = tile_scores(values, inverse_norms, rows, held, probes, 0, D, SLOTS, COLUMNS, TYPE, FINE)
+        best = tl.max(by_lane, 1)
+    else:
+        by_lane = tl.full([rows[0].shape[0], SLOTS], -float("inf"), tl.float32)
+        for tile in range(0, k, SLOTS):
+            scores = tile_scores(values, inverse_norms, rows, held, probes, tile, D, SLOTS, COLUMNS, TYPE, FINE)
+            by_lane = tl.maximum(by_lane, scores)
+            top = tl.max(scores, 1)
+            second_tile = tl.where(top > best, best_tile, tl.where(top > second, tile, second_tile))
+            best_tile = tl.where(top > best, tile, best_tile)
+            third = tl.maximum(third, tl.minimum(second, top))
+            second = tl.maximum(second, tl.minimum(best, top))
+            best = tl.maximum(best, top)
+
+    # A key is a lane's shortfall with the lane in its last bits, which rounds the shortfall down: the safe way.
+    shortfalls = (best[:, None] - by_lane).to(tl.uint32, bitcast=True)
+    keys = shortfalls & (2**32 - SLOTS) | tl.arange(0, SLOTS).to(tl.uint32)[None, :]
+    best_key = tl.min(keys, 1)
+    second_key = _next_key(keys, best_key)
+    second = tl.maximum(second, _score_of(second_key, best, SLOTS))
+    # With one tile, tier 2 costs less on the few rows in doubt than tier 1's search for a third would on all.
+    third_key = second_key if ONE_TILE and not FINE else _next_key(keys, second_key)
+    third = tl.maximum(third, _score_of(third_key, best, SLOTS))
+    slot, rival = best_tile + (best_key % SLOTS).to(tl.int32), second_tile + (second_key % SLOTS).to(tl.int32)
+    return slot, rival, best, second, third
