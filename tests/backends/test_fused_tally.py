@@ -1,0 +1,42 @@
+"""The update on the fused kernels, against the same in NumPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpu_kmeans.backends.select import select_backend
+from gpu_kmeans.datasets.loading import load_dataset
+from tests.conftest import DEVICES
+from tests.oracle import blobs
+
+K = 3
+
+
+def steps(device, X, weights, sizes):
+    """The sums, centres and figures after each of three labellings. The first segment sits out the last."""
+    backend, rng, found = select_backend(device, data_device=None, work=0), np.random.default_rng(0), []
+    firsts, labels = K * np.arange(len(sizes)).repeat(sizes), rng.integers(K, size=len(X))
+    with backend.activate():
+        data = load_dataset(backend, X, X.dtype, weights=weights).select(rng.permutation(len(X)), np.array(sizes))
+        tally, centers = backend.tally(data.block, data.grid, K), data.as_centers(X[: 2 * K].reshape(2, K, -1))
+        for active in np.array([[True, True], [True, True], [False, True]]):
+            labels = np.where(active.repeat(sizes) & (rng.random(len(X)) < 0.1), (labels + 1) % K, labels)
+            tally.record(backend.upload((firsts + labels).astype(np.int32)), centers, active)
+            centers, figures = tally.update(centers, active)
+            found.append((backend.to_host(tally.totals()).copy(), backend.to_host(centers), np.array(figures())))
+    return found
+
+
+@pytest.mark.parametrize("device", [DEVICES[2], DEVICES[4]], indirect=True)
+@pytest.mark.parametrize(
+    ("d", "sizes", "weighted"),
+    [(3, [1, 1100], False), (4, [40, 60], True), (32, [520, 20], False), (129, [60, 140], True)],
+    ids=["spare column", "no spare column", "sorted", "sorted and wide"],
+)
+def test_sums_follow_the_labels_exactly(device, d, sizes, weighted):
+    X = blobs(sum(sizes), d, K, "f4")
+    weights = np.arange(len(X)) % 4 / 3 if weighted else None
+    for ours, expected in zip(steps(device, X, weights, sizes), steps("cpu", X, weights, sizes), strict=True):
+        assert_array_equal(ours[0], expected[0])
+        assert_array_equal(ours[1], expected[1])
+        assert_allclose(ours[2], expected[2], rtol=1e-9)
