@@ -104,6 +104,15 @@ def test_a_few_jumps_cost_only_the_rows_they_concern(device):
     assert lists.stale + lists.warm < 5
 
 
+def test_warm_rows_pay_for_the_drift_of_the_other_centres(device):
+    X = blobs(200, 20, 400, "f4")
+    checked, centers = Checked(device, X, 130), near(X, 130)
+    checked.assign(centers)
+    centers += 0.1
+    centers[0] += 10
+    assert checked.assign(centers).warm > 100
+
+
 @pytest.mark.parametrize("spare_bytes", [np.inf, 0], ids=["packed", "unpacked"])
 def test_a_segment_that_sat_out_catches_up(device, spare_bytes):
     X, rng = blobs(190, 10, 60, "f4"), np.random.default_rng(2)
