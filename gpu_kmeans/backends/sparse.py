@@ -20,6 +20,8 @@ from gpu_kmeans.backends.tally import Tally
 CANCELLATION = 2.0**-6
 # Up to here, SciPy's product for each centre is quicker than one for all (TF-IDF, Zen 5).
 VECTOR_CENTERS = 4
+# NumPy adds runs of up to 128 values and then pairwise, so that no term is rounded more often than this.
+PAIRWISE_DEPTH = 160
 
 
 def _entries(block: Block, positions: Positions) -> Compressed:
@@ -167,8 +169,9 @@ class SparseScorer(Scorer):
 
     def __init__(self, backend: SparseBackend, block: Block, frame: Frame, dtype: Any, *, reused: bool) -> None:
         super().__init__(backend, block, frame._replace(origin=block.xp.zeros((block.n_segments, 1))), dtype)
-        # A product has only a row's stored terms; the centres' lengths have all columns, but in float64.
-        terms = cast(SparseBlock, block).longest_row + block.n_features * np.finfo(float).eps / np.finfo(dtype).eps
+        # A product has only a row's stored terms. The centres' lengths have all columns, but in float64.
+        depth = PAIRWISE_DEPTH if block.xp is np else block.n_features
+        terms = cast(SparseBlock, block).longest_row + depth * np.finfo(float).eps / np.finfo(dtype).eps
         share = min(1, (float(terms) + 8) / (block.n_features + 8))
         self._roundoff *= share
         self._slope *= share
