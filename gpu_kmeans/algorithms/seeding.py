@@ -20,9 +20,10 @@ Seeding: TypeAlias = Callable[[Dataset, int, Generators], Array]
 
 # Up to this rows * (features + 8) * (clusters + 8), ten runs take milliseconds.
 SMALL_JOB = 1 << 20
-# k-means++ makes a pass for each centre. On the CPU it became slower than k-means|| between 16 and 32 centres, on
-# 5,000 x 8, 100,000 x 3 and 40,000 x 128 alike.
-FEW_CLUSTERS = 24
+MANY_ROWS = 10_000  # never a small job, even with one column and two clusters
+# k-means++ makes a pass for each centre. On the CPU, over six sets of 2 to 200 columns and ten seeds, a whole fit from
+# k-means|| took 1.03 times as long at 8 centres and 0.89 times at 12, and its SSE was mostly lower.
+FEW_CLUSTERS = 10
 # k-means|| peaked this many float32 copies of the centres above k-means++, on 50,000 x 50,000 TF-IDF at k=50.
 CANDIDATE_COPIES = 14
 
@@ -76,7 +77,8 @@ def uniform(data: Dataset, k: int, generators: Generators) -> Array:
 
 
 def is_small(data: Dataset, k: int) -> bool:
-    return not data.distributed and int(data.sizes.max()) * (data.n_features + 8) * (k + 8) <= SMALL_JOB
+    rows = int(data.sizes.max())
+    return not data.distributed and rows < MANY_ROWS and rows * (data.n_features + 8) * (k + 8) <= SMALL_JOB
 
 
 def _has_room_for_candidates(data: Dataset, k: int) -> bool:
