@@ -196,8 +196,9 @@ class Assigner:
             positions, rows, centers = map(xp.concatenate, zip(*shifted, strict=True))
         labels = self._labels.take(positions)
         candidates = ((labels - labels % k).take(rows) + centers).astype(np.int32)
-        distances = self._scorer.direct(positions.take(rows), candidates, self._centers)
-        least = xp.full(len(positions), np.inf)
+        # CuPy's `minimum.at` rounds float64 to float32. The bits of distances are in the same order as their values.
+        distances = self._scorer.direct(positions.take(rows), candidates, self._centers).view(np.uint64)
+        least = xp.full(len(positions), np.inf).view(np.uint64)
         xp.minimum.at(least, rows, distances)
         nearest = (distances == least.take(rows)).nonzero()[0]
         xp.minimum.at(labels, rows.take(nearest), candidates.take(nearest))  # they began as the last candidates
