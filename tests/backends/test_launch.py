@@ -1,6 +1,7 @@
 """Launching Triton kernels on CuPy arrays, and the test tools that stand in for a GPU."""
 
 import threading
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -101,6 +102,36 @@ def test_a_kernel_that_failed_in_rehearsal_fails_at_its_launch(device):
         add_up()
     with pytest.raises(RuntimeError, match="C compiler"):
         add_up()
+
+
+@interpreted
+def test_a_rehearsal_leaves_the_warning_filters_as_they_were(device):
+    before = list(warnings.filters)
+    with (
+        mock.patch.object(triton.JITFunction, "run", side_effect=lambda *_, **__: warnings.simplefilter("once")) as run,
+        rehearsing(),
+    ):
+        launch(square, 1, fake_cupy.cupy.ones(256), SIDE=16)
+    run.assert_called_once()
+    assert warnings.filters == before
+
+
+@interpreted
+def test_a_thread_waits_for_the_kernel_that_another_is_compiling(device):
+    multiply, events = Launcher(square, 1, fake_cupy.cupy.ones(256), SIDE=16), []
+    other = threading.Thread(target=multiply)
+
+    def compile_slowly(*_, **__):
+        events.append("begin")
+        if threading.current_thread() is not other:
+            other.start()
+            other.join(0.05)
+        events.append("end")
+
+    with mock.patch.object(triton.JITFunction, "run", compile_slowly):
+        multiply()
+        other.join()
+    assert events == ["begin", "end"] * 2
 
 
 @interpreted

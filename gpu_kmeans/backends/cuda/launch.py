@@ -3,6 +3,7 @@
 import atexit
 import inspect
 import threading
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,6 +23,9 @@ _ELEMENT_TYPES = {
 _driver = CupyDriver()
 # For each kind of call seen so far: the compiled kernel, and the values of the parameters after the positional ones.
 _compiled: dict[tuple[Any, ...], tuple[Any, tuple[Any, ...]]] = {}
+# Callers on several threads, such as a Dask worker's, would each load the same kernel. Triton 3.9 unloads the copy that
+# is dropped, which may still be queued.
+_compiling = threading.Lock()
 
 
 class _Rehearsal(threading.local):
@@ -68,7 +72,8 @@ class Launcher:
             if compiled is None:
                 _rehearsal.calls[kind] = self, args
         elif compiled is None:
-            self.dispatch(kind, args, warmup=False)
+            with _compiling:
+                self.dispatch(kind, args, warmup=False)
         else:
             override.driver = _driver
             try:
@@ -105,7 +110,8 @@ def rehearsing() -> Iterator[None]:
         yield
     finally:
         _rehearsal.calls = None
-    with ThreadPoolExecutor(cpu_count(), thread_name_prefix="gpu_kmeans_compiler") as pool:
+    # Triton 3.6 saves, changes and restores the warning filters as it compiles. Overlapping threads leave them changed.
+    with _compiling, warnings.catch_warnings(), ThreadPoolExecutor(cpu_count(), "gpu_kmeans_compiler") as pool:
         for kind, (launcher, args) in calls.items():
             pool.submit(launcher.dispatch, kind, args, warmup=True)
 
