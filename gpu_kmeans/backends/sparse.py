@@ -54,7 +54,8 @@ class _CenterSums:
     @cached_property
     def unit(self) -> Array:
         """A power of two whose multiples add up exactly, as far as the centre's squared length."""
-        return self._xp.exp2(self._xp.ceil(self._xp.log2(self._xp.maximum(self.lengths, 2.0**-900))) - 50)
+        exponents = self._xp.frexp(self._xp.maximum(self.lengths, 2.0**-900))[1]
+        return self._xp.ldexp(np.float64(2.0**-50), exponents)  # CuPy's `exp2` calls `pow`, which need not be exact
 
     def terms(self, values: Array, unit: Array) -> list[Array]:
         """Whether each value is not zero, its square in whole units, and the rest of its square."""
