@@ -300,6 +300,8 @@ class ufunc:
         self._require("at", "add maximum minimum")
         if self.name == "add":
             _require_fixed_order("add.at", a.dtype)
+        elif a.dtype == np.float64:  # CuPy's atomicMin and atomicMax for double call fminf and fmaxf.
+            raise TypeError(f"cupy.{self.name}.at rounds float64 to float32")
         if a.dtype.itemsize < 4 or a.dtype == np.int64:  # Some releases take int64 and some do not.
             raise TypeError(f"cupy.{self.name}.at does not support {a.dtype}")
         _run(lambda: self._numpy.at(values_of(a), _index(indices), np.asarray(values_of(b)).astype(a.dtype)))
@@ -591,7 +593,7 @@ FUNCTIONS = [
 ]
 UFUNCS = _words(
     "abs absolute add subtract multiply divide true_divide floor_divide remainder mod power negative positive sign",
-    "reciprocal sqrt square exp exp2 log log2 log10 log1p hypot floor ceil rint trunc frexp ldexp nextafter copysign",
+    "reciprocal sqrt square exp log log2 log10 log1p hypot floor ceil rint trunc frexp ldexp nextafter copysign",
     "signbit maximum minimum fmax fmin isfinite isinf isnan equal not_equal less less_equal greater greater_equal",
     "logical_and logical_or logical_not logical_xor bitwise_and bitwise_or bitwise_xor invert left_shift right_shift",
 )

@@ -35,6 +35,7 @@ def machine():
         (lambda x: range(x.argmax()), "integer"),
         (lambda x: x.cumsum(), "not repeatable"),
         (lambda x: cupy.add.at(x, cupy.arange(4), x), "not repeatable"),
+        (lambda x: cupy.minimum.at(x.astype(float), cupy.arange(4), x), "rounds float64"),
         (lambda x: cupy.add.reduceat(x, cupy.arange(2)), "not repeatable"),
         (lambda x: cupy.bincount(cupy.arange(4), weights=x), "not repeatable"),
         (lambda x: x.__setitem__(cupy.zeros(4, int), x), "not repeatable"),
