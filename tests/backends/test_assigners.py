@@ -125,6 +125,12 @@ def test_a_segment_that_sat_out_catches_up(device, spare_bytes):
     assert checked.assign(centers).stale <= 45
 
 
+def test_a_later_segment_can_go_first_whatever_new_memory_holds(device, monkeypatch):
+    xp, X = sys.modules["cupy"], blobs(100, 10, 20, "f4")
+    monkeypatch.setattr(xp, "empty", lambda shape, dtype="f8": xp.full(shape, -1000, dtype))
+    Checked(device, X, 20, [0, 40, 100]).assign([near(X, 20), near(X, 20, 1)], [0, 1])
+
+
 @pytest.mark.parametrize("far", [1e3, 1e30])
 def test_far_rows_and_centres_come_and_go(device, far):
     X = blobs(140, 10, 60, "f4")

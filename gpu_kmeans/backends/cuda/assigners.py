@@ -114,7 +114,8 @@ class FilterAssigner:
         # Bounds that meet make every row stale at first.
         self._bounds = tuple(xp.zeros(n, np.float32) if prunes else None for _ in range(2))
         self._previous = xp.zeros((block.n_segments, k, d)) if prunes else None
-        self._drifts = xp.empty(block.n_segments * k, np.float32) if prunes else None
+        # Rows without a label read the first drift, whose segment may not have been active yet.
+        self._drifts = xp.zeros(block.n_segments * k, np.float32) if prunes else None
         self._ledger = (self._crews, self._slates, xp.empty(2 * n, np.int32), self._labels, *self._bounds)
 
         self._preparing = self._plan_centers(hides_twins=work >= PRUNING_WORK)
