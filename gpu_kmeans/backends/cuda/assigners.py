@@ -9,7 +9,7 @@ import triton.language as tl
 from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.cuda.direct_kernel import nearest_direct
 from gpu_kmeans.backends.cuda.launch import Launcher, launch
-from gpu_kmeans.backends.cuda.ledger import DOUBTFUL, SLATE, STALE, crews_of
+from gpu_kmeans.backends.cuda.ledger import DOUBTFUL, REMOTE, SLATE, STALE, crews_of
 from gpu_kmeans.backends.cuda.packing_kernels import hide_twins, pack_centers, pack_rows
 from gpu_kmeans.backends.cuda.pruning_kernels import check_hot, loosen_bounds, rank_centers
 from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count
@@ -102,7 +102,7 @@ class FilterAssigner:
         repays = reused or k > (UNPACKED_CLUSTERS if held else self._lanes)
         self._packed = self._pack_rows() if repays and 2 * n * self._width <= backend.spare_bytes / 2 else None
         # Reading a row takes about as long as 128 scores, and a score's maxima as long as 64 columns.
-        work = n * max(self._slots, 128) * (self._padded + 64)
+        self.work = work = n * max(self._slots, 128) * (self._padded + 64)
         prunes = reused and work >= PRUNING_WORK and (k > 16 or d > 32)  # else a row is hardly more than its bounds
 
         slots = block.n_segments * self._slots
@@ -116,22 +116,38 @@ class FilterAssigner:
         self._previous = xp.zeros((block.n_segments, k, d)) if prunes else None
         # Rows without a label read the first drift, whose segment may not have been active yet.
         self._drifts = xp.zeros(block.n_segments * k, np.float32) if prunes else None
-        self._ledger = (self._crews, self._slates, xp.empty(2 * n, np.int32), self._labels, *self._bounds)
+        self._lists = xp.empty(2 * n, np.int32)
+        self._ledger = (self._crews, self._slates, self._lists, self._labels, *self._bounds)
 
         self._preparing = self._plan_centers(hides_twins=work >= PRUNING_WORK)
         self._pruning = self._plan_pruning(hot=work >= HOT_WORK and k >= HOT_CLUSTERS) if prunes else []
-        *self._filtering, self._settling = self._plan_tiers()
+        self._filtering, self._refining, self._settling = self._plan_tiers()
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
         """Relabel the active segments. The next call reads the result and overwrites it."""
+        self.screen(centers, active)
+        return self.settle(centers)
+
+    def screen(self, centers: Array, active: np.ndarray) -> None:
+        """An assignment up to tier 1."""
         self._active.of(active)
         self._slates.fill(0)
         for step in self._preparing:
             step(centers)
-        for step in self._pruning + self._filtering:
+        for step in self._pruning:
             step()
+        self._filtering()
+
+    def settle(self, centers: Array) -> Array:
+        """The rest of it."""
+        self._refining()
         self._settling(centers)
         return self._labels
+
+    def doubts(self) -> tuple[Array, int]:
+        """Wait for `screen`. Returns the first segment's doubtful rows, in no order, and how many are remote."""
+        slate, first = self._slates[0].get(), int(self._block.sizes[0])
+        return self._lists[first : first + int(slate[DOUBTFUL.value])], int(slate[REMOTE.value])
 
     def _pack_rows(self) -> tuple[Array, Array, Array]:
         """The float16 copy, its rows' lengths and their rounding errors."""

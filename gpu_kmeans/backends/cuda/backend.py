@@ -10,7 +10,8 @@ from gpu_kmeans.backends.base import Labeller
 from gpu_kmeans.backends.block import Array, Block, Positions
 from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.cuda import direct_kernel, scan_kernels
-from gpu_kmeans.backends.cuda.assigners import DirectAssigner, FilterAssigner
+from gpu_kmeans.backends.cuda.assigners import DirectAssigner
+from gpu_kmeans.backends.cuda.colonizing import ColonizingAssigner
 from gpu_kmeans.backends.cuda.distance_tables import Tables
 from gpu_kmeans.backends.cuda.launch import launch, rehearsing
 from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count, tile_shape
@@ -50,7 +51,7 @@ class TritonBackend(CupyBackend):
             self._rehearse(block, frame, k, reused)
         if block.n_features <= direct_kernel.MAX_FEATURES:
             return DirectAssigner(block)
-        return FilterAssigner(self, block, frame, k, reused=reused)
+        return ColonizingAssigner(self, block, frame, k, reused=reused)
 
     def tally(self, block: Block, grid: Grid, k: int) -> Tally:
         return FusedTally(self, block, grid, k)

@@ -17,6 +17,7 @@ STALE, WARM, UNSETTLED, DOUBTFUL, FINE_PAIRS, PAIRS = (tl.constexpr(entry) for e
 MOVED_CENTERS = tl.constexpr(6)
 # These hold the bits of float32 values that are not negative, which order as integers do.
 LONGEST, CENTER_ERROR, LONGEST_DRIFT, COLD_DRIFT = (tl.constexpr(entry) for entry in range(7, 11))
+REMOTE = tl.constexpr(11)  # how many doubtful rows a frame of their own might help
 SLATE = tl.constexpr(16)
 
 PROGRAMS = 12 * 132  # whole waves on an H100, whether a multiprocessor holds 1, 2, 3, 4 or 6
@@ -79,17 +80,26 @@ def append_rows(
     first: tl.tensor,
     SECOND: tl.constexpr,
     second: tl.tensor,
+    remote: tl.tensor,
 ) -> None:
-    """Add the rows marked `first` to one list and those marked `second`, if any, to another. One sum counts both."""
+    """Add the rows marked `first` to one list and those marked `second`, if any, to another, and count the `remote`.
+
+    One sum counts all three, for up to 1,024 rows, or 256 with `remote`.
+    """
     flags = first.to(tl.int32)
     if second is not None:
-        flags += second.to(tl.int32) << 16
+        flags += second.to(tl.int32) << 11
+    if remote is not None:
+        flags += remote.to(tl.int32) << 22
     counts = tl.sum(flags, 0)
     if counts > 0:
         before = tl.cumsum(flags, 0) - flags
-        _append(ledger, positions, FIRST, first, before & 0xFFFF, counts & 0xFFFF)
+        _append(ledger, positions, FIRST, first, before & 0x7FF, counts & 0x7FF)
         if second is not None:
-            _append(ledger, positions, SECOND, second, before >> 16, counts >> 16)
+            _append(ledger, positions, SECOND, second, before >> 11 & 0x7FF, counts >> 11 & 0x7FF)
+        if remote is not None:  # noqa: SIM102, as only this test is made at compile time
+            if counts >> 22 > 0:
+                tl.atomic_add(ledger[0] + REMOTE, counts >> 22, sem="relaxed")
 
 
 @triton.jit

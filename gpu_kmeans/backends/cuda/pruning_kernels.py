@@ -101,7 +101,7 @@ def loosen_bounds(
         tl.debug_barrier()  # every thread has read what is overwritten
         tl.store(uppers + positions, upper, real)
         tl.store(lowers + positions, (lower - tl.where(warm, cold, longest)) * DOWN, real)
-        append_rows(ledger, positions, STALE, real & ~kept & ~warm, WARM, real & warm)
+        append_rows(ledger, positions, STALE, real & ~kept & ~warm, WARM, real & warm, None)
 
 
 @triton.jit
@@ -142,4 +142,4 @@ def check_hot(
         tl.debug_barrier()  # every thread has read what is overwritten
         tl.store(uppers + positions, upper, real)
         tl.store(lowers + positions, lower, real)
-        append_rows(ledger, positions, STALE, real & ~(lower > upper), None, None)
+        append_rows(ledger, positions, STALE, real & ~(lower > upper), None, None, None)

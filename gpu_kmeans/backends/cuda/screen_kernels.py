@@ -6,6 +6,7 @@ With `uppers` and `lowers`, the tier that decides a row also leaves its bounds, 
 import triton
 import triton.language as tl
 
+from gpu_kmeans.backends.colonies import REMOTENESS, TYPICAL_NORM
 from gpu_kmeans.backends.cuda.ledger import (
     DOUBTFUL,
     FINE_PAIRS,
@@ -22,6 +23,7 @@ from gpu_kmeans.backends.cuda.rows import direct_distances, source_rows
 from gpu_kmeans.backends.cuda.score_tiles import best_three, operands, probes_of, tile_scores
 
 PAIR_SLOTS = tl.constexpr(1 << 16)  # two slots below this fit in a label
+TYPICAL, REMOTE_RATIO = tl.constexpr(TYPICAL_NORM), tl.constexpr(REMOTENESS)
 
 
 @triton.jit(do_not_specialize=["k"])
@@ -84,10 +86,12 @@ def filter_rows(
         if uppers is not None:
             tl.store(uppers + positions, upper, real)
             tl.store(lowers + positions, closest(tl.where(certain, second, third), rounding), real)
+        doubtful = real & ~certain & ~paired
         if FINE:
-            append_rows(ledger, positions, FINE_PAIRS, real & paired, UNSETTLED, real & ~certain & ~paired)
+            append_rows(ledger, positions, FINE_PAIRS, real & paired, UNSETTLED, doubtful, None)
         else:
-            append_rows(ledger, positions, PAIRS, real & paired, DOUBTFUL, real & ~certain & ~paired)
+            remote = (tl.maximum(norm, TYPICAL) > REMOTE_RATIO * upper) | (bar == -float("inf"))
+            append_rows(ledger, positions, PAIRS, real & paired, DOUBTFUL, doubtful, doubtful & remote)
 
 
 @triton.jit(do_not_specialize=["k"])

@@ -1,0 +1,108 @@
+"""Tight groups far apart on the fused kernels: exact labels, little doubt, and no cost to other data."""
+
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+pytest.importorskip("triton")
+
+from gpu_kmeans import KMeans
+from gpu_kmeans.backends.cuda import assigners, colonizing, ledger
+from gpu_kmeans.backends.select import select_backend
+from gpu_kmeans.datasets.loading import load_dataset
+from tests import fake_cupy
+from tests.conftest import running_on
+from tests.oracle import blobs, squared_distances
+
+N, D, K = 360, 12, 36
+
+
+@pytest.fixture(params=["fake-kernels", pytest.param("gpu-kernels", marks=pytest.mark.gpu)])
+def device(request):
+    with running_on(request.param) as device:
+        yield device
+
+
+@pytest.fixture(autouse=True)
+def colonize_small_jobs(monkeypatch):
+    monkeypatch.setattr(assigners, "PRUNING_WORK", 0)
+    monkeypatch.setattr(ledger, "PROGRAMS", 2)
+    for name, value in {"FIT_WORK": 0, "SINGLE_WORK": 0, "ROWS_PER_COPY": 1}.items():
+        monkeypatch.setattr(colonizing, name, value)
+
+
+@pytest.fixture
+def doubts(monkeypatch):
+    """For each assignment to K centres: its segments, and how many rows went past tier 1 with many candidates."""
+    counts, settle = [], assigners.FilterAssigner.settle
+
+    def counted(self, centers):
+        if centers.shape[1] == K:
+            counts.append((len(centers), self._slates.get()[:, ledger.DOUBTFUL.value].sum()))
+        return settle(self, centers)
+
+    monkeypatch.setattr(assigners.FilterAssigner, "settle", counted)
+    return counts
+
+
+def rows(kind):
+    X, number = np.random.default_rng(0).normal(size=(N, D)), np.arange(N)
+    if kind == "sentinel":
+        X[number % 3 == 0, 2] = -999999
+    elif kind == "rare sentinel":  # too rare to widen the frame, so these rows overflow float16
+        X[number % 30 == 6, 2] = -1e30
+    elif kind == "nested":
+        return X + (number % 2 * 1e12 + number % 3 * 1e4)[:, None]
+    else:
+        X += (1 + number[:, None] % 3 == np.arange(D)) * 3000
+        X[-4:] *= [[-1], [0.5], [0.1], [2]]  # in no group
+    return X.astype("f4")
+
+
+def assert_predicts(device, X, centers):
+    model = KMeans(K, init=centers, max_iter=1, device="cpu").fit(centers).set_params(device=device)
+    assert_array_equal(model.predict(X), squared_distances(X, model.cluster_centers_).argmin(axis=1))
+
+
+@pytest.mark.parametrize("kind", ["groups", "sentinel", "rare sentinel", "nested"])
+def test_predict_is_exact_with_little_doubt(device, doubts, kind):
+    X = rows(kind)
+    assert_predicts(device, X, X[:K] + X.dtype.type(0.125))
+    segments, doubtful = doubts[-1]
+    assert segments > 1
+    assert doubtful < N / 20
+    assert sum(doubtful for _, doubtful in doubts) == doubtful, "the later tiers never ran in the common frame"
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_fit_with_a_refill_equals_the_cpus(device, doubts, metric):
+    X = rows("groups")
+    options = {"init": X[np.arange(K) % (K - 1)], "max_iter": 2, "tol": 0, "metric": metric}
+    fused, cpu = (KMeans(K, **options, device=on).fit(X, sample_weight=np.arange(N) % 7) for on in (device, "cpu"))
+    assert_array_equal(fused.labels_, cpu.labels_)
+    assert_array_equal(fused.cluster_centers_, cpu.cluster_centers_)
+    assert doubts[-1][0] == 4
+    assert max(doubtful for _, doubtful in doubts) < N / 10
+
+
+def test_a_group_far_from_every_centre_is_no_colony(device, doubts):
+    X = rows("rare sentinel").clip(-1e6)
+    assert_predicts(device, X, X[X[:, 2] > -9][:K])
+    assert doubts[-1][0] == 1
+
+
+@pytest.mark.parametrize("device", ["fake-kernels"], indirect=True)
+@pytest.mark.parametrize("colonies", [False, True])
+def test_only_the_first_assignment_waits(device, colonies):
+    xp, X = sys.modules["cupy"], rows("groups") if colonies else blobs(N, D, 5, "f4", spread=2)
+    backend = select_backend(device, data_device=None, work=0)
+    data, centers = load_dataset(backend, X, X.dtype), xp.asarray(X[None, :K].astype("f8"))
+    assigner = backend.assigner(data.block, data.frame, K, reused=True)
+    before = fake_cupy.machine.bytes_moved("download")
+    assigner.assign(centers, np.ones(1, bool))
+    assert (fake_cupy.machine.bytes_moved("download") - before == 4 * ledger.SLATE.value) != colonies
+    before = len(fake_cupy.machine.transfers)
+    assigner.assign(centers + 0.125, np.ones(1, bool))
+    assert len(fake_cupy.machine.transfers) == before
