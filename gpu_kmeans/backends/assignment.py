@@ -8,14 +8,8 @@ from gpu_kmeans.backends.block import Array, Chunk, pick
 from gpu_kmeans.backends.colonies import find_colonies
 from gpu_kmeans.backends.scoring import MetricScorer, Probes, Scorer, Scores, squared_norms
 from gpu_kmeans.backends.tables import cells_of, flagged, highest, of_rows
+from gpu_kmeans.backends.thrift import Thrift
 
-# With fewer centres and columns than these, margins cost more than they save until few rows move (2-core Zen 5).
-PRUNING_CLUSTERS, PRUNING_FEATURES, FEW_MOVE = 128, 48, 0.02
-# They also take a few dozen calls, which is as long as it takes to score this many rows * (centres + columns).
-PRUNING_WORK = 1 << 19
-WATCHED_ROWS = 1024
-# With a larger share of the rows left to score, gathering them costs more than scoring all.
-GATHER_SHARE = 0.7
 # Direct differences to one centre cost about as much as this many float64 scores (Zen 5).
 DIRECT_COST = 32
 
@@ -41,7 +35,6 @@ class Assigner:
         self._margins: Array = None
         self._centers: Array = None
         self._first_labels: Array = None
-        self._watched: Array = None  # the labels of a few rows
         self._colonies: list[tuple[Array, Assigner]] = []  # the positions of rows that are labelled apart
         self._coarse = False  # whether the scorer left most rows in doubt
 
@@ -51,14 +44,15 @@ class Assigner:
         before, self._centers = self._centers, centers
         if before is None:
             self._first_labels = xp.arange(0, block.n_segments * k, k, dtype=np.int32)
+            self._thrift = Thrift(block, k)
         else:
             active = active & self._scorer.backend.to_host((centers != before).any(axis=(1, 2)))
         if self._coarse:
             self._scorer, self._coarse = self._finer(reused=True), False
         scorer = self._scorer
-        chunks = scorer.chunks(k, active)
+        chunks = scorer.backend.shared_chunks(block, scorer.chunk_rows(k), active)
         if isinstance(scorer, MetricScorer):
-            for chunk in chunks:
+            for chunk in scorer.chunks(k, active):  # not cut by threads, which could change a function's bits
                 self._store(chunk, scorer.measure(chunk, centers).argmin(axis=0))
             return self._labels
 
@@ -70,24 +64,17 @@ class Assigner:
             self._labels[positions] = colony.assign(centers, active)
         if self._margins is not None:
             expired = self._spend_margins(before, active)
-            if self._colonies or sum(map(len, expired)) < GATHER_SHARE * sum(chunk.size for chunk in chunks):
+            if self._colonies or sum(map(len, expired)) < self._thrift.gather_share * sum(
+                chunk.size for chunk in chunks
+            ):
                 chunks = self._gathered(expired, scorer, k)
             del expired
-        elif before is not None and self._margins_pay(k):
+        elif before is not None and self._thrift.margins_pay(self._labels, active):
             self._margins = xp.zeros(block.n_rows, np.float32)
         probes = scorer.prepare(centers)
         doubts = scorer.backend.map(lambda chunk: self._screen(chunk, probes), chunks)
         self._settle([each for each in doubts if each is not None])
         return self._labels
-
-    def _margins_pay(self, k: int) -> bool:
-        n_rows, n_features = self._block.n_rows, self._block.n_features
-        if n_rows * (k + n_features) < PRUNING_WORK:
-            return False
-        if k >= PRUNING_CLUSTERS or n_features >= PRUNING_FEATURES:
-            return True
-        before, self._watched = self._watched, self._labels[:: n_rows // WATCHED_ROWS | 1].copy()
-        return before is not None and int(self._xp.count_nonzero(before != self._watched)) < FEW_MOVE * len(before)
 
     def _spend_margins(self, before: Array, active: np.ndarray) -> list[Array]:
         """Take off the own centre's move and the longest move. Returns the rows that have no margin left."""
@@ -104,7 +91,7 @@ class Assigner:
             margins -= losses.take(self._labels[chunk.rows])
             return chunk.positions((~(margins > 0)).nonzero()[0])
 
-        return backend.map(spend, self._block.chunks(backend.chunk_rows(16), active))
+        return backend.map(spend, backend.shared_chunks(self._block, backend.chunk_rows(16), active))
 
     def _screen(self, chunk: Chunk, probes: Probes) -> Doubts | None:
         """Label the chunk, and return what is in doubt."""
@@ -140,12 +127,12 @@ class Assigner:
             candidates &= eligible
         flags, counter = candidates.view(np.uint8), np.min_scalar_type(k)
         self._store(chunk, (flags * xp.arange(k, dtype=counter)[:, None]).max(axis=0))
-        n_spare = int(xp.count_nonzero(candidates)) - chunk.size
-        if not n_spare:
+        counts = flags.sum(axis=0, dtype=counter)
+        doubtful = (counts > 1).nonzero()[0]
+        if not len(doubtful):
             return None
-        doubtful = (flags.sum(axis=0, dtype=counter) > 1).nonzero()[0]
-        positions = chunk.positions(doubtful)
-        if eligible is None and (n_spare + len(doubtful)) * DIRECT_COST > (k + DIRECT_COST) * len(doubtful) + 2**12:
+        positions, n_pairs = chunk.positions(doubtful), int(counts.take(doubtful).sum())
+        if eligible is None and n_pairs * DIRECT_COST > (k + DIRECT_COST) * len(doubtful) + 2**12:
             return Doubts(positions)
         centers, rows = flagged(of_rows(candidates, doubtful))
         doubts = Doubts(positions, rows, centers)
@@ -212,7 +199,7 @@ class Assigner:
         if not any(map(len, parts)):
             return []
         positions = self._xp.concatenate(parts)
-        chunks = scorer.backend.subset(self._block, positions).chunks(scorer.chunk_rows(k))
+        chunks = scorer.backend.shared_chunks(scorer.backend.subset(self._block, positions), scorer.chunk_rows(k))
         return [chunk._replace(rows=positions[chunk.rows]) for chunk in chunks]
 
     def _store(self, chunk: Chunk, nearest: Array) -> None:

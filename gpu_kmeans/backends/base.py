@@ -79,13 +79,17 @@ class Backend(ABC):
         # Under a limit, leave room for several threads and for each one's temporaries.
         return int(max(1, min(max(least, self.chunk_bytes // row_bytes), self.spare_bytes / 64 / row_bytes)))
 
-    def shared(self, n_rows: int, step: int, row_bytes: int) -> int:
-        """A `step` small enough to give every thread some of the rows. Only for results that it cannot change."""
+    def shared(self, n_rows: int, step: int) -> int:
+        """A step up to `step` that gives all threads as many of the rows. Only for results that it cannot change."""
         return step
+
+    def shared_chunks(self, block: Block, step: int, active: np.ndarray | None = None) -> list[Chunk]:
+        n_rows = block.n_rows if active is None or len(active) == 1 else int(block.sizes @ active)
+        return block.chunks(self.shared(n_rows, step), active)
 
     def sum_rows(self, row_width: int) -> int:
         """How many rows one `scatter_add` takes."""
-        return self.chunk_rows(8 * (row_width + 1))
+        return self.chunk_rows(20 * row_width + 32)
 
     def streams(self, block: Block) -> bool:
         """Whether a pass over the block takes more than one window."""
@@ -175,7 +179,9 @@ class Backend(ABC):
                 smallest = float(np.array(int(bits.min()) + 1, bits.dtype).view(absolute.dtype))
             return np.array([smallest or np.inf, largest])
 
-        return Magnitudes.over(np.array(self.map(scan, block.chunks(self.chunk_rows(16 * block.row_width)))))
+        return Magnitudes.over(
+            np.array(self.map(scan, self.shared_chunks(block, self.chunk_rows(16 * block.row_width))))
+        )
 
     def rough_magnitudes(self, block: Block) -> Magnitudes:
         """Enough to check rows that are never summed: the largest may be overstated, and the smallest is a guess."""
@@ -194,7 +200,7 @@ class Backend(ABC):
         def measure(chunk: Chunk) -> None:
             distances[chunk.rows] = self.direct_distances(block, chunk.rows, centers, labels[chunk.rows])
 
-        self.map(measure, block.chunks(self.chunk_rows(16 * block.row_width)))
+        self.map(measure, self.shared_chunks(block, self.chunk_rows(16 * block.row_width + 16)))
         return distances
 
     def moments(self, block: Block, origin: Array) -> tuple[np.ndarray, Array]:

@@ -16,7 +16,7 @@ NEAR_ZERO = 2.0 ** (TYPICAL_NORM_EXPONENT + 1)
 # A factor within this range of 1 can go on the centres instead of the rows, with no risk of overflow or underflow.
 MODERATE = 2.0**16
 # From here on, NumPy searches a row's scores faster if they lie side by side (Zen 5).
-ROW_MAJOR_CLUSTERS = 200
+ROW_MAJOR_CLUSTERS = 400
 # Up to here, a product with ones sums squares faster than a call of BLAS for each row (Zen 5).
 NARROW_FEATURES = 64
 
@@ -41,7 +41,7 @@ class DenseScorer(Scorer):
             self._keep()
 
     def chunk_rows(self, k: int) -> int:
-        packing = (2 if self._rows is not None else 8) * self.block.n_features
+        packing = (4 if self._rows is not None else 8) * self.block.n_features
         return self.backend.chunk_rows((self.dtype.itemsize + 1) * k + 16 + packing)
 
     def prepare(self, centers: Array) -> Probes:
@@ -64,7 +64,7 @@ class DenseScorer(Scorer):
         def measure(chunk: Chunk) -> None:
             squares[chunk.rows] = self._measure(chunk, self._read(chunk, None if copy is None else copy[chunk.rows]))
 
-        backend.map(measure, block.chunks(backend.chunk_rows(8 * block.n_features)))
+        backend.map(measure, backend.shared_chunks(block, backend.chunk_rows(8 * block.n_features)))
         self._rows, self._squares = block.values if as_stored else copy, squares
         self._any_wild = not squares.max() < self._limit
 

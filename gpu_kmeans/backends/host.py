@@ -1,5 +1,6 @@
 """The NumPy backend: cache-sized chunks on a thread pool."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,8 +29,8 @@ SPARSE_DIGIT = 64
 VECTOR_LINES = 3
 # NumPy copies lines shorter than its buffer before it broadcasts over them, which takes three times as long (Zen 5).
 BUFFER_VALUES = 1024
-# Less work than this is not worth waking a thread for (2-core Zen 5).
-LEAST_SHARE_BYTES = 1 << 19
+# Less of a chunk than this is not worth waking a thread for (2-core Zen 5).
+LEAST_SHARE = 0.25
 
 
 class _Threads:
@@ -141,23 +142,26 @@ class NumpyBackend(Backend):
         return results
 
     def product(self, left: Array, right: Array, out: Array) -> Array:
+        if len(right) == 1:  # NumPy does not hand this to BLAS
+            return np.multiply(left, right, out=out)
         if len(left) > VECTOR_LINES:
             return np.matmul(left, right, out=out)
         np.matmul(left[:, None], right, out=out[:, None])
         return out
 
-    def shared(self, n_rows: int, step: int, row_bytes: int) -> int:
-        n_threads = min(_threads_of(os.getpid()).count, n_rows * row_bytes // LEAST_SHARE_BYTES) or 1
-        return -(-n_rows // (-(-n_rows // (step * n_threads)) * n_threads)) if n_rows else step
+    def shared(self, n_rows: int, step: int) -> int:
+        if (n_threads := int(n_rows / (step * LEAST_SHARE))) < 2:
+            return step
+        n_threads = min(n_threads, _threads_of(os.getpid()).count)
+        return math.ceil(n_rows / (math.ceil(n_rows / step / n_threads) * n_threads))
 
     def rough_magnitudes(self, block: Block) -> Magnitudes:
         if block.values.dtype.char not in "fd":
             return self.magnitudes(block)
         flat = block.values.reshape(-1)
         # One pass of BLAS. Squares that overflow, or vanish, tell nothing.
-        length = (
-            sum(self.map(lambda run: float(flat[run] @ flat[run]), runs_of(len(flat), self.chunk_bytes // 4))) ** 0.5
-        )
+        runs = runs_of(len(flat), self.chunk_bytes // flat.itemsize)
+        length = sum(self.map(lambda run: float(np.dot(flat[run], flat[run])), runs)) ** 0.5
         return Magnitudes(length, length) if 2.0**-40 < length < 2.0**60 else self.magnitudes(block)
 
     def compacted(self, block: Block) -> Block:
@@ -165,7 +169,7 @@ class NumpyBackend(Backend):
         if index is None or not self.keeps_copy(block, 2 * len(index) * values[0].nbytes):
             return block
         rows = np.empty((len(index), block.n_features), values.dtype)
-        runs = runs_of(len(index), self.chunk_rows(4 * values[0].nbytes))
+        runs = runs_of(len(index), self.shared(len(index), self.chunk_rows(2 * values[0].nbytes)))
         self.map(lambda run: values.take(index[run], 0, rows[run], "clip"), runs)  # the default mode copies twice
         weights, norms = (None if part is None else part.take(index) for part in (block.weights, block.inverse_norms))
         return replace(block, values=rows, index=None, weights=weights, inverse_norms=norms)

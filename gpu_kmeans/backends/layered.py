@@ -33,6 +33,9 @@ class LayeredBackend(Backend):
     def product(self, left: Array, right: Array, out: Array) -> Array:
         return self.inner.product(left, right, out)
 
+    def shared(self, n_rows: int, step: int) -> int:
+        return self.inner.shared(n_rows, step)
+
     def sum_rows(self, row_width: int) -> int:
         return self.inner.sum_rows(row_width)
 

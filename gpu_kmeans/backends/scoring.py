@@ -150,7 +150,7 @@ class MetricScorer(Scorer):
         xp, block = self.xp, self.block
         assert block.metric is not None
         rows = block.read(chunk.rows, block.precision).copy()  # the function may write to its arguments
-        distances = xp.empty((centers.shape[1], chunk.size))
+        distances = xp.empty((chunk.size, centers.shape[1])).T  # as the function lays them out
         for segment, piece in chunk.pieces:
             found = xp.asarray(block.metric(rows[piece], centers[segment].astype(block.precision)))
             expected = (piece.stop - piece.start, centers.shape[1])

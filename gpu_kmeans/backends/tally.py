@@ -75,11 +75,12 @@ class Tally:
         if before is None:
             self.labels = labels.copy()
             self._moved[:] = block.sizes
-            backend.map(lambda chunk: self.add(self._sums, chunk.rows, labels[chunk.rows]), block.chunks(step))
+            runs = runs_of(block.n_rows, backend.shared(block.n_rows, step))
+            backend.map(lambda run: self.add(self._sums, run, labels[run]), runs)
             return
         found = backend.map(
             lambda chunk: chunk.positions((labels[chunk.rows] != before[chunk.rows]).nonzero()[0]),
-            block.chunks(backend.chunk_rows(8), active),
+            backend.shared_chunks(block, backend.chunk_rows(4), active),
         )
         if not found:
             return
@@ -92,7 +93,7 @@ class Tally:
             gains[part] = self._move(at, new, before.take(at), centers)
             before[at] = new
 
-        backend.map(move, runs_of(len(positions), backend.shared(len(positions), step, 8 * block.row_width + 64)))
+        backend.map(move, runs_of(len(positions), backend.shared(len(positions), step)))
         moved, gain = backend.subset_sums(block, positions, gains)
         np.copyto(self._moved, moved, where=active)
         np.copyto(self._gain, gain, where=active)

@@ -43,7 +43,7 @@ def nearest(X, centers):
 
 @array_code
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("n", "d", "k", "segments"), [(9000, 4, 60, 1), (2600, 3, 210, 1), (2700, 4, 70, 3)])
+@pytest.mark.parametrize(("n", "d", "k", "segments"), [(9000, 4, 60, 1), (1400, 3, 410, 1), (2700, 4, 70, 3)])
 def test_labels_follow_centres_that_creep_and_jump(device, kind, n, d, k, segments):
     rng = np.random.default_rng(k)
     X = KINDS[kind](blobs(n, d, 8, spread=2), rng)
