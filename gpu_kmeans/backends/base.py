@@ -184,7 +184,7 @@ class Backend(ABC):
         )
 
     def rough_magnitudes(self, block: Block) -> Magnitudes:
-        """Enough to check rows that are never summed: the largest may be overstated, and the smallest is a guess."""
+        """A range that is quick to find, and may be far too wide. Sums on its grid would be right, but slow."""
         return self.magnitudes(block)
 
     def direct_distances(self, block: Block, positions: Positions, centers: Array, labels: Array) -> Array:

@@ -162,7 +162,8 @@ class NumpyBackend(Backend):
         # One pass of BLAS. Squares that overflow, or vanish, tell nothing.
         runs = runs_of(len(flat), self.chunk_bytes // flat.itemsize)
         length = sum(self.map(lambda run: float(np.dot(flat[run], flat[run])), runs)) ** 0.5
-        return Magnitudes(length, length) if 2.0**-40 < length < 2.0**60 else self.magnitudes(block)
+        smallest = float(np.finfo(flat.dtype).smallest_subnormal)
+        return Magnitudes(smallest, length) if 2.0**-40 < length < 2.0**60 else self.magnitudes(block)
 
     def compacted(self, block: Block) -> Block:
         values, index = block.values, block.index

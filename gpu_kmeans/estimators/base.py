@@ -167,7 +167,9 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             raise
 
     @contextmanager
-    def _querying(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Dataset, Array, Unwrapped]]:
+    def _querying(
+        self, X: Any, sample_weight: Any = None, *, summed: bool = False
+    ) -> Iterator[tuple[Dataset, Array, Unwrapped]]:
         check_is_fitted(self)
         if hasattr(self, "features_"):
             self.features_.check_direct_use(X)
@@ -181,7 +183,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         fitted = unwrap(self.cluster_centers_).array
         # A model that came out of a pickle runs wherever it can.
         device = "auto" if self.__dict__.get("_unpickled_on") == self.device != "cpu" else self.device
-        options = {"sample_weight": sample_weight, "model_precision": fitted.dtype, "summed": False}
+        options = {"sample_weight": sample_weight, "model_precision": fitted.dtype, "summed": summed}
         with self._open(rows, len(fitted), device, **options) as data:
             centers = data.backend.upload(to_numpy(fitted) if data.block.xp is np else fitted)
             yield data, centers.astype(np.float64)[None], rows

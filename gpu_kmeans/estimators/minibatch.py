@@ -135,7 +135,7 @@ class MiniBatchKMeans(BaseKMeans):
         validate_parameter_constraints(self._parameter_constraints, settings, type(self).__name__)
         if self.n_clusters != len(self._counts):
             raise ValueError(f"n_clusters changed from {len(self._counts)} to {self.n_clusters}: call fit to restart.")
-        with self._querying(X, sample_weight) as (data, centers, rows):
+        with self._querying(X, sample_weight, summed=True) as (data, centers, rows):
             xp = data.block.xp
             # Centres that the caller has overwritten win over the unrounded means behind the old ones.
             untouched = (centers[0] == xp.asarray(self._published)).all(axis=1, keepdims=True)
