@@ -55,7 +55,7 @@ class Chunk(NamedTuple):
 
     def positions(self, rows: Array) -> Array:
         """Where some of its rows are in the block."""
-        return (rows + self.rows.start).astype(np.int32) if isinstance(self.rows, slice) else self.rows.take(rows)
+        return rows + self.rows.start if isinstance(self.rows, slice) else self.rows.take(rows)
 
 
 class Window(NamedTuple):

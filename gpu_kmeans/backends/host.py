@@ -30,7 +30,7 @@ VECTOR_LINES = 3
 # NumPy copies lines shorter than its buffer before it broadcasts over them, which takes three times as long (Zen 5).
 BUFFER_VALUES = 1024
 # Less of a chunk than this is not worth waking a thread for (2-core Zen 5).
-LEAST_SHARE = 0.25
+LEAST_SHARE = 0.5
 
 
 class _Threads:

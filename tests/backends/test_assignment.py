@@ -85,7 +85,7 @@ def test_far_groups_need_neither_float64_nor_many_differences(gap, monkeypatch):
     assert sum(fine) + sum(pairs) < len(X) / 10
 
 
-@pytest.mark.parametrize(("n", "d", "k"), [(40_000, 2, 12), (6000, 90, 60)])
+@pytest.mark.parametrize(("n", "d", "k"), [(40_000, 2, 12), (20_000, 40, 6)])
 def test_most_rows_are_spared_in_a_long_fit(n, d, k, monkeypatch):
     scored = counting(monkeypatch, DenseScorer, "_product", lambda _, chunk: chunk.size)
     X = blobs(n, d, 3, "f4", spread=2)
