@@ -23,8 +23,6 @@ from gpu_kmeans.backends.sparse_block import Compressed
 
 # Up to so many clusters, or clusters * rows * (columns + 16), a dense matrix of memberships is quicker (Zen 5).
 DENSE_CLUSTERS, DENSE_WORK = 4, 1 << 19
-# A lower digit is zero but for small values. With one in so many left, they are quicker to add singly (Zen 5).
-SPARSE_DIGIT = 64
 # Up to here, a product for each line is quicker than one for all, for which BLAS repacks its operands.
 VECTOR_LINES = 3
 # NumPy copies lines shorter than its buffer before it broadcasts over them, which takes three times as long (Zen 5).
@@ -185,33 +183,23 @@ class NumpyBackend(Backend):
         return min(super().sum_rows(row_width), EXACT_ROWS)
 
     def scatter_add(self, sums: Array, digits: Iterable[Array], new: Array, old: Array | None) -> None:
-        moves = [(np.add, new)] if old is None else [(np.add, new), (np.subtract, old)]
-        touched, membership, width = None, None, sums.shape[2]
-        for place, digit in enumerate(digits):
-            total = sums[place]
-            if width == 1:
-                self._add_cells(total[:, 0], moves, digit[:, 0])
-            elif place and np.count_nonzero(filled := digit != 0) <= digit.size // SPARSE_DIGIT:
-                if len(cells := filled.ravel().nonzero()[0]):
-                    rows, columns = np.divmod(cells, width)
-                    at = [(operation, (labels[rows], columns)) for operation, labels in moves]
-                    self._add_cells(total, at, digit.take(cells))
-            else:
-                if membership is None:
-                    touched, membership = _membership(new, old, len(total), width)
-                wide = digit.astype(np.float64, copy=False)
-                if isinstance(membership, np.ndarray):
-                    change = self.product(membership, wide, np.empty((len(membership), width)))
-                else:
-                    change = membership @ wide
+        if (width := sums.shape[2]) == 1:
+            for place, digit in enumerate(digits):
+                total, whole = sums[place, :, 0], digit[:, 0].astype(np.int64, copy=False)
                 with self._sums_lock:
-                    total[touched] += change.astype(np.int64)
-
-    def _add_cells(self, total: Array, moves: Sequence[tuple[Any, Array]], digits: Array) -> None:
-        whole = digits.astype(np.int64, copy=False)
-        with self._sums_lock:
-            for operation, cells in moves:
-                operation.at(total, cells, whole)
+                    np.add.at(total, new, whole)
+                    if old is not None:
+                        np.subtract.at(total, old, whole)
+            return
+        touched, membership = _membership(new, old, sums.shape[1], width)
+        for place, digit in enumerate(digits):
+            wide = digit.astype(np.float64, copy=False)
+            if isinstance(membership, np.ndarray):
+                change = self.product(membership, wide, np.empty((len(membership), width)))
+            else:
+                change = membership @ wide
+            with self._sums_lock:
+                sums[place, touched] += change.astype(np.int64)
 
     def span_sums(self, block: Block, values: Array) -> np.ndarray:
         weights = block.weights_at(slice(None))

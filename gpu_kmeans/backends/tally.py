@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from gpu_kmeans.backends.block import Array, Block, Positions
-from gpu_kmeans.backends.fixed_point import Grid
+from gpu_kmeans.backends.fixed_point import Grid, Tail
 from gpu_kmeans.backends.scoring import squared_norms
 from gpu_kmeans.backends.source import runs_of
 
@@ -102,7 +102,12 @@ class Tally:
         """Add the rows at `at` to the clusters `new` of `sums`, and take them from `old`."""
         block, grid, weights = self.block, self.grid, self.block.weights_at(at)
         scaled = grid.scaled(block.read(at, block.exact_type) if rows is None else rows, weights)
-        self.backend.scatter_add(sums[:, :, :-1], grid.digits(block, scaled), new, old)
+        tails: list[Tail] = []
+        self.backend.scatter_add(sums[:, :, :-1], grid.digits(block, scaled, tails), new, old)
+        for place, cells, digits in tails:
+            row, column, width = cells // block.n_features, cells % block.n_features, np.int64(sums.shape[2])
+            ends = (None if labels is None else labels.take(row) * width + column for labels in (new, old))
+            self.backend.scatter_add(sums.reshape(len(sums), -1, 1)[place:], digits, *ends)
         self.backend.scatter_add(sums[:, :, -1:], grid.weight_digits(block, weights, len(new)), new, old)
 
     def update(self, centers: Array, active: np.ndarray) -> Update:
