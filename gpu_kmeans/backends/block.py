@@ -123,7 +123,7 @@ class Block:
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @cached_property
     def spans(self) -> Spans:

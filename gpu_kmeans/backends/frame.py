@@ -24,7 +24,7 @@ class Frame(NamedTuple):
 
 def sample_positions(block: Block) -> np.ndarray:
     """A few positions from all over each segment, as (segments, count)."""
-    count = np.clip(SAMPLE_VALUES // (block.n_segments * block.n_features), 3, SAMPLE_ROWS)
+    count = min(max(SAMPLE_VALUES // (block.n_segments * block.n_features), 3), SAMPLE_ROWS)
     # Golden-ratio steps do not fall into step with periodic rows.
     fractions = np.arange(count) * 0.6180339887498949 % 1
     return block.offsets[:-1, None] + (fractions * block.sizes[:, None]).astype(np.int64)
@@ -37,4 +37,4 @@ def frame_around(sample: np.ndarray, largest: float, exact_type: np.dtype) -> Fr
     radius = np.sort(np.linalg.norm(sample - origin[:, None], axis=2), axis=1)[:, count - 1 - count // 24]
     exponent = TYPICAL_NORM_EXPONENT - np.frexp(np.where(radius > 0, radius, largest))[1]
     limit = 120 if exact_type == np.float32 else 500
-    return Frame(origin, np.ldexp(1.0, np.clip(exponent, -limit, limit)))
+    return Frame(origin, np.ldexp(1.0, np.minimum(np.maximum(exponent, -limit), limit)))

@@ -166,4 +166,4 @@ def _speaks_cuda_dlpack(value: Any) -> bool:
 
 def _holds_bfloat16(array: Any) -> bool:
     dtype = getattr(array, "dtype", None)
-    return isinstance(dtype, np.dtype) and dtype.name == "bfloat16"
+    return isinstance(dtype, np.dtype) and dtype.type.__name__ == "bfloat16"
