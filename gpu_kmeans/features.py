@@ -12,6 +12,7 @@ import numpy as np
 
 from gpu_kmeans.backends.source import ConvertedSource, RowSource
 from gpu_kmeans.columns import choose_columns
+from gpu_kmeans.datasets.loading import MAX_MAGNITUDE
 from gpu_kmeans.files.layout import quoted
 from gpu_kmeans.files.table import EMPTY, Table, feature_names, some_names
 from gpu_kmeans.scanning import gaps_by_row, row_blocks, scan, survey
@@ -235,7 +236,13 @@ def prepare_for(
 
 def _values(table: Table, names: Sequence[str], held_bytes: float) -> np.ndarray:
     values = table.matrix(names)
-    return values[:] if values.nbytes <= held_bytes else values
+    # Scaling or filling held rows makes a copy of them, of float32 at least.
+    if not isinstance(values, RowSource) or len(values) * max(values.row_bytes, 4 * values.shape[1]) > held_bytes:
+        return values
+    held = values[:]
+    # The model refuses such a value, and only the shards can tell it which of them holds the row.
+    largest = max(float(np.fmax.reduce(held, axis=None)), -float(np.fmin.reduce(held, axis=None)))
+    return values if MAX_MAGNITUDE < largest < np.inf else held
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:

@@ -16,7 +16,6 @@ import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
 import gpu_kmeans
-from gpu_kmeans.backends.source import RowSource, runs_of
 from gpu_kmeans.columns import RESULT_COLUMNS
 from gpu_kmeans.estimators.exchange import to_numpy
 from gpu_kmeans.estimators.inputs import parse_bytes
@@ -45,7 +44,8 @@ class Segmentation:
 
     def __post_init__(self, assignment: Any) -> None:
         # At once, so that an error comes before any output.
-        object.__setattr__(self, "_assignment", assignment or _assign(self.model, self.prepared.matrix))
+        assignment = assignment or for_prepared_rows(self.model).assign(self.prepared.matrix)
+        object.__setattr__(self, "_assignment", assignment)
 
     @property
     def labels(self) -> np.ndarray:
@@ -168,13 +168,6 @@ def segment(
 def _held_bytes(memory_limit: int | str | None, client: Any = None) -> float:
     """How much of the shards to hold at once: nothing if a cluster's workers are to read them."""
     return min(whole_bytes(parse_bytes(memory_limit)), _MOST_HELD_BYTES) if client is None else 0
-
-
-def _assign(model: Any, matrix: Any) -> tuple[np.ndarray, ...]:
-    """Shards are held a part at a time, so that one reading serves the check, the labels and the costs."""
-    step = max(1, int(_held_bytes(model.memory_limit) // matrix.row_bytes)) if isinstance(matrix, RowSource) else None
-    parts = [for_prepared_rows(model).assign(matrix[run]) for run in runs_of(len(matrix), step or len(matrix))]
-    return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _as_blocks(prepared: Prepared, client: Any) -> Any:

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -18,17 +19,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpu_kmeans.algorithms.seeding import SEEDINGS, Generators, Seeding
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.datasets.loading import Metric, is_compressed
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.distributed import block_by_block, fitting_on_cluster, is_distributed
 from gpu_kmeans.estimators.exchange import Unwrapped, is_dask, to_numpy, unwrap
 from gpu_kmeans.estimators.identity import ClusterIdentity, LocalIdentity
-from gpu_kmeans.estimators.inputs import check_centers, check_rows, opened
+from gpu_kmeans.estimators.inputs import check_centers, check_rows, opened, parse_bytes
+from gpu_kmeans.estimators.parts import parts_of
 
 POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 
 Fit: TypeAlias = Callable[[Dataset, Unwrapped, np.random.RandomState], None]
+Query: TypeAlias = tuple[Dataset, Array, Unwrapped]  # the rows loaded, the centres beside them, and the rows as given
 
 
 def warn_user(message: str, category: type[Warning]) -> None:
@@ -89,15 +93,14 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     @block_by_block
     def predict(self, X: Any) -> Any:
         """Each row's cluster."""
-        with self._querying(X) as (data, centers, rows):
-            return rows.kind.wrap(self._label(data, centers))
+        return self._for_each_row(X, lambda data, centers: [self._label(data, centers)])[0]
 
     @block_by_block
     def assign(self, X: Any) -> tuple[Any, Any]:
         """Each row's cluster, and its squared distance to that centre (1 - cosine for that metric) as float64."""
-        with self._querying(X) as (data, centers, rows):
-            labels = self._label(data, centers)
-            return rows.kind.wrap(labels), rows.kind.wrap(data.costs(centers, labels))
+        return self._for_each_row(
+            X, lambda data, centers: [labels := self._label(data, centers), data.costs(centers, labels)]
+        )
 
     @block_by_block
     def transform(self, X: Any) -> Any:
@@ -166,10 +169,26 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             self.__dict__ = before
             raise
 
-    @contextmanager
-    def _querying(
-        self, X: Any, sample_weight: Any = None, *, summed: bool = False
-    ) -> Iterator[tuple[Dataset, Array, Unwrapped]]:
+    def _for_each_row(self, X: Any, query: Callable[[Dataset, Array], list[Array]]) -> tuple[Any, ...]:
+        """`query`'s arrays, of the caller's kind. Files are read once, where streaming would read them for each."""
+
+        def answer(some: Unwrapped) -> tuple[Any, ...]:
+            with self._open_to_query(some) as (data, centers, _):
+                return tuple(map(some.kind.wrap, query(data, centers)))
+
+        rows = self._check_query(X)
+        parts = parts_of(rows.array, parse_bytes(self.memory_limit)) if isinstance(rows.array, RowSource) else []
+        if len(parts) > 1:
+            # A part's refusal counts rows from its own start. The whole's, below, names the right row and shard.
+            with contextlib.suppress(ValueError):
+                columns = zip(*(answer(replace(rows, array=part)) for part in parts), strict=True)
+                return tuple(rows.kind.wrap(np.concatenate(list(map(to_numpy, column)))) for column in columns)
+        return answer(rows)
+
+    def _querying(self, X: Any, sample_weight: Any = None, *, summed: bool = False) -> AbstractContextManager[Query]:
+        return self._open_to_query(self._check_query(X), sample_weight, summed=summed)
+
+    def _check_query(self, X: Any) -> Unwrapped:
         check_is_fitted(self)
         if hasattr(self, "features_"):
             self.features_.check_direct_use(X)
@@ -179,7 +198,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
                     "original units, use gpu_kmeans.predict_table(model, X).",
                     UserWarning,
                 )
-        rows = check_rows(X, self, reset=False)
+        return check_rows(X, self, reset=False)
+
+    @contextmanager
+    def _open_to_query(self, rows: Unwrapped, sample_weight: Any = None, *, summed: bool = False) -> Iterator[Query]:
         fitted = unwrap(self.cluster_centers_).array
         # A model that came out of a pickle runs wherever it can.
         device = "auto" if self.__dict__.get("_unpickled_on") == self.device != "cpu" else self.device

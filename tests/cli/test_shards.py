@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans import KMeans, predict_table, segmentation
+from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.features import prepare
 from gpu_kmeans.files import shard_table
 from gpu_kmeans.files.reading import as_table
@@ -100,6 +101,22 @@ def test_shards_are_read_no_more_often_than_needed(held_bytes, tmp_path, monkeyp
     model = KMeans(3, random_state=0).fit(X)
     assert_array_equal(predict_table(model, table).labels, model.labels_)
     assert sum(reads) // len(X) == (1 if held_bytes >= X.nbytes else 2)
+
+
+@pytest.mark.usefixtures("held_bytes")
+def test_a_value_that_the_model_refuses_is_placed_in_its_shard(run, mistake):
+    write_shards(Path(), X, CUTS)
+    fitted(run, "part-*.npy --model model")
+    rows = X.astype(np.float64)
+    rows[80, 2] = -1e145
+    write_shards(Path(), rows, CUTS)
+    assert "at row 80, column 2 (row 9 of part-3.npy)" in mistake("predict model part-*.npy")
+
+
+def test_narrow_shards_are_held_only_if_their_scaled_copy_may_be(tmp_path):
+    table = as_table(write_shards(tmp_path, abs(X).astype(np.uint8), CUTS))
+    assert prepare(table, scale=True, held_bytes=4 * X.size).matrix.flags.owndata
+    assert isinstance(prepare(table, scale=True, held_bytes=3 * X.size).matrix, RowSource)
 
 
 @pytest.mark.usefixtures("held_bytes")

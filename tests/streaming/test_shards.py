@@ -5,13 +5,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.memory import host_peak
-from gpu_kmeans import KMeans, load, open_shards, segment
+from gpu_kmeans import BisectingKMeans, KMeans, load, open_shards, segment
 from gpu_kmeans.backends import source
+from gpu_kmeans.estimators import parts
 from tests.oracle import blobs
-from tests.streaming.conftest import write_shards
+from tests.streaming.conftest import WatchedSource, write_shards
 
 X = blobs(300, 24, 4, "f2")
 UNEVEN = [0, 1, 130, 130, 270, 300]
@@ -29,6 +30,30 @@ def test_empty_and_uneven_shards_give_the_in_memory_model(tmp_path, windows_of, 
     assert_array_equal(model.predict(paths), expected.labels_)
     assert_array_equal(model.assign(paths[2])[1], expected.assign(X[1:130])[1])
     assert model.n_features_in_ == 24
+
+
+@pytest.mark.parametrize("estimator", [KMeans, BisectingKMeans])
+def test_rows_too_many_to_hold_are_assigned_in_one_reading(device, windows_of, monkeypatch, estimator):
+    monkeypatch.setattr(parts, "LEAST_WINDOW_BYTES", 1)
+    monkeypatch.setattr(parts, "SHARE", 0.2)
+    model = estimator(2, n_init=1, random_state=0, device="cpu").fit(X)
+    expected, source = model.assign(X), WatchedSource(X)
+    model.set_params(device=device, memory_limit=windows_of(X, 40))
+    for ours, theirs in zip(model.assign(source), expected, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-12, strict=True)
+    assert source.rows_read() == len(X)
+    assert_array_equal(model.predict(source), expected[0], strict=True)
+    assert source.rows_read() == 2 * len(X)
+
+
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "at row 250, column 0"), (0, "Row 250 of X")])
+def test_a_fault_in_a_later_part_is_placed_in_the_whole(tmp_path, monkeypatch, value, message):
+    monkeypatch.setattr(parts, "LEAST_WINDOW_BYTES", 1)
+    monkeypatch.setattr(parts, "MOST_BYTES", X.nbytes)
+    model, rows = KMeans(2, metric="cosine").fit(X), X.copy()
+    rows[250] = value
+    with pytest.raises(ValueError, match=rf"{message} \(row 50 of .*part-1.npy\)"):
+        model.predict(write_shards(tmp_path, rows, [200]))
 
 
 def test_a_list_of_arrays_is_a_list_of_shards():

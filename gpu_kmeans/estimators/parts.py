@@ -1,0 +1,27 @@
+"""Queries on large files a part at a time. A part is resident, so one reading serves its check, labels and costs."""
+
+import numpy as np
+
+from gpu_kmeans.backends.free_memory import free_bytes
+from gpu_kmeans.backends.source import RowSource, runs_of
+from gpu_kmeans.datasets.placement import LEAST_WINDOW_BYTES, ROW_STATE_BYTES
+
+# A part takes this share of the memory, or of MOST_BYTES where there is more or the system does not say.
+SHARE, MOST_BYTES = 1 / 8, 1 << 34
+
+
+class Part(RowSource):
+    """A run of another source's rows."""
+
+    def __init__(self, source: RowSource, run: slice) -> None:
+        self._source, self._start, self.sequential = source, run.start, source.sequential
+        super().__init__((run.stop - run.start, source.shape[1]), source.dtype)
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        self._source.read_into(self._start + start, out)
+
+
+def parts_of(source: RowSource, memory_limit: int | None) -> list[Part]:
+    room = max(LEAST_WINDOW_BYTES, SHARE * min(memory_limit or MOST_BYTES, free_bytes(np), MOST_BYTES))
+    step = max(1, int(room // (source.row_bytes + 2 * ROW_STATE_BYTES)))
+    return [Part(source, run) for run in runs_of(len(source), step)]
