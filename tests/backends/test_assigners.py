@@ -185,6 +185,18 @@ def test_a_pruned_fit_with_a_refill_equals_the_cpus(device, metric):
     assert_array_equal(fused.labels_, cpu.labels_)
 
 
+@pytest.mark.parametrize("programs", [0, 256], ids=["before the kernel", "in the kernel"])
+def test_narrow_rows_meet_freshly_rounded_centres(device, programs, monkeypatch):
+    monkeypatch.setattr(assigners, "CONVERTING_PROGRAMS", programs)
+    xp, X, k = sys.modules["cupy"], blobs(200, 8, 100, "f4"), 65  # more values than a program rounds at once
+    block = Block(xp, xp.asarray(X), X.dtype, np.array([0, 100, 200]))
+    assigner, centers = assigners.DirectAssigner(block, k), np.stack([near(X, k), near(X[100:], k)]).astype("f8")
+    for order in (centers, centers[:, ::-1].copy()):
+        labels = assigner.assign(xp.asarray(order), np.ones(2, bool)).get().reshape(2, -1)
+        for segment, rows in enumerate(np.split(X, 2)):
+            assert_array_equal(labels[segment] - segment * k, squared_distances(rows, order[segment]).argmin(axis=1))
+
+
 @pytest.mark.parametrize("d", [128, 192], ids=["held", "streamed"])
 def test_the_kernels_of_large_jobs_and_unpacked_rows_fit_the_smallest_card(d):
     with running_on("fake-kernels") as device:

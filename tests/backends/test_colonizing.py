@@ -1,5 +1,6 @@
 """Tight groups far apart on the fused kernels: exact labels, little doubt, and no cost to other data."""
 
+import itertools
 import sys
 
 import numpy as np
@@ -9,11 +10,16 @@ from numpy.testing import assert_array_equal
 pytest.importorskip("triton")
 
 from gpu_kmeans import KMeans
+from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cuda import assigners, colonizing, ledger
+from gpu_kmeans.backends.fixed_point import Grid
+from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.datasets.loading import load_dataset
+from gpu_kmeans.datasets.placement import limited
 from tests import fake_cupy
 from tests.conftest import running_on
+from tests.interpreter import recording
 from tests.oracle import blobs, squared_distances
 
 N, D, K = 360, 12, 36
@@ -106,3 +112,27 @@ def test_only_the_first_assignment_waits(device, colonies):
     before = len(fake_cupy.machine.transfers)
     assigner.assign(centers + 0.125, np.ones(1, bool))
     assert len(fake_cupy.machine.transfers) == before
+
+
+@pytest.mark.parametrize("device", ["fake-kernels"], indirect=True)
+@pytest.mark.parametrize("row_bytes", [64, 80, 93, 110])
+def test_the_most_colonies_keep_within_the_memory_limit(device, row_bytes, monkeypatch):
+    """With weights and cosine, on rows so narrow that the float16 copy is allowed early. No kernel runs."""
+    xp, n, k = sys.modules["cupy"], 100_000, 256
+    X = np.random.default_rng(0).normal(size=(n, D)).astype("f4")
+    values, centers, active = xp.asarray(X), xp.asarray(X[None, :k].astype("f8")), np.ones(1, bool)
+    frame = Frame(np.zeros((1, D)), np.ones(1))
+    monkeypatch.setattr(xp, "empty", xp.zeros)
+    monkeypatch.setattr(assigners.FilterAssigner, "doubts", lambda self: (xp.arange(n, dtype="i4"), n))
+    monkeypatch.setattr(colonizing, "scout_colonies", lambda *_: itertools.repeat(frame))
+    backend = limited(select_backend(device, data_device=None, work=0), n, row_bytes * n)
+    before = fake_cupy.machine.live_bytes
+    fake_cupy.machine.reset_peak()
+    with recording(execute=False):
+        block = Block(xp, values, X.dtype, np.array([0, n]), weights=xp.ones(n), inverse_norms=xp.ones(n))
+        assigner = backend.assigner(block, Frame(*map(xp.asarray, frame)), k, reused=True)
+        tally = backend.tally(block, Grid(2, 1, 1.0, 1.0), k)
+        for _ in range(3):
+            tally.follow(assigner, centers, active)
+    assert assigner._n_frames > 2
+    assert fake_cupy.machine.peak_bytes - before <= row_bytes * n + tally._sums.nbytes

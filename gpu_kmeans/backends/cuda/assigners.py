@@ -46,6 +46,9 @@ STRIP_COLUMNS = 32
 # Up to this many centres, a single pass over held rows is bound by memory, and a packed copy would double its bytes.
 UNPACKED_CLUSTERS = 256
 DIRECT_ROWS = 512
+# Up to this many programs round the centres to float32 themselves, which saves a launch. Many more would queue up to
+# write the same cells. The threshold has not been timed.
+CONVERTING_PROGRAMS = 256
 CENTER_ROWS = 16
 BOUND_ROWS = 1024
 
@@ -71,15 +74,20 @@ class ActiveFlags:
 
 
 class DirectAssigner:
-    def __init__(self, block: Block) -> None:
-        self._block, self._active = block, ActiveFlags(block)
-        self._labels = block.xp.empty(block.n_rows, np.int32)
+    def __init__(self, block: Block, k: int) -> None:
+        xp, d, programs = block.xp, block.n_features, tile_count(block, DIRECT_ROWS)
+        self._active, self._labels = ActiveFlags(block), xp.empty(block.n_rows, np.int32)
+        self._narrow = xp.empty((block.n_segments, k, d), np.float32) if block.exact_type == np.float32 else None
+        self._converts = programs <= CONVERTING_PROGRAMS
+        flags = self._active.of(np.ones(block.n_segments, bool))
+        arguments = (*row_arguments(block), flags, self._labels, k, self._narrow, int(self._converts))
+        self._labelling = Launcher(nearest_direct, programs, *arguments, D=d, ROWS=DIRECT_ROWS)
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
-        block = self._block
-        narrow = centers.astype(np.float32) if block.exact_type == np.float32 else None
-        arguments = (*row_arguments(block), self._active.of(active), self._labels, centers.shape[1], centers, narrow)
-        launch(nearest_direct, tile_count(block, DIRECT_ROWS), *arguments, D=block.n_features, ROWS=DIRECT_ROWS)
+        self._active.of(active)
+        if self._narrow is not None and not self._converts:
+            self._narrow[...] = centers
+        self._labelling(centers)
         return self._labels
 
 

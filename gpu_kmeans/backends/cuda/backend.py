@@ -50,7 +50,7 @@ class TritonBackend(CupyBackend):
             self._rehearsed.add(kind)
             self._rehearse(block, frame, k, reused)
         if block.n_features <= direct_kernel.MAX_FEATURES:
-            return DirectAssigner(block)
+            return DirectAssigner(block, k)
         return ColonizingAssigner(self, block, frame, k, reused=reused)
 
     def tally(self, block: Block, grid: Grid, k: int) -> Tally:

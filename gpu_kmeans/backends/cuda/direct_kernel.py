@@ -36,7 +36,7 @@ def _scan(
     return nearest, best, second
 
 
-@triton.jit(do_not_specialize=["k"])
+@triton.jit(do_not_specialize=["k", "converts"])
 def nearest_direct(
     values: tl.tensor,
     index: tl.tensor,
@@ -45,8 +45,9 @@ def nearest_direct(
     active: tl.tensor,
     labels: tl.tensor,
     k: int,
-    centers: tl.tensor,
     narrow_centers: tl.tensor,
+    converts: int,
+    centers: tl.tensor,
     D: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
@@ -54,6 +55,8 @@ def nearest_direct(
 
     A float32 distance over at most 8 columns is within a relative 11 * 2^-24 of the truth, or it has overflowed
     to infinity or underflowed to below 2^-120. The test for certainty allows for all three.
+
+    With `converts`, every program first fills its segment's `narrow_centers` itself. They all write the same bits.
     """
     start, stop, segment = locate(spans, tl.program_id(0), ROWS)
     if (start < stop) & (tl.load(active + segment) != 0):
@@ -64,6 +67,11 @@ def nearest_direct(
             nearest = _scan(values, inverse_norms, sources, centers + first * D, k, D)[0]
             tl.store(labels + positions, nearest + first.to(tl.int32), positions < stop)
         else:
+            for at in range(0, converts * k * D, ROWS):
+                entries = at + tl.arange(0, ROWS)
+                cells, inside = first * D + entries, entries < k * D
+                tl.store(narrow_centers + cells, tl.load(centers + cells, inside, 0).to(tl.float32), inside)
+            tl.debug_barrier()  # other threads read the centres
             nearest, best, second = _scan(values, inverse_norms, sources, narrow_centers + first * D, k, D)
             certain = second > best * (1 + 2.0**-19) + 2.0**-120
             tl.store(labels + positions, nearest + first.to(tl.int32), (positions < stop) & certain)
