@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-_VALUES_AT_ONCE = 2**23
+# Each step waits for a device, which at k=65,536 would get 128 rows at a time with the host's size.
+_HOST_VALUES, _DEVICE_VALUES = 2**23, 2**26
 
 
 def audit(xp: Any, X: Any, centers: Any, labels: Any, weights: Any = None) -> tuple[float, int]:
@@ -14,7 +15,7 @@ def audit(xp: Any, X: Any, centers: Any, labels: Any, weights: Any = None) -> tu
     origin = centers.mean(axis=0)
     centred = centers - origin
     half_norms = (centred**2).sum(axis=1) / 2
-    step = max(1, _VALUES_AT_ONCE // max(centers.shape))
+    step = max(1, (_HOST_VALUES if xp is np else _DEVICE_VALUES) // max(centers.shape))
     sse, wrong = 0.0, 0
     for start in range(0, len(X), step):
         rows = X[start : start + step].astype(np.float64)

@@ -102,7 +102,7 @@ class Flash:
 
         return Entry(self.name, run, judge, torch_peak)
 
-    def assign(self, xp: Any, X: Any, centers: Any) -> Entry:
+    def assign(self, X: Any, centers: Any) -> Entry:
         """The bare kernel. The rows' norms, where it takes them, are made off the clock."""
         operands = [_batch(X), _batch(centers)]
         if self.takes_norms:
@@ -110,8 +110,7 @@ class Flash:
         return Entry(
             self.name,
             lambda _: importlib.import_module(self.assigning_module).euclid_assign_triton(*operands)[0],
-            lambda labels: judge_labels(xp, X, centers, labels),
-            torch_peak,
+            peak=torch_peak,
         )
 
 
@@ -126,7 +125,8 @@ FLASH_KMEANS = Flash("flash-kmeans", "flash_kmeans", "batch_kmeans_Euclid", "fla
 
 
 def installed(peers: tuple[Flash, ...] = (FLASHLIB, FLASH_KMEANS)) -> list[Flash]:
-    return [peer for peer in peers if importlib.util.find_spec(peer.module)]
+    """All or none, so that one which is absent beside another shows in the table as a failure."""
+    return list(peers) if any(importlib.util.find_spec(peer.module) for peer in peers) else []
 
 
 def judge_stack(xp: Any, X: Any, centers: Any, labels: Any) -> dict[str, Any]:
@@ -139,11 +139,14 @@ def lloyd_case(
 ) -> Case:
     """Iterations from the same centres, beside scikit-learn on the CPU and beside the GPU libraries on a GPU."""
     k, settings = len(start), lloyd_settings(bench, start, iterations)
-    if bench.on_gpu:
-        peers = [peer.fit(bench.xp, X, start, settings["max_iter"]) for peer in installed()]
-    else:
+    ours = our_fit(bench, X, k, **settings)
+    if not bench.on_gpu:
         peers = [sklearn_fit(bench, X, k, **settings)]
-    return Case(name, our_fit(bench, X, k, **settings), peers, targets, work=pass_work(X, k))
+    else:
+        # We stop once no label changes. They cannot, and are not charged for the iterations after that.
+        taken = ours.run(0).n_iter_ if installed() else 0
+        peers = [peer.fit(bench.xp, X, start, taken) for peer in installed()]
+    return Case(name, ours, peers, targets, work=pass_work(X, k))
 
 
 def query_case(
@@ -152,18 +155,16 @@ def query_case(
     """A method of fitted models. Two `KMeans` get the same centres, which are `centers` if given."""
     nearest, sample = estimator == "KMeans", X[: 20 * k] if centers is None else centers
     settings = {"estimator": estimator, **(lloyd_settings(bench, to_numpy(sample[:k]), 10) if nearest else {})}
-    ours, theirs = (fit(bench, sample, k, **settings).run(0) for fit in (our_fit, sklearn_fit))
-    if nearest:
-        theirs.cluster_centers_ = to_numpy(ours.cluster_centers_).astype(theirs.cluster_centers_.dtype)
-    on_host = to_numpy(X)
-    entries = [
-        Entry(OURS, lambda _: getattr(ours, method)(X), peak=bench.peak),
-        Entry(SKLEARN, lambda _: getattr(theirs, method)(on_host)),
-    ]
-    if nearest and method == "predict":
-        centers = ours.cluster_centers_
+    ours, assigns = our_fit(bench, sample, k, **settings).run(0), nearest and method == "predict"
+    entries, centers = [Entry(OURS, lambda _: getattr(ours, method)(X), peak=bench.peak)], ours.cluster_centers_
+    if assigns and bench.on_gpu:
+        entries += [peer.assign(X, centers) for peer in installed()]
+    else:
+        theirs, on_host = sklearn_fit(bench, sample, k, **settings).run(0), to_numpy(X)
+        if nearest:
+            theirs.cluster_centers_ = to_numpy(centers).astype(theirs.cluster_centers_.dtype)
+        entries.append(Entry(SKLEARN, lambda _: getattr(theirs, method)(on_host)))
+    if assigns:
         entries = [replace(each, judge=lambda labels: judge_labels(bench.xp, X, centers, labels)) for each in entries]
-        if bench.on_gpu:
-            entries[1:] = [peer.assign(bench.xp, X, centers) for peer in installed()]
     written = len(X) * k * X.itemsize if method == "transform" else 0
     return Case(name, entries[0], entries[1:], work=pass_work(X, k, written) if nearest else None)

@@ -66,8 +66,11 @@ class Row:
         """Each target in words, and whether it is met. None if what it needs was not measured."""
         targets = self.targets
         memory = _ratio(self.ours.peak_bytes, self.peer.peak_bytes) if self.peer else None
+        shortfall = _ratio(targets.speedup, self.speedup)
+        if ModuleNotFoundError.__name__ in self.failures.values() and shortfall and shortfall <= 1:
+            shortfall = None  # The peer that is absent may be the fastest.
         limits = [
-            ("{:g}x", targets.speedup, _ratio(targets.speedup, self.speedup), 1),
+            ("{:g}x", targets.speedup, shortfall, 1),
             ("multiple {:g}", targets.multiple, self.multiple, targets.multiple),
             ("{:g} s", targets.seconds, self.ours.seconds, targets.seconds),
             ("{} compilations", targets.compilations, self.ours.mean("compilations"), targets.compilations),

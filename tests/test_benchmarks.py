@@ -22,6 +22,7 @@ from benchmarks.results import Measurement, Results, Row, Table, Targets
 from benchmarks.roofline import Roofline
 from benchmarks.sections import GPU_ONLY, SECTIONS, commands, startup
 from benchmarks.workloads import AWKWARD, Workload, tied
+from gpu_kmeans.backends.select import import_cupy
 
 SAME_ARITHMETIC = {"lloyd", "lloyd100", "many", "inputs"}
 
@@ -176,9 +177,36 @@ def test_a_gpu_peer_is_judged_on_the_centres_that_it_returns(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "peer", types.SimpleNamespace(cluster=cluster, euclid_assign_triton=assign))
     peer, X = contenders.Flash("peer", "peer", "cluster", "peer", False), np.array([[0], [1], [8], [9]], np.float32)
-    fit, predict = peer.fit(np, X, X[:2], 1), peer.assign(np, X, X[:2])
+    fit, predict = peer.fit(np, X, X[:2], 1), peer.assign(X, X[:2])
     assert fit.judge(fit.run(0)) == {"sse": 14, "wrong": 0, "iterations": 1}
-    assert predict.judge(predict.run(0)) == {"sse": 113, "wrong": 0}
+    assert contenders.judge_labels(np, X, X[:2], predict.run(0)) == {"sse": 113, "wrong": 0}
+
+
+@pytest.mark.parametrize("device", ["fake-arrays"], indirect=True)
+def test_gpu_peers_run_no_more_iterations_than_we_do(device, monkeypatch, tmp_path):
+    bench, X = Bench(import_cupy(), False, tmp_path), np.array([[0], [1], [8], [9]], np.float32)
+    monkeypatch.setattr(contenders, "installed", lambda: [types.SimpleNamespace(fit=lambda *given: given[-1])])
+    case = contenders.lloyd_case(bench, "", X, X[:2], iterations=100)
+    assert case.peers == [case.ours.run(0).n_iter_] == [3]
+
+
+@pytest.mark.parametrize("device", ["fake-arrays"], indirect=True)
+def test_predict_on_a_device_fits_no_model_on_the_host(device, run, monkeypatch):
+    monkeypatch.setattr(contenders, "installed", list)
+    monkeypatch.delattr(contenders, "sklearn_fit")
+    (table,) = run("predict", "--only", "I:", "--device", device)
+    assert table.rows[0].ours.figures["wrong"] == [0]
+
+
+def test_a_target_is_not_met_while_a_peer_is_absent():
+    peers = replace(contenders.FLASHLIB, module="absent_peer"), replace(contenders.FLASH_KMEANS, module="json")
+    assert contenders.installed(peers) == list(peers)
+    assert contenders.installed(peers[:1]) == []
+    row = Row("", Measurement("ours", 1), [Measurement("peer", 3)], Targets(2), failures={"other": "RuntimeError"})
+    assert row.checks() == {"2x": True}
+    row = replace(row, failures={"other": "ModuleNotFoundError"})
+    assert row.checks() == {"2x": None}
+    assert replace(row, targets=Targets(4)).checks() == {"4x": False}
 
 
 def test_libraries_take_turns_and_one_that_fails_is_reported(tmp_path):

@@ -29,14 +29,15 @@ def _case(bench: Bench, workload: Workload, X: Any, targets: Targets, iterations
 def lloyd(bench: Bench) -> Iterator[Case]:
     """20 Lloyd iterations from the first k rows, with the data on the device.
 
-    Our time and scikit-learn's include a last assignment. Both stop early if no label changes.
+    Our time and scikit-learn's include a last assignment. Both stop early if no label changes. The GPU peers
+    cannot, so they are given only as many iterations as we took.
     """
     for workload, X in generated(bench, CPU_WORKLOADS, GPU_WORKLOADS):
         yield _case(bench, workload, X, Targets(GPU_SPEEDUPS[workload.name]) if bench.on_gpu else AS_FAST_AND_AS_SMALL)
 
 
 def lloyd100(bench: Bench) -> Iterator[Case]:
-    """100 Lloyd iterations, of which the later ones move few rows."""
+    """Up to 100 Lloyd iterations, as in `lloyd`, of which the later ones move few rows."""
     for workload, X in generated(bench, named("cpu2", "cpu3", "cpu6", "cpu7", "cpu8"), GPU_WORKLOADS):
         yield _case(bench, workload, X, Targets(4 if bench.on_gpu and workload.kind != "noise" else None), 100)
 

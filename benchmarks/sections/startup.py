@@ -47,7 +47,8 @@ def fit_in_turn(device: str, workloads: list[Workload]) -> None:
 def startup(bench: Bench) -> Iterator[Row]:
     """A first seeded fit of 20 iterations in a new process, imports aside. One run each, by the clock.
 
-    On a GPU, the first process starts with empty kernel caches, and goes on to other shapes.
+    On a GPU, starting CUDA and uploading the rows are off the clock too. The first process starts with
+    empty kernel caches, and goes on to other shapes.
     """
     first = bench.sized(WORKLOADS["D" if bench.on_gpu else "cpu6"])
 
