@@ -26,6 +26,8 @@ class DenseScorer(Scorer):
         moderate = _moderate(frame.scale, MODERATE)
         self._shifts = (
             not moderate
+            # `pairwise` comes with a scale of 1, which says nothing of how near zero the rows are for their spread.
+            or (dtype == np.float64 and not reused and bool(frame.origin.any()))
             or not (squared_norms(block.xp, frame.origin) * frame.scale**2).max() <= NEAR_ZERO**2
             or (block.inverse_norms is not None and not _moderate(block.inverse_norms, MODERATE**3))
         )
@@ -64,7 +66,8 @@ class DenseScorer(Scorer):
         def measure(chunk: Chunk) -> None:
             squares[chunk.rows] = self._measure(chunk, self._read(chunk, None if copy is None else copy[chunk.rows]))
 
-        backend.map(measure, backend.shared_chunks(block, backend.chunk_rows(8 * block.n_features)))
+        # Not cut by threads: BLAS rounds the last rows of a chunk differently, and these bits reach k-means++'s draws.
+        backend.map(measure, block.chunks(backend.chunk_rows(8 * block.n_features)))
         self._rows, self._squares = block.values if as_stored else copy, squares
         self._any_wild = not squares.max() < self._limit
 

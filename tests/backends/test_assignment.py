@@ -85,6 +85,14 @@ def test_far_groups_need_neither_float64_nor_many_differences(gap, monkeypatch):
     assert sum(fine) + sum(pairs) < len(X) / 10
 
 
+def test_transform_of_tight_rows_near_zero_needs_few_differences(monkeypatch):
+    X = blobs(2000, 8, 5) * 1e-5 + 3
+    model = KMeans(5, init=X[:5], device="cpu").fit(X)
+    pairs = counting(monkeypatch, Scorer, "direct", lambda _, positions: len(positions))
+    model.transform(X)
+    assert sum(pairs) < len(X) / 10
+
+
 @pytest.mark.parametrize(("n", "d", "k"), [(40_000, 2, 12), (20_000, 40, 6)])
 def test_most_rows_are_spared_in_a_long_fit(n, d, k, monkeypatch):
     scored = counting(monkeypatch, DenseScorer, "_product", lambda _, chunk: chunk.size)

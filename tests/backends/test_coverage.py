@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans.backends.coverage import RTOL
+from gpu_kmeans.backends.host import NumpyBackend
 from gpu_kmeans.backends.narrow import MAX_FEATURES
 from gpu_kmeans.backends.scoring import distance_ceiling
 from gpu_kmeans.estimators.inputs import check_rows, opened
@@ -29,3 +30,13 @@ def test_distances_are_right_for_equal_far_and_wild_rows(device, dtype, d, sizes
     for part, points, scale in zip(np.split(np.arange(120), starts[1:]), picks, scales, strict=True):
         expected = np.minimum(squared_distances(X[points], X[part]) * scale**2, distance_ceiling(dtype))
         assert_allclose(found[:, part], expected, rtol=RTOL[np.dtype(dtype)])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_way_rows_are_shared_among_threads_changes_no_bit(dtype, monkeypatch):
+    X, found = blobs(3000, 33, 3, dtype), np.empty((2, 2, 3000), dtype)
+    for step, out in zip((3000, 7), found, strict=True):
+        monkeypatch.setattr(NumpyBackend, "shared", lambda *_, step=step: step)
+        with opened(check_rows(X), 1, device="cpu") as data:
+            data.coverage().measure(data.centers_at(np.array([[0, 1]])), None, out)
+    assert_array_equal(*found)
