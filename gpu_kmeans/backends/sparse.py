@@ -47,9 +47,9 @@ class _CenterSums:
 
     def __init__(self, xp: Any, centers: Array) -> None:
         self.centers, self.flat, self._xp = centers, centers.reshape(-1, centers.shape[-1]), xp
-        self._parts = [slice(at, at + 4) for at in range(0, len(self.flat), 4)]
+        self._totals, self._totalled = xp.empty((3, len(self.flat))), xp.zeros(len(self.flat), bool)
         # `sum` adds pairwise, so that its error does not grow with the columns.
-        self.lengths = xp.concatenate([xp.square(self.flat[part]).sum(axis=1) for part in self._parts])
+        self.lengths = xp.concatenate([xp.square(self.flat[part]).sum(axis=1) for part in runs_of(len(self.flat), 4)])
 
     @cached_property
     def unit(self) -> Array:
@@ -63,11 +63,14 @@ class _CenterSums:
         whole = self._xp.trunc(squares / unit) * unit
         return [(values != 0) * 1.0, whole, squares - whole]
 
-    @cached_property
-    def totals(self) -> Array:
-        """The sums of `terms`, as (3, centres)."""
-        parts = (self.terms(self.flat[part], self.unit[part, None]) for part in self._parts)
-        return self._xp.concatenate([self._xp.stack([term.sum(axis=1) for term in terms]) for terms in parts], axis=1)
+    def totals(self, labels: Array) -> Array:
+        """The sums of `terms` for the centres named, as (3, labels). Only those are worked out."""
+        missing = self._xp.unique(labels[~self._totalled[labels]])
+        for part in (missing[run] for run in runs_of(len(missing), 4)):
+            terms = self.terms(self.flat[part], self.unit[part][:, None])
+            self._totals[:, part] = self._xp.stack([term.sum(axis=1) for term in terms])
+            self._totalled[part] = True  # last, since other threads may be looking
+        return self._totals[:, labels]
 
 
 class SparseBackend(LayeredBackend):
@@ -119,18 +122,15 @@ class SparseBackend(LayeredBackend):
     def _close_distances(self, block: Block, positions: Array, centers: Array, labels: Array) -> Array:
         """Differences in a row's own columns, plus what the centre has in the others, which is found by subtraction.
 
-        Whole units subtract exactly. Only where the rests of the squares cancel too is a row made dense.
+        Whole units subtract exactly. Only where the rests of the squares cancel too is a row made dense. The way
+        depends on the row alone, so that neither threads nor the other rows change a bit of its distance.
         """
-        xp, sums = self.xp, self.center_sums(centers)
-        if len(positions) <= 4 * len(sums.flat):  # too few to repay `totals`
-            distances, unsure = xp.empty(len(positions)), xp.arange(len(positions))
-        else:
-            rows = _entries(block, positions)
-            met = centers.reshape(-1).take(rows.cells(xp, labels, block.n_features))
-            terms, totals = sums.terms(met, rows.per_entry(xp, sums.unit[labels])), sums.totals[:, labels]
-            count, whole, rest = totals - xp.stack([_row_sums(self, rows, term) for term in terms])
-            distances = _row_sums(self, rows, (rows.data - met) ** 2) + xp.where(count > 0, whole + rest, 0.0)
-            unsure = xp.flatnonzero((count > 0) & (distances < CANCELLATION * totals[2]))
+        xp, sums, rows = self.xp, self.center_sums(centers), _entries(block, positions)
+        met = centers.reshape(-1).take(rows.cells(xp, labels, block.n_features))
+        terms, totals = sums.terms(met, rows.per_entry(xp, sums.unit[labels])), sums.totals(labels)
+        count, whole, rest = totals - xp.stack([_row_sums(self, rows, term) for term in terms])
+        distances = _row_sums(self, rows, (rows.data - met) ** 2) + xp.where(count > 0, whole + rest, 0.0)
+        unsure = xp.flatnonzero((count > 0) & (distances < CANCELLATION * totals[2]))
         step = self.chunk_rows(16 * block.n_features, least=1)
         for part in (unsure[at : at + step] for at in range(0, len(unsure), step)):
             distances[part] = super().direct_distances(block, positions[part], centers, labels[part])

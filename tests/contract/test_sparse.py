@@ -72,6 +72,14 @@ def test_rows_close_to_a_centre_with_more_columns(device, trace, made_dense):
     assert read.called == made_dense
 
 
+def test_a_close_rows_distance_does_not_depend_on_the_other_rows():
+    rng = np.random.default_rng(0)
+    stored = rng.random((60, 200)) < np.where(np.arange(200) < 90, 1, 0.002)
+    X = sparse.csr_array(rng.normal(1, 0.01, stored.shape) * stored)
+    model = KMeans(1, device="cpu").fit(X)
+    assert_array_equal([model.assign(X[[row]])[1][0] for row in range(60)], model.assign(X)[1])
+
+
 def test_repeated_entries_add_up_and_the_matrix_is_left_alone():
     X = sparse.csr_array(([1.0, 2.0, 4.0, 9.0], [1, 0, 1, 0], [0, 3, 4]), shape=(2, 2))
     assert_array_equal(KMeans(2, init=[[0, 4], [8, 0]]).fit(X).cluster_centers_, [[2, 5], [9, 0]])
