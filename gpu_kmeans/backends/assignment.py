@@ -106,7 +106,8 @@ class Assigner:
             return Doubts(positions)
         centers, rows = flagged(of_rows(candidates, doubtful))
         doubts = Doubts(positions, rows, centers)
-        if len(rows) < WAITING_PAIRS:
+        # A memory limit makes chunks small and many, and what waits for all of them must stay small beside the rows.
+        if len(rows) < min(WAITING_PAIRS, self._scorer.chunk_rows(k) // 2):
             return doubts
         self._decide([doubts])
         return None

@@ -1,5 +1,7 @@
 """The short cuts of the array code, on inputs large enough to take them: none may change a label."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -100,6 +102,21 @@ def test_most_rows_are_spared_in_a_long_fit(n, d, k, monkeypatch):
     model = KMeans(k, init=X[:k], max_iter=60, tol=0, device="cpu").fit(X)
     assert_exact(model, X)
     assert sum(scored) < 0.7 * n * model.n_iter_
+
+
+def test_tied_rows_keep_within_a_memory_limit():
+    n, k, limit = 30_000, 24, 2_000_000
+    X = np.eye(64, dtype="f4")[np.arange(n) % 64]
+    model = KMeans(k, init=X[:k], device="cpu").fit(X[:k]).set_params(memory_limit=limit)
+    model.cluster_centers_[6:] *= 2  # most rows are equally near the other six
+    tracemalloc.start()
+    try:
+        labels = model.predict(X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert_array_equal(labels, nearest(X, model.cluster_centers_))
+    assert peak < limit
 
 
 def test_threads_change_no_bit():
