@@ -115,7 +115,7 @@ def test_only_the_first_assignment_waits(device, colonies):
 
 
 @pytest.mark.parametrize("device", ["fake-kernels"], indirect=True)
-@pytest.mark.parametrize("row_bytes", [64, 80, 93, 110])
+@pytest.mark.parametrize("row_bytes", [64, 80, 93, 110, 128])
 def test_the_most_colonies_keep_within_the_memory_limit(device, row_bytes, monkeypatch):
     """With weights and cosine, on rows so narrow that the float16 copy is allowed early. No kernel runs."""
     xp, n, k = sys.modules["cupy"], 100_000, 256
@@ -123,7 +123,6 @@ def test_the_most_colonies_keep_within_the_memory_limit(device, row_bytes, monke
     values, centers, active = xp.asarray(X), xp.asarray(X[None, :k].astype("f8")), np.ones(1, bool)
     frame = Frame(np.zeros((1, D)), np.ones(1))
     monkeypatch.setattr(xp, "empty", xp.zeros)
-    monkeypatch.setattr(assigners.FilterAssigner, "doubts", lambda self: (xp.arange(n, dtype="i4"), n))
     monkeypatch.setattr(colonizing, "scout_colonies", lambda *_: itertools.repeat(frame))
     backend = limited(select_backend(device, data_device=None, work=0), n, row_bytes * n)
     before = fake_cupy.machine.live_bytes
@@ -132,6 +131,8 @@ def test_the_most_colonies_keep_within_the_memory_limit(device, row_bytes, monke
         block = Block(xp, values, X.dtype, np.array([0, n]), weights=xp.ones(n), inverse_norms=xp.ones(n))
         assigner = backend.assigner(block, Frame(*map(xp.asarray, frame)), k, reused=True)
         tally = backend.tally(block, Grid(2, 1, 1.0, 1.0), k)
+        # Only now, since a rehearsal runs no kernel and so finds no doubt.
+        monkeypatch.setattr(assigners.FilterAssigner, "doubts", lambda self: (xp.arange(n, dtype="i4"), n))
         for _ in range(3):
             tally.follow(assigner, centers, active)
     assert assigner._n_frames > 2

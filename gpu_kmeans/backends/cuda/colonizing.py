@@ -75,7 +75,8 @@ class ColonizingAssigner:
         offsets = xp.searchsorted(homes.take(self._order), xp.arange(len(frames) + 1, dtype=np.int32))
         self._labels, self._n_frames = homes, len(frames)
         regrouped = block.select(self._order, backend.to_host(offsets))
-        self.inner = FilterAssigner(backend, regrouped, Frame(*map(xp.asarray, frame)), self._k, reused=self._reused)
+        rest = backend.within(backend.spare_bytes / 2)  # the order, labels and centres' copies take the other half
+        self.inner = FilterAssigner(rest, regrouped, Frame(*map(xp.asarray, frame)), self._k, reused=self._reused)
 
     def _homes(self, colonies: Frame, outer: Frame) -> Array:
         """Each row's nearest colony, or the number after the last if the row would be far out in that one too."""
