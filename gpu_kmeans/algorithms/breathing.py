@@ -43,11 +43,13 @@ def breathe(
     tol: float,
     generator: np.random.RandomState,
     on_step: Callable[[Step], None] | None = None,
+    *,
+    retries: bool = True,
 ) -> Run:
     """Improve a run on one segment. A breath fails unless it lowers the best SSE by more than the share `tol`."""
     k, n_rows = len(start.centers), int(data.sizes[0])
     depth = min(max(LEAST_DEPTH, k // CENTERS_PER_MOVE), k, n_rows - k) if k > 1 else 0
-    tries = TRIES if n_rows * (data.n_features + 8) * k <= CHEAP_BREATH else 1
+    tries = TRIES if retries and n_rows * (data.n_features + 8) * k <= CHEAP_BREATH else 1
 
     def settle(centers: Array, least_gain: float | np.ndarray | None) -> Run:
         found = lloyd(data, centers[None], Stopping(stop.max_iter, 0.0, least_gain), on_step)

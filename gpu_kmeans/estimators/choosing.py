@@ -147,7 +147,8 @@ def choose_k(
 
             best = best_run(data, k, n_init, refine)
             if algorithm == "breathing":
-                best = breathe(data, best, stop, tol, generator, on_step)
+                # Retries double the time, and changed no suggestion on the sets of `python -m benchmarks choosing`.
+                best = breathe(data, best, stop, tol, generator, on_step, retries=False)
             return best.centers[None], best.labels
 
         panel = Panel(data, int(sample_size), generator)
