@@ -72,11 +72,11 @@ def _euclidean(rows: Any, centers: Any) -> Any:
 
 def sparse(bench: Bench) -> Iterator[Case]:
     """Generated TF-IDF rows in a CSR matrix, with 160 words a document. All but the first case use the defaults."""
-    X, k = tfidf(bench.at_most(20_000, 60), bench.at_most(20_000, 300)), bench.at_most(30, 3)
-    shape = f"{X.shape[0]:,} x {X.shape[1]:,}, k={k}"
-    yield fit_case(bench, f"up to 10 iterations, {shape}", X, k, **lloyd_settings(bench, X[:k].toarray(), 10))
-    for estimator in ("KMeans", "BisectingKMeans", "MiniBatchKMeans"):
-        yield fit_case(bench, f"{estimator}, {shape}", X, k, estimator=estimator)
+    for documents, terms, k in [(60, 300, 3)] if bench.quick else [(20_000, 20_000, 30), (100_000, 50_000, 50)]:
+        X, shape = tfidf(documents, terms), f"{documents:,} x {terms:,}, k={k}"
+        yield fit_case(bench, f"up to 10 iterations, {shape}", X, k, **lloyd_settings(bench, X[:k].toarray(), 10))
+        for estimator in ("KMeans", "BisectingKMeans", "MiniBatchKMeans"):
+            yield fit_case(bench, f"{estimator}, {shape}", X, k, estimator=estimator)
 
 
 def _from_drawn_rows(bench: Bench, name: str, X: np.ndarray, k: int, iterations: int = 20) -> Case:
