@@ -48,6 +48,15 @@ def test_other_inputs_compile(capability, d, k, dtype, options):
         assert launch.shared_memory(capability) <= SHARED_MEMORY[capability], launch.name
 
 
+def test_the_direct_kernel_sees_the_centres_that_it_rounded():
+    """The interpreter has no threads or caches, so only the compiled code can show this."""
+    (direct,) = (launch for launch in launches_of(30, 3, 2, "f4") if launch.name == "nearest_direct")
+    ptx = direct.compile(90).asm["ptx"]
+    after_rounding = ptx[ptx.index("st.global") :]
+    assert "bar.sync" in after_rounding[: after_rounding.index("ld.global")]
+    assert ".nc" not in ptx  # such loads need not see what the kernel stored
+
+
 @pytest.mark.parametrize("capability", [86, 90])
 def test_transform_compiles(capability):
     X = blobs(30, 20, 3, "f2")
