@@ -66,7 +66,7 @@ class Segmentation:
     def sse(self) -> float:
         """The SSE of these rows, in the model's units."""
         costs, weights = self._assignment[1], self.prepared.weights
-        return float(costs.sum() if weights is None else costs @ weights)
+        return float((costs if weights is None else costs * weights).sum())  # BLAS's order depends on its threads
 
     @cached_property
     def centers(self) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
 from gpu_kmeans.segmentation import segment
 
@@ -141,3 +142,12 @@ def test_python_gives_what_the_command_gives(run):
         result = segment(source, 2, scale=True)
         assert result.summary() == expected
         assert_array_equal(result.labels, np.load("labels.npy"))
+
+
+def test_a_weighted_sse_has_the_same_bits_at_any_thread_count():
+    def sses(threads):
+        with threadpool_limits(threads):
+            tables = np.random.default_rng(0).random((4, 30_000, 2))  # long enough for BLAS to share out a sum
+            return [segment(table, 1, weights="2").sse for table in tables]
+
+    assert sses(1) == sses(2)
