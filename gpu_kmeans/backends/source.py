@@ -27,6 +27,7 @@ class RowSource(ABC):
     ndim = 2
     feature_names: list[str] | None = None  # where the columns have names
     sequential = False  # whether reading is slow unless it goes forwards, in one thread
+    first_row = 0  # what a message should call row 0, if these rows are a run of the caller's
 
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
         self.shape, self.dtype = shape, np.dtype(dtype)

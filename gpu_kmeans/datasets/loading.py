@@ -1,6 +1,5 @@
 """From checked arrays to a dataset, refusing values that cannot be clustered."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn, TypeAlias
 
@@ -69,18 +68,22 @@ def load_dataset(
     if weights is not None:
         block = replace(block, weights=backend.upload(weights))
         weight_range = _weight_range(backend, block.weights)
-    whereabouts = values.whereabouts if isinstance(values, RowSource) else lambda row: ""
     magnitudes = backend.magnitudes(block) if summed else backend.rough_magnitudes(block)
     if not magnitudes.largest <= MAX_MAGNITUDE:
-        _refuse_first_bad_value(backend, block, whereabouts)
+        _refuse_first_bad_value(backend, block, values)
     if metric == "cosine":
-        block, magnitudes = _directions(backend, block, magnitudes, whereabouts)
+        block, magnitudes = _directions(backend, block, magnitudes, values)
     elif callable(metric):
         block = replace(block, metric=metric)
     return Dataset(backend, block, magnitudes, Grid.covering(block, magnitudes, weight_range))
 
 
-def _refuse_first_bad_value(backend: Backend, block: Block, whereabouts: Callable[[int], str]) -> NoReturn:
+def _locate(given: Array, row: int) -> tuple[int, str]:
+    """The number by which the caller knows a row, and what a message should add to it."""
+    return (given.first_row + row, given.whereabouts(row)) if isinstance(given, RowSource) else (row, "")
+
+
+def _refuse_first_bad_value(backend: Backend, block: Block, given: Array) -> NoReturn:
     row, end = 0, block.n_rows
     while end - row > 1:  # halve the range that holds the first bad row
         middle = (row + end) // 2
@@ -88,7 +91,8 @@ def _refuse_first_bad_value(backend: Backend, block: Block, whereabouts: Callabl
         row, end = (middle, end) if backend.magnitudes(half).largest <= MAX_MAGNITUDE else (row, middle)
     values = backend.to_host(block.read(slice(row, end))[0])
     column = int((np.abs(values) <= MAX_MAGNITUDE).argmin())
-    value, cell = values[column], f"at row {row}, column {column}{whereabouts(row)}"
+    row, whereabouts = _locate(given, row)
+    value, cell = values[column], f"at row {row}, column {column}{whereabouts}"
     if np.isfinite(value):
         raise ValueError(f"Input X holds {value:g} {cell}; the limit is {MAX_MAGNITUDE:g}. Rescale the data.")
     raise ValueError(f"Input X contains {'NaN' if np.isnan(value) else 'infinity'}, first {cell}.")
@@ -112,13 +116,11 @@ def require_weight(largest: float) -> None:
         raise ValueError("Every sample weight is zero: at least one must be a non-zero number.")
 
 
-def _directions(
-    backend: Backend, block: Block, magnitudes: Magnitudes, whereabouts: Callable[[int], str]
-) -> tuple[Block, Magnitudes]:
+def _directions(backend: Backend, block: Block, magnitudes: Magnitudes, given: Array) -> tuple[Block, Magnitudes]:
     xp = backend.xp
     squares = backend.own_distances(block, xp.zeros((1, 1, block.n_features)), xp.zeros(block.n_rows, np.int32))
     if float(squares.min()) < MAX_MAGNITUDE**-2:
-        row = int(squares.argmin())
-        raise ValueError(f"Row {row} of X{whereabouts(row)} is all zeros, so it has no direction for metric='cosine'.")
+        row, whereabouts = _locate(given, int(squares.argmin()))
+        raise ValueError(f"Row {row} of X{whereabouts} is all zeros, so it has no direction for metric='cosine'.")
     smallest = magnitudes.smallest / float(squares.max()) ** 0.5
     return replace(block, inverse_norms=1 / xp.sqrt(squares, out=squares)), Magnitudes(smallest, 1.0)

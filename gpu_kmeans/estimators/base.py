@@ -179,10 +179,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         rows = self._check_query(X)
         parts = parts_of(rows.array, parse_bytes(self.memory_limit)) if isinstance(rows.array, RowSource) else []
         if len(parts) > 1:
-            # A part's refusal counts rows from its own start. The whole's, below, names the right row and shard.
-            with contextlib.suppress(ValueError):
-                columns = zip(*(answer(replace(rows, array=part)) for part in parts), strict=True)
-                return tuple(rows.kind.wrap(np.concatenate(list(map(to_numpy, column)))) for column in columns)
+            columns = zip(*(answer(replace(rows, array=part)) for part in parts), strict=True)
+            return tuple(rows.kind.wrap(np.concatenate(list(map(to_numpy, column)))) for column in columns)
         return answer(rows)
 
     def _querying(self, X: Any, sample_weight: Any = None, *, summed: bool = False) -> AbstractContextManager[Query]:

@@ -14,11 +14,14 @@ class Part(RowSource):
     """A run of another source's rows."""
 
     def __init__(self, source: RowSource, run: slice) -> None:
-        self._source, self._start, self.sequential = source, run.start, source.sequential
+        self._source, self.first_row, self.sequential = source, run.start, source.sequential
         super().__init__((run.stop - run.start, source.shape[1]), source.dtype)
 
     def read_into(self, start: int, out: np.ndarray) -> None:
-        self._source.read_into(self._start + start, out)
+        self._source.read_into(self.first_row + start, out)
+
+    def whereabouts(self, row: int) -> str:
+        return self._source.whereabouts(self.first_row + row)
 
 
 def parts_of(source: RowSource, memory_limit: int | None) -> list[Part]:

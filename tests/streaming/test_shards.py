@@ -46,11 +46,12 @@ def test_rows_too_many_to_hold_are_assigned_in_one_reading(device, windows_of, m
     assert source.rows_read() == 2 * len(X)
 
 
+@pytest.mark.parametrize("limit", [None, X.nbytes], ids=["no limit", "too low for the whole"])
 @pytest.mark.parametrize(("value", "message"), [(np.nan, "at row 250, column 0"), (0, "Row 250 of X")])
-def test_a_fault_in_a_later_part_is_placed_in_the_whole(tmp_path, monkeypatch, value, message):
+def test_a_fault_in_a_later_part_is_placed_in_the_whole(tmp_path, monkeypatch, value, message, limit):
     monkeypatch.setattr(parts, "LEAST_WINDOW_BYTES", 1)
     monkeypatch.setattr(parts, "MOST_BYTES", X.nbytes)
-    model, rows = KMeans(2, metric="cosine").fit(X), X.copy()
+    model, rows = KMeans(2, metric="cosine").fit(X).set_params(memory_limit=limit), X.copy()
     rows[250] = value
     with pytest.raises(ValueError, match=rf"{message} \(row 50 of .*part-1.npy\)"):
         model.predict(write_shards(tmp_path, rows, [200]))
