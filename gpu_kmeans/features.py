@@ -182,7 +182,7 @@ def prepare(
         if table.column(name) == EMPTY:
             raise ValueError(f"column {name!r} does not hold numbers ({EMPTY.remark})")
     values = _values(table, names, held_bytes)
-    row_weights = None if weight_column is None else _read_weights(table, weight_column, missing)
+    row_weights, filled_weights = (None, 0) if weight_column is None else _read_weights(table, weight_column, missing)
     gaps, _, means, variances = survey(values, row_weights)
     kept = _usable_rows(table, names, values, gaps, missing, can_exclude=True)
     if row_weights is not None:
@@ -208,7 +208,8 @@ def prepare(
     if not scale:
         _warn_of_dominance(features, variances)
     n_gaps = int(gaps.sum())
-    return Prepared(table, features, features._prepared(values, n_gaps), kept, row_weights, left_out, n_gaps)
+    matrix = features._prepared(values, n_gaps)
+    return Prepared(table, features, matrix, kept, row_weights, left_out, n_gaps + filled_weights)
 
 
 def prepare_for(
@@ -330,7 +331,8 @@ def _weight_column(table: Table, weights: str) -> str:
     return names[0]
 
 
-def _read_weights(table: Table, name: str, missing: Missing) -> np.ndarray:
+def _read_weights(table: Table, name: str, missing: Missing) -> tuple[np.ndarray, int]:
+    """The weights, and how many of them were filled in."""
     weights = table.matrix([name])[:, 0].astype(np.float64)
     for row in np.flatnonzero(weights < 0)[:1].tolist():
         place = f"column {name!r}, {table.describe_row(row)}"
@@ -338,7 +340,9 @@ def _read_weights(table: Table, name: str, missing: Missing) -> np.ndarray:
     known = np.isfinite(weights)
     if missing == "stop" and not known.all():
         raise ValueError(f"{_describe_gap(table, int(known.argmin()), name)}: give --missing drop or --missing mean")
-    return np.where(known, weights, weights[known].mean()) if missing == "mean" and known.any() else weights
+    if missing == "mean" and known.any():
+        return np.where(known, weights, weights[known].mean()), int((~known).sum())
+    return weights, 0
 
 
 def _warn_of_dominance(features: Features, variances: np.ndarray) -> None:

@@ -71,6 +71,12 @@ def test_weights(run):
     assert (result["centers"], result["sse"]) == ([[1]], 12)
 
 
+def test_a_filled_weight_is_counted(run):
+    Path("weighed.csv").write_text("x,count\n0,3\n4,1\n1,\n")
+    result = fitted(run, "weighed.csv -k 1 --weights count --missing mean")
+    assert (result["centers"], result["sse"], result["n_filled"]) == ([[1]], 12, 1)
+
+
 def test_cosine_shows_the_mean_of_each_clusters_rows(run):
     Path("rays.txt").write_text("1 0\n9 0\n0 2\n0 10\n")
     result = fitted(run, "rays.txt -k 2 --metric cosine")
