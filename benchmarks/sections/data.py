@@ -13,6 +13,7 @@ from benchmarks.cases import Bench, Case, Entry
 from benchmarks.contenders import SKLEARN, fit_case, lloyd_case, lloyd_settings, our_fit, query_case, sklearn_fit
 from benchmarks.results import Targets
 from benchmarks.workloads import AWKWARD, Workload, tfidf, tied, write_shards
+from gpu_kmeans.datasets.placement import ROW_STATE_BYTES
 
 INPUTS = Workload("", "mix", 100_000, 31, 37)
 AWKWARD_SHAPES = [Workload("", "mix", 100_000, 5, 33), Workload("", "mix", 30_000, 67, 129)]
@@ -58,6 +59,8 @@ def inputs(bench: Bench) -> Iterator[Case]:
     )
     from_shards = replace(our_fit(bench, paths, k, **settings), judge=plain.ours.judge)
     yield variant(f"{len(paths)} .npy shards", from_shards, joined)
+    streamed = our_fit(bench, paths, k, memory_limit=2 * ROW_STATE_BYTES * len(X), **settings)
+    yield variant("shards under the least memory_limit", replace(streamed, judge=plain.ours.judge))
 
     on_sphere = settings | {"init": normalize(X[:k])}
     normalised = Entry(SKLEARN, lambda seed: sklearn_fit(bench, normalize(X), k, **on_sphere).run(seed))

@@ -76,8 +76,12 @@ class Backend(ABC):
 
     def chunk_rows(self, row_bytes: int, least: int = LEAST_CHUNK_ROWS) -> int:
         """How many rows to take at once when each needs `row_bytes` of scratch."""
-        # Under a limit, leave room for several threads and for each one's temporaries.
-        return int(max(1, min(max(least, self.chunk_bytes // row_bytes), self.spare_bytes / 64 / row_bytes)))
+        most = self.most_scratch(self.spare_bytes) / row_bytes
+        return int(max(1, min(max(least, self.chunk_bytes // row_bytes), most)))
+
+    def most_scratch(self, spare_bytes: float) -> float:
+        """What one chunk may take under a limit. That leaves room for several threads and for their temporaries."""
+        return spare_bytes / 64
 
     def shared(self, n_rows: int, step: int) -> int:
         """A step up to `step` that gives all threads as many of the rows. Only for results that it cannot change."""

@@ -29,6 +29,9 @@ VECTOR_LINES = 3
 BUFFER_VALUES = 1024
 # Less of a chunk than this is not worth waking a thread for (2-core Zen 5).
 LEAST_SHARE = 0.5
+# On smaller chunks two threads are hardly faster than one, or slower (2-core Zen 3). So a limit takes threads first.
+THREADED_BYTES = 1 << 21
+CHUNKS_PER_THREAD = 4  # of memory, with the temporaries
 
 
 class _Threads:
@@ -114,7 +117,7 @@ class NumpyBackend(Backend):
         return np.asarray(array)
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item], *, parallel: bool = True) -> list[Result]:
-        if len(items) < 2 or not parallel or (threads := _threads_of(os.getpid())).count < 2:
+        if len(items) < 2 or not parallel or (n_threads := min(self._n_threads(), len(items))) < 2:
             return list(map(work, items))
         results: list[Any] = [None] * len(items)
         remaining = list(enumerate(items))[::-1]
@@ -128,7 +131,7 @@ class NumpyBackend(Backend):
                         return
                     results[number] = work(item)
 
-        helpers = [threads.pool.submit(drain) for _ in range(min(threads.count, len(items)) - 1)]
+        helpers = [_threads_of(os.getpid()).pool.submit(drain) for _ in range(n_threads - 1)]
         try:
             drain()
         finally:
@@ -147,10 +150,13 @@ class NumpyBackend(Backend):
         np.matmul(left[:, None], right, out=out[:, None])
         return out
 
+    def most_scratch(self, spare_bytes: float) -> float:
+        return max(super().most_scratch(spare_bytes), min(THREADED_BYTES, spare_bytes / 2 / CHUNKS_PER_THREAD))
+
     def shared(self, n_rows: int, step: int) -> int:
         if (n_threads := int(n_rows / (step * LEAST_SHARE))) < 2:
             return step
-        n_threads = min(n_threads, _threads_of(os.getpid()).count)
+        n_threads = min(n_threads, self._n_threads())
         return math.ceil(n_rows / (math.ceil(n_rows / step / n_threads) * n_threads))
 
     def rough_magnitudes(self, block: Block) -> Magnitudes:
@@ -211,3 +217,8 @@ class NumpyBackend(Backend):
         if table.shape[1] == 2:  # two products with a vector take half the time of one with a matrix
             return np.stack([rows.for_scipy() @ column for column in table.T], axis=1)
         return rows.for_scipy() @ table
+
+    def _n_threads(self) -> int:
+        """As many as are allowed, and have room under the limit with one thread's share left over."""
+        share = CHUNKS_PER_THREAD * min(self.chunk_bytes, max(1.0, self.most_scratch(self.spare_bytes)))
+        return int(max(1, min(_threads_of(os.getpid()).count, self.spare_bytes / share - 1)))

@@ -33,6 +33,9 @@ class LayeredBackend(Backend):
     def product(self, left: Array, right: Array, out: Array) -> Array:
         return self.inner.product(left, right, out)
 
+    def most_scratch(self, spare_bytes: float) -> float:
+        return self.inner.most_scratch(spare_bytes)
+
     def shared(self, n_rows: int, step: int) -> int:
         return self.inner.shared(n_rows, step)
 
