@@ -60,7 +60,7 @@ def inputs(bench: Bench) -> Iterator[Case]:
     from_shards = replace(our_fit(bench, paths, k, **settings), judge=plain.ours.judge)
     yield variant(f"{len(paths)} .npy shards", from_shards, joined)
     streamed = our_fit(bench, paths, k, memory_limit=2 * ROW_STATE_BYTES * len(X), **settings)
-    yield variant("shards under the least memory_limit", replace(streamed, judge=plain.ours.judge))
+    yield variant("shards under the least memory_limit", replace(streamed, judge=plain.ours.judge), joined)
 
     on_sphere = settings | {"init": normalize(X[:k])}
     normalised = Entry(SKLEARN, lambda seed: sklearn_fit(bench, normalize(X), k, **on_sphere).run(seed))
