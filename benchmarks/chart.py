@@ -15,7 +15,7 @@ from benchmarks.results import Results, Table
 # Mid-tones on a clear background, which show on white and on near-black pages alike.
 INK, FASTER, SLOWER = "#747d88", "#2f81f7", "#e0600d"
 LINE_INCHES = 0.19
-MOST_LINES_IN_ONE_COLUMN = 48
+MOST_LINES_IN_ONE_COLUMN = 56
 
 
 def _height(tables: Sequence[Table]) -> int:
