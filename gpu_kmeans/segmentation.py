@@ -16,20 +16,18 @@ import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
 import gpu_kmeans
+from gpu_kmeans.backends.free_memory import held_bytes
 from gpu_kmeans.columns import RESULT_COLUMNS
 from gpu_kmeans.estimators.exchange import to_numpy
 from gpu_kmeans.estimators.inputs import parse_bytes
 from gpu_kmeans.features import Missing, Prepared, for_prepared_rows, prepare, prepare_for
 from gpu_kmeans.files.paths import PathLike, check_output
-from gpu_kmeans.files.reading import as_table, whole_bytes
+from gpu_kmeans.files.reading import as_table
 from gpu_kmeans.files.writing import write_table
 from gpu_kmeans.scanning import row_blocks
 
 if TYPE_CHECKING:
     from gpu_kmeans.estimators.choosing import KChoice
-
-# For systems that do not say how much memory is free.
-_MOST_HELD_BYTES = 1 << 31
 
 
 @dataclass(frozen=True)
@@ -167,7 +165,7 @@ def segment(
 
 def _held_bytes(memory_limit: int | str | None, client: Any = None) -> float:
     """How much of the shards to hold at once: nothing if a cluster's workers are to read them."""
-    return min(whole_bytes(parse_bytes(memory_limit)), _MOST_HELD_BYTES) if client is None else 0
+    return held_bytes(parse_bytes(memory_limit)) if client is None else 0
 
 
 def _as_blocks(prepared: Prepared, client: Any) -> Any:

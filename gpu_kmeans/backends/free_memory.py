@@ -15,6 +15,10 @@ _CGROUP_FILES = {
     "": ("memory.max", "memory.current", ("active_file", "inactive_file")),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
 }
+# A table in memory takes several times its file: decompressed, as a matrix, and scaled.
+FILE_SHARE = 1 / 8
+# The upper bound serves systems that do not say how much memory is free.
+LEAST_HELD_BYTES, MOST_HELD_BYTES = 1 << 20, 1 << 31
 
 
 def free_bytes(xp: Any) -> float:
@@ -24,6 +28,15 @@ def free_bytes(xp: Any) -> float:
     pool = xp.get_default_memory_pool()
     free = xp.cuda.Device().mem_info[0] + pool.free_bytes()
     return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+
+def room_for_files(memory_limit: int | None) -> float:
+    return FILE_SHARE * min(memory_limit or math.inf, free_bytes(np))
+
+
+def held_bytes(memory_limit: int | None) -> float:
+    """How much of some shards to hold on the host at once."""
+    return min(max(LEAST_HELD_BYTES, room_for_files(memory_limit)), MOST_HELD_BYTES)
 
 
 def _number(path: Path, name: str = "") -> int | None:

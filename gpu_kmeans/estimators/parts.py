@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.free_memory import free_bytes
+from gpu_kmeans.backends.free_memory import held_bytes
 from gpu_kmeans.backends.source import RowSource, runs_of
-from gpu_kmeans.datasets.placement import LEAST_WINDOW_BYTES, ROW_STATE_BYTES
-
-# A part takes this share of the memory, or of MOST_BYTES where there is more or the system does not say.
-SHARE, MOST_BYTES = 1 / 8, 1 << 34
+from gpu_kmeans.datasets.placement import ROW_STATE_BYTES
 
 
 class Part(RowSource):
@@ -25,6 +22,5 @@ class Part(RowSource):
 
 
 def parts_of(source: RowSource, memory_limit: int | None) -> list[Part]:
-    room = max(LEAST_WINDOW_BYTES, SHARE * min(memory_limit or MOST_BYTES, free_bytes(np), MOST_BYTES))
-    step = max(1, int(room // (source.row_bytes + 2 * ROW_STATE_BYTES)))
+    step = max(1, int(held_bytes(memory_limit) // (source.row_bytes + 2 * ROW_STATE_BYTES)))
     return [Part(source, run) for run in runs_of(len(source), step)]

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from gpu_kmeans.backends.free_memory import free_bytes
+from gpu_kmeans.backends.free_memory import room_for_files
 from gpu_kmeans.files.array_table import ArrayTable
 from gpu_kmeans.files.arrow_table import ArrowTable
 from gpu_kmeans.files.delimited import TextOptions, read_delimited
@@ -22,8 +22,7 @@ from gpu_kmeans.files.shard_table import ShardTable
 from gpu_kmeans.files.shards import SHARD_FORMATS, find_shards, naming
 from gpu_kmeans.files.table import Table
 
-# A table that is read whole takes several times its file: decompressed, as a matrix, and scaled.
-_WHOLE_SHARE, _ALWAYS_WHOLE_BYTES = 1 / 8, 1 << 22
+_ALWAYS_WHOLE_BYTES = 1 << 22
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npz", ".pkl", ".zip", ".xz", ".png", ".jpg", ".jpeg")
 
 
@@ -80,12 +79,7 @@ def _are_shards(names: Sequence[PathLike], memory_limit: int | None) -> bool:
     if path.suffix.lower() not in SHARD_FORMATS:
         return path.is_dir()
     size = sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]))
-    return size > whole_bytes(memory_limit)
-
-
-def whole_bytes(memory_limit: int | None) -> float:
-    """How much of a table may be in the host's memory at once."""
-    return max(_ALWAYS_WHOLE_BYTES, min(memory_limit or np.inf, free_bytes(np)) * _WHOLE_SHARE)
+    return size > max(_ALWAYS_WHOLE_BYTES, room_for_files(memory_limit))
 
 
 def as_table(source: Any) -> Table:

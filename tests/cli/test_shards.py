@@ -11,7 +11,8 @@ import pyarrow.parquet
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpu_kmeans import KMeans, predict_table, segmentation
+from gpu_kmeans import KMeans, predict_table
+from gpu_kmeans.backends import free_memory
 from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.features import prepare
 from gpu_kmeans.files import shard_table
@@ -31,7 +32,7 @@ def several_batches_a_shard(monkeypatch):
 
 @pytest.fixture(params=[1000, 1 << 20], ids=["streamed", "held"])
 def held_bytes(request, monkeypatch):
-    monkeypatch.setattr(segmentation, "_MOST_HELD_BYTES", request.param)
+    monkeypatch.setattr(free_memory, "MOST_HELD_BYTES", request.param)
     return request.param
 
 

@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.memory import host_peak
 from gpu_kmeans import BisectingKMeans, KMeans, load, open_shards, segment
-from gpu_kmeans.backends import source
-from gpu_kmeans.estimators import parts
+from gpu_kmeans.backends import free_memory, source
 from tests.oracle import blobs
 from tests.streaming.conftest import WatchedSource, write_shards
 
@@ -34,8 +33,8 @@ def test_empty_and_uneven_shards_give_the_in_memory_model(tmp_path, windows_of, 
 
 @pytest.mark.parametrize("estimator", [KMeans, BisectingKMeans])
 def test_rows_too_many_to_hold_are_assigned_in_one_reading(device, windows_of, monkeypatch, estimator):
-    monkeypatch.setattr(parts, "LEAST_WINDOW_BYTES", 1)
-    monkeypatch.setattr(parts, "SHARE", 0.2)
+    monkeypatch.setattr(free_memory, "LEAST_HELD_BYTES", 1)
+    monkeypatch.setattr(free_memory, "FILE_SHARE", 0.2)
     model = estimator(2, n_init=1, random_state=0, device="cpu").fit(X)
     expected, source = model.assign(X), WatchedSource(X)
     model.set_params(device=device, memory_limit=windows_of(X, 40))
@@ -49,8 +48,8 @@ def test_rows_too_many_to_hold_are_assigned_in_one_reading(device, windows_of, m
 @pytest.mark.parametrize("limit", [None, X.nbytes], ids=["no limit", "too low for the whole"])
 @pytest.mark.parametrize(("value", "message"), [(np.nan, "at row 250, column 0"), (0, "Row 250 of X")])
 def test_a_fault_in_a_later_part_is_placed_in_the_whole(tmp_path, monkeypatch, value, message, limit):
-    monkeypatch.setattr(parts, "LEAST_WINDOW_BYTES", 1)
-    monkeypatch.setattr(parts, "MOST_BYTES", X.nbytes)
+    monkeypatch.setattr(free_memory, "LEAST_HELD_BYTES", 1)
+    monkeypatch.setattr(free_memory, "MOST_HELD_BYTES", X.nbytes / 8)
     model, rows = KMeans(2, metric="cosine").fit(X).set_params(memory_limit=limit), X.copy()
     rows[250] = value
     with pytest.raises(ValueError, match=rf"{message} \(row 50 of .*part-1.npy\)"):
