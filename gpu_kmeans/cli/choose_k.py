@@ -9,6 +9,7 @@ import click
 
 from gpu_kmeans.cli import options
 from gpu_kmeans.cli.options import Keywords
+from gpu_kmeans.cli.shard_order import files_argument
 
 # Each k is a whole fit, so a longer list is a slip of the finger.
 _MOST_KS = 10_000
@@ -52,7 +53,7 @@ def _parse_ks(context: click.Context, option: click.Parameter, text: str | None)
 @options.missing_option
 @options.column_options
 @click.command("choose-k")
-@options.files_argument
+@files_argument
 @click.option(
     "-k",
     "ks",

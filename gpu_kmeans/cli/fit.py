@@ -10,6 +10,7 @@ import click
 from gpu_kmeans.cli import options
 from gpu_kmeans.cli.cluster import connected
 from gpu_kmeans.cli.options import Keywords
+from gpu_kmeans.cli.shard_order import files_argument
 from gpu_kmeans.cli.signals import stoppable
 
 # Spelled out, because importing the library's own lists would slow `--help`. A test keeps them equal.
@@ -56,7 +57,7 @@ _OWN_OPTIONS = (
 @options.missing_option
 @options.column_options
 @click.command()
-@options.files_argument
+@files_argument
 @click.option("-k", "n_clusters", type=click.IntRange(1), required=True, metavar="K", help="The number of clusters.")
 @click.option(
     "--algorithm",

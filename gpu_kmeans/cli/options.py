@@ -117,7 +117,6 @@ search_options = option_group(
 )
 """Parameters of every estimator and of `choose_k`."""
 
-files_argument = click.argument("files", nargs=-1, required=True, type=Path, metavar="FILE...")
 out_option = click.option(
     "--out",
     type=Path,

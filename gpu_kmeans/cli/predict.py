@@ -9,6 +9,7 @@ import click
 from gpu_kmeans.cli import options
 from gpu_kmeans.cli.cluster import connected
 from gpu_kmeans.cli.options import Keywords
+from gpu_kmeans.cli.shard_order import files_argument
 
 _columns_option = options.option_group(
     "preparing",
@@ -27,7 +28,7 @@ _columns_option = options.option_group(
 @_columns_option
 @click.command()
 @click.argument("model", type=Path)
-@options.files_argument
+@files_argument
 @options.out_option
 @options.scheduler_option
 @options.json_option

@@ -24,6 +24,12 @@ FREE_PARAMETERS = ("checkpoint", "copy_x", "device", "memory_limit", "verbose")
 # Some file systems keep times to two seconds, so a file this fresh could change again and keep its stamp.
 SETTLING_SECONDS = 2.0
 PIECES_A_READ = 8
+# A checkpoint without this fact is from release 0.1.0, which sorted the names of shards as text.
+ORDER_FACT = "the order of shards"
+_TEXT_ORDER_HINT = (
+    ". If it was made from a folder or glob of shards, those were then sorted as text, part-10 before part-2: to go "
+    "on, list them in that order, as sorted(glob.glob(...)) does, with --keep-order on the command line"
+)
 
 
 class Identity(ABC):
@@ -35,6 +41,7 @@ class Identity(ABC):
             "the estimator": type(estimator).__name__,
             **{name: _describe(value) for name, value in parameters.items()},
             "the shape of X": " x ".join(f"{size:,}" for size in shape),
+            ORDER_FACT: "natural",
             **data_facts,
         }
 
@@ -45,14 +52,14 @@ class Identity(ABC):
         """Raise `MismatchError` unless `saved` is the record of this fit. Files with its stamp are not read."""
         # A parameter that a later release added is not held against an earlier checkpoint.
         changed = [name for name, fact in saved["facts"].items() if self.facts.get(name, fact) != fact]
+        hint = "" if ORDER_FACT in saved["facts"] else _TEXT_ORDER_HINT
         if changed:
-            raise MismatchError(
-                "; ".join(f"{name} was {saved['facts'][name]} and is now {self.facts[name]}" for name in changed)
-            )
+            changes = "; ".join(f"{name} was {saved['facts'][name]} and is now {self.facts[name]}" for name in changed)
+            raise MismatchError(changes + (hint if changed == ["sample_weight"] else ""))
         if self.stamp is None or self.stamp != saved["stamp"]:
             found, before = self._checksums(), saved["checksums"]
             if not np.array_equal(found, before):
-                raise MismatchError(f"X holds other values{self._place(found, before)}")
+                raise MismatchError(f"X holds other values{self._place(found, before)}{hint}")
 
     @abstractmethod
     def _checksums(self) -> np.ndarray: ...

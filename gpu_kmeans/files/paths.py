@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import secrets
 import shutil
 import zlib
@@ -27,6 +28,16 @@ def compression_of(path: Path) -> str | None:
 def format_of(path: Path) -> str:
     """The extension in lower case, under any that names a compression: `.csv` for `DATA.CSV.GZ`."""
     return (path.with_suffix("") if compression_of(path) else path).suffix.lower()
+
+
+def natural_sorted(paths: Iterable[Path]) -> list[Path]:
+    """Sorted folder by folder, with the numbers in names compared as numbers: `part-2` precedes `part-10`."""
+
+    def key(name: str) -> tuple[list[str | int], str]:
+        pieces = re.split(r"([0-9]+)", name)  # text and digits take turns
+        return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], name
+
+    return sorted(paths, key=lambda path: [key(part) for part in path.parts])
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:

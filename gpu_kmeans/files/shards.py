@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpu_kmeans.backends.source import ArraySource, JoinedSource, RowSource, runs_of, stored_type
-from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, is_hidden
+from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, is_hidden, natural_sorted
 
 ShardNames: TypeAlias = PathLike | Sequence[PathLike]
 
@@ -28,7 +28,7 @@ def open_shards(names: ShardNames, *, columns: Sequence[str] | None = None) -> J
 
     Parameters
     ----------
-    names : a file, a folder, a glob, or a list of them. Folders and globs are taken in sorted order.
+    names : a file, a folder, a glob, or a list of them. Folders and globs are sorted, `part-2` before `part-10`.
     columns : the Parquet columns to read. By default its one column of embeddings, or else its numeric ones.
     """
     paths = find_shards(names)
@@ -78,8 +78,8 @@ def _expand(name: PathLike) -> list[Path]:
         found = [each for each in inside if not is_hidden(each.relative_to(path).parts)]
         if not found:
             raise ValueError(f"{path}: it is a folder with no .npy or Parquet files")
-        return sorted(found)
-    found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+        return natural_sorted(found)
+    found = [path] if path.exists() else natural_sorted(map(Path, glob.glob(str(path), recursive=True)))
     if not found:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(name))
     return found
