@@ -12,8 +12,11 @@ import pytest
 from gpu_kmeans.backends import select
 from gpu_kmeans.backends.caches import ensure_writable_caches
 from tests import fake_cupy
+from tests.simulator import simulated_card
 
 ensure_writable_caches()
+
+collect_ignore = ["launcher"]  # It loads a mock driver for good, so it runs only when named.
 
 DEVICES = [
     "numpy",
@@ -33,7 +36,20 @@ def _gpu_present():
     return cupy.cuda.is_available()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--simulator", action="store_true", help="run the gpu tests on CuPy over a simulated card")
+
+
+def pytest_configure(config):
+    if config.getoption("simulator"):
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        stack.enter_context(simulated_card())
+
+
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("large") and item.config.getoption("simulator"):
+        pytest.skip("too large for the simulated card")
     if item.get_closest_marker("gpu") and not _gpu_present():
         pytest.skip("needs CuPy and a CUDA device")
 
@@ -53,7 +69,10 @@ def fresh_selection():
 
 @contextlib.contextmanager
 def running_on(name, **hardware):
-    """Set up one of `DEVICES` and yield the string for `KMeans(device=...)`. `hardware` is for `fake_cupy.Machine`."""
+    """Set up one of `DEVICES` and yield the string for `KMeans(device=...)`. `hardware` is for `fake_cupy.Machine`.
+
+    "fake-launches" is "fake-kernels" without the interpreter, for a mock driver.
+    """
     with contextlib.ExitStack() as stack:
         stack.enter_context(fresh_selection())
         # Otherwise a test of the kernels could pass on their fallback.

@@ -91,6 +91,10 @@ class Machine:
         for hook in self.memory_hooks:
             hook.malloc_postprocess(size=size)
 
+    def allocations(self):
+        """The NumPy arrays that hold the device's memory."""
+        return [memory for reference in list(self._allocations.values()) if (memory := reference()) is not None]
+
     def queued(self, stream):
         return [copy for copy in self.pending if copy[0] == stream]
 

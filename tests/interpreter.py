@@ -79,11 +79,32 @@ def recording(execute=True):
 
 @contextlib.contextmanager
 def interpreting():
-    """Make `launch` interpret kernels on the arrays of `fake_cupy`, and fail on any access outside them."""
+    """Make `launch` interpret kernels on arrays in host memory, and fail on any access outside them.
+
+    The arrays are `fake_cupy`'s, or CuPy's own on the simulated card.
+    """
+    with mock.patch.object(launch, "_compiled", {}), mock.patch.object(JITFunction, "run", _interpret), _adapted():
+        yield
+
+
+def interpret_once(kernel, grid, args, extents):
+    """Interpret one launch, which may touch only the (start, stop) addresses in `extents`. Leaves Triton as it was."""
+    with _one_at_a_time, _adapted():
+        _execute(kernel, grid, args, {}, extents)
+
+
+def pointer_to(address, dtype):
+    """A kernel's argument that keeps no array alive."""
+    pointer = MockTensor(dtype)
+    pointer.data_ptr = lambda: address
+    return pointer
+
+
+@contextlib.contextmanager
+def _adapted():
+    """Let Triton's interpreter run ordinary kernels, in place and with its memory accesses checked."""
     builder = interpreter.InterpreterBuilder
     patches = [
-        (launch, "_compiled", {}),
-        (JITFunction, "run", _interpret),
         (JITFunction, "__call__", lambda kernel, *args, **keywords: _rewritten(kernel.fn)(*args, **keywords)),
         (interpreter, "_patch_lang", _patch_language_once),
         (interpreter.GridExecutor, "_init_args_hst", lambda _, args, keywords: (args, keywords)),
@@ -102,13 +123,25 @@ def interpreting():
 def _interpret(kernel, *args, grid, warmup, **constants):
     if not fake_cupy.machine.compiles:
         raise RuntimeError("Failed to find C compiler")
-    arrays = [fake_cupy.values_of(each.array) for each in args if isinstance(each, launch.Pointer)]
+    extents = [_extent(each.array) for each in args if isinstance(each, launch.Pointer)]
     for record in _state.recordings:
         _record(record, kernel, args, constants, warmup)
     if not warmup and all(record.execute for record in _state.recordings):
-        with _one_at_a_time, np.errstate(all="ignore"):
-            _state.extents = np.array(sorted(byte_bounds(fake_cupy.allocation_of(each)) for each in arrays), np.uint64)
-            interpreter.GridExecutor(_rewritten(kernel.fn), kernel.arg_names, grid)(*args, **constants)
+        _execute(kernel, grid, args, constants, extents)
+
+
+def _execute(kernel, grid, args, constants, extents):
+    with _one_at_a_time, np.errstate(all="ignore"):
+        _state.extents = np.array(sorted(extents), np.uint64)
+        interpreter.GridExecutor(_rewritten(kernel.fn), kernel.arg_names, grid)(*args, **constants)
+
+
+def _extent(array):
+    """The start and stop addresses of the allocation that an array is part of."""
+    if isinstance(array, fake_cupy.ndarray):
+        return byte_bounds(fake_cupy.allocation_of(fake_cupy.values_of(array)))
+    memory = array.data.mem
+    return memory.ptr, memory.ptr + memory.size
 
 
 def _record(record, kernel, args, constants, warmup):
@@ -116,14 +149,10 @@ def _record(record, kernel, args, constants, warmup):
     key = kernel.fn, str(specialisation), str(sorted(options.items()))
     if key not in record.seen:
         record.seen.add(key)
-        arguments = [_without_memory(each) if isinstance(each, launch.Pointer) else each for each in args]
+        arguments = [
+            pointer_to(each.data_ptr(), each.dtype) if isinstance(each, launch.Pointer) else each for each in args
+        ]
         record.launches.append(Launch(kernel, arguments, constants, warmup))
-
-
-def _without_memory(pointer):
-    placeholder, address = MockTensor(pointer.dtype), pointer.data_ptr()
-    placeholder.data_ptr = lambda: address
-    return placeholder
 
 
 def _binder(kernel):
@@ -142,6 +171,8 @@ def _patch_language_once(_):
         _language.callback(setattr, _state, "language_patched", False)
         _language.callback(scope.restore)
         _language.enter_context(mock.patch.object(JITFunction, "__get__", _as_method, create=True))
+        # Triton 3.6 calls int() on an array of one value, which NumPy 2.4 refuses.
+        _language.enter_context(mock.patch.object(tl.tensor, "__index__", lambda x: int(x.handle.data.item())))
     return types.SimpleNamespace(restore=lambda: None)
 
 

@@ -210,6 +210,7 @@ def test_the_kernels_of_large_jobs_and_unpacked_rows_fit_the_smallest_card(d):
 
 
 @pytest.mark.gpu
+@pytest.mark.large
 @pytest.mark.parametrize(("d", "k"), [(16, 64), (128, 600), (200, 600)])
 def test_large_pruned_fits_equal_the_cpus(d, k, monkeypatch):
     """Races show only on a real device, with many programs at once."""

@@ -91,6 +91,7 @@ def test_a_pickle_predicts_without_cupy(device, tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.large
 @pytest.mark.parametrize("device", ["gpu-arrays", "gpu-kernels"], indirect=True)
 @pytest.mark.parametrize(("n", "d", "k"), [(300_000, 3, 16), (200_000, 64, 256), (20_000, 768, 300)])
 def test_large_fits_repeat_and_equal_the_cpus(device, n, d, k):

@@ -1,0 +1,1 @@
+"""Triton's real compiler, loader and launcher on a mock CUDA driver: `python -m pytest tests/launcher`."""
