@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.card import command as card
 from benchmarks.cases import Bench, Case, measure
 from benchmarks.machine import chosen_backend, describe_machine, positive
 from benchmarks.memory import release_cached_memory
@@ -31,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog=f"sections:\n{listing}",
+        epilog=f"sections:\n{listing}\n\nFor ten minutes on a GPU, see: python -m benchmarks card --help",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all that suit the device")
@@ -97,4 +98,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    if sys.argv[1:2] == ["card"]:
+        sys.exit(card.main(sys.argv[2:]))
     main()

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ def pass_work(X: Any, k: int, written_bytes: int = 0) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Flash:
-    """flashlib and flash-kmeans share a signature: batches of tensors in, (labels, centres, iterations) out."""
+    """flashlib 0.4.0 and flash-kmeans 0.3.1 share a signature: batches in, (labels, centres, iterations) out."""
 
     name: str
     module: str
@@ -81,7 +82,7 @@ class Flash:
     takes_norms: bool
 
     def _cluster(self, rows: Any, start: Any, iterations: int) -> Any:
-        cluster = getattr(importlib.import_module(self.module), self.function)
+        cluster = attrgetter(self.function)(importlib.import_module(self.module))
         # flashlib writes into the starting centres.
         return cluster(rows, start.shape[1], max_iters=iterations, tol=0.0, init_centroids=start.clone())
 
@@ -121,7 +122,10 @@ def _batch(array: Any) -> Any:
 
 
 FLASHLIB = Flash("flashlib", "flashlib", "flash_kmeans", "flashlib.primitives.kmeans", False)
-FLASH_KMEANS = Flash("flash-kmeans", "flash_kmeans", "batch_kmeans_Euclid", "flash_kmeans.assign_euclid_triton", True)
+# Its top-level function turns into plain PyTorch, without a warning, if the Triton one cannot be imported.
+FLASH_KMEANS = Flash(
+    "flash-kmeans", "flash_kmeans", "kmeans_triton_impl.batch_kmeans_Euclid", "flash_kmeans.assign_euclid_triton", True
+)
 
 
 def installed(peers: tuple[Flash, ...] = (FLASHLIB, FLASH_KMEANS)) -> list[Flash]:

@@ -8,6 +8,7 @@ This needs Linux, gcc 12 or later and Python.h. It relies on CuPy's private layo
 """
 
 import contextlib
+import functools
 import os
 import sys
 
@@ -16,23 +17,27 @@ from tests import native
 
 @contextlib.contextmanager
 def simulated_card():
-    """Give this process a simulated card. CuPy keeps it for good, so a process can do this only once."""
+    """Give CuPy the simulated card, which it then keeps for good, and interpret kernels while the context lasts."""
+    _install()
+    from tests.interpreter import interpreting
+
+    with interpreting():
+        yield
+
+
+@functools.cache
+def _install():
     if "cupy" in sys.modules:
         raise RuntimeError("The card must be simulated before CuPy is imported")
     os.environ["CUPY_COMPILE_WITH_PTX"] = "1"
     os.environ["CUPY_NVRTC_USE_PCH"] = "1"  # precompiled headers save most of NVRTC's time
     os.environ["CUPY_CACHE_DIR"] = str(native.CACHE / "cupy")
 
-    # Each of these imports a part of CuPy, which copies function addresses from the parts before it.
     from tests.simulator import card
 
     card.install()
 
+    # This imports the rest of CuPy, whose modules copy the addresses of the runtime's functions as they load.
     from tests.simulator import libraries
 
     libraries.install()
-
-    from tests.interpreter import interpreting
-
-    with interpreting():
-        yield
