@@ -94,3 +94,10 @@ def device(request):
     """Each backend in turn. Narrow it with `@pytest.mark.parametrize("device", [...], indirect=True)`."""
     with running_on(request.param) as device:
         yield device
+
+
+@pytest.fixture
+def slow_kernels(request):
+    """Whether this test's kernels run in Triton's interpreter, which has no time for much data."""
+    name = request.node.name
+    return "fake-kernels" in name or ("gpu-kernels" in name and request.config.getoption("simulator"))

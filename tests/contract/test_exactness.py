@@ -35,8 +35,8 @@ def problems(draw):
     return X.astype(dtype), k, draw(st.sampled_from([None, weights]))
 
 
-def test_any_problem(device, request):
-    examples = 12 if "fake-kernels" in request.node.name else 60
+def test_any_problem(device, slow_kernels):
+    examples = 12 if slow_kernels else 60
 
     @settings(max_examples=examples, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
     @given(problems())

@@ -77,8 +77,8 @@ def test_coordinates_within_a_city(fit):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_long_sums(fit, dtype, request):
-    pairs = 2_500 if "fake-kernels" in request.node.name else 500_000  # the interpreter is slow
+def test_long_sums(fit, dtype, slow_kernels):
+    pairs = 2_500 if slow_kernels else 500_000
     X = np.tile(col([-0.3, 0.3], dtype), (pairs, 1))
     assert fit(X, 1).inertia_ == pytest.approx(2 * pairs * float(X[0, 0]) ** 2, rel=1e-12)
     model = fit(X, 2)
