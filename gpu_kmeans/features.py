@@ -15,6 +15,7 @@ from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.datasets.loading import MAX_MAGNITUDE
 from gpu_kmeans.files.layout import quoted
 from gpu_kmeans.files.table import EMPTY, Table, feature_names, some_names
+from gpu_kmeans.scaling import ScaledArray, ScaledSource
 from gpu_kmeans.scanning import gaps_by_row, row_blocks, scan, survey
 
 Missing: TypeAlias = Literal["stop", "drop", "mean"]
@@ -87,24 +88,12 @@ class Features:
         features = replace(self, columns=tuple(names), widths=widths)
         return _for_fitted(table, features, values, gaps_by_row(values), missing)
 
-    def check_direct_use(self, X: Any) -> None:
-        """Refuse a DataFrame that a model's own methods would misread, as they neither scale nor match names."""
-        names = getattr(X, "column_names", getattr(X, "columns", None))
-        if names is not None and (self.scales is not None or list(map(str, names)) != self.names):
-            raise ValueError(
-                f"This model was fitted on the {'' if self.scales is None else 'scaled '}columns "
-                f"{some_names(self.columns)}, and its own methods neither scale columns nor match their names. "
-                "Use gpu_kmeans.predict_table(model, X).labels."
-            )
-
-    def transform(self, values: np.ndarray) -> np.ndarray:
-        """Values in the original units as the model sees them, with the fit's means in any gaps."""
-        return self._prepared(values, int(gaps_by_row(values).sum()))
-
     def _prepared(self, values: Any, n_gaps: int) -> Any:
         if self.scales is None and not n_gaps:
             return values
-        return ConvertedSource(values, self._convert) if isinstance(values, RowSource) else self._convert(values)
+        if isinstance(values, RowSource):
+            return (ConvertedSource if self.scales is None else ScaledSource)(values, self._convert)
+        return self._convert(values).view(np.ndarray if self.scales is None else ScaledArray)
 
     def _convert(self, values: np.ndarray) -> np.ndarray:
         result = np.empty(values.shape, np.result_type(values.dtype, np.float32))
@@ -119,7 +108,7 @@ class Features:
         return result
 
     def original_units(self, centers: np.ndarray) -> np.ndarray:
-        return centers if self.scales is None else centers * np.array(self.scales) + np.array(self.means)
+        return centers if self.scales is None else np.asarray(centers) * np.array(self.scales) + np.array(self.means)
 
 
 @dataclass(frozen=True)
@@ -358,5 +347,7 @@ def _warn_of_dominance(features: Features, variances: np.ndarray) -> None:
 def for_prepared_rows(model: Any) -> Any:
     """A view of `model` without its table's columns and scaling, for rows that have been through them."""
     view = object.__new__(type(model))
-    vars(view).update({name: value for name, value in vars(model).items() if name != "features_"})
+    vars(view).update(
+        {name: value for name, value in vars(model).items() if name not in ("features_", "feature_names_in_")}
+    )
     return view

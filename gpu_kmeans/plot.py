@@ -9,9 +9,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_kmeans import projection
+from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.estimators.exchange import to_numpy
+from gpu_kmeans.estimators.inputs import check_rows, fitted_names_of, named_rows
+from gpu_kmeans.estimators.table_models import fitted_columns, scaled_rows
 from gpu_kmeans.features import Features, for_prepared_rows
 from gpu_kmeans.files.paths import PathLike, atomic_output
+from gpu_kmeans.scaling import refuse_scaled
 
 try:
     import matplotlib.pyplot as plt
@@ -50,14 +54,14 @@ def clusters(
     ----------
     X : anything that `model.predict` takes
     columns : one or two names or positions to draw. By default, data of more than two columns is projected.
-    features : a table's columns and scaling, for names and original units. By default the model's `features_`.
+    features : the columns and scaling that `X` has been through already, for names and original units.
     max_points : more rows than this are sampled, and the title says so.
     """
     check_is_fitted(model)
     if not isinstance(max_points, Integral) or max_points < 1:
         raise ValueError(f"max_points must be a whole number of at least 1, not {max_points!r}.")
-    sample, n_rows = projection.sample_rows(X, max_points)
-    labels = to_numpy((for_prepared_rows(model) if features else model).predict(sample))
+    sample, n_rows = _sample(model, X, max_points, prepared=features is not None)
+    labels = to_numpy(for_prepared_rows(model).predict(sample))
     spherical = getattr(model, "metric", None) == "cosine"
     rows, centers = projection.host_rows(sample, spherical), to_numpy(model.cluster_centers_).astype(np.float64)
     k, n_features = centers.shape
@@ -178,6 +182,22 @@ def save(axes: Axes | np.ndarray, path: PathLike) -> None:
     with atomic_output(path) as temporary:
         figure.savefig(temporary, format=kind, dpi=130)
     plt.close(figure)
+
+
+def _sample(model: Any, X: Any, count: int, *, prepared: bool) -> tuple[Any, int]:
+    """Up to `count` rows as the model sees them, and how many `X` has."""
+    X = named_rows(X, fitted_names_of(model))
+    features = None if prepared else getattr(model, "features_", None)
+    if features is not None and features.scales is not None:
+        refuse_scaled(X, model.cluster_centers_)
+    sample, n_rows = projection.sample_rows(X, count)
+    if features is not None:
+        sample = fitted_columns(features, sample)
+    # Parquet's columns were chosen by name, and their sample is a bare array.
+    rows = check_rows(sample, None if prepared or isinstance(X, RowSource) else model, reset=False)
+    if features is not None:
+        rows = scaled_rows(features, rows)
+    return sample if rows.bfloat16 else rows.array[:], n_rows
 
 
 def _axes(ax: Axes | None, width: float = 7) -> Axes:

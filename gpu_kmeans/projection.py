@@ -11,7 +11,6 @@ from sklearn.utils import _safe_indexing
 from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.datasets.loading import is_compressed
 from gpu_kmeans.estimators.exchange import to_numpy, unwrap
-from gpu_kmeans.files.shards import as_source
 
 POWER_ITERATIONS = 12
 # Centres whose spread in a direction is under this share of their widest do not span it.
@@ -26,7 +25,6 @@ class Plane(NamedTuple):
 
 def sample_rows(X: Any, count: int) -> tuple[Any, int]:
     """Up to `count` rows of `X` in random order, as the same kind of array, and how many `X` has."""
-    X = as_source(X) or X
     n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
     positions = np.random.default_rng(0).choice(n_rows, min(count, n_rows), replace=False)
     if isinstance(X, RowSource):

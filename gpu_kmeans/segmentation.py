@@ -137,7 +137,7 @@ def segment(
     ----------
     source : a file name, shards, the result of `read_table`, a DataFrame, an Arrow table or a NumPy array.
     model : an estimator of this package, which is fitted in place, or the number of clusters for a `KMeans`.
-        It gets the columns and scaling as `features_`, which `save` keeps and `predict_table` uses.
+        It gets the columns and scaling as `features_`, which `save` keeps. It then takes rows in the table's units.
     columns : names, or positions from 1 as text. By default, every numeric column that is not an id.
     exclude : columns to leave out.
     weights : the column that holds each row's weight.
@@ -194,11 +194,8 @@ def predict_table(
     check_is_fitted(model)
     prepared = prepare_for(model, as_table(source), columns, missing, _held_bytes(model.memory_limit, client))
     prepared.check_directions(getattr(model, "metric", None))
-    # The names have been matched already, and the model would warn that a bare matrix has none.
-    nameless = object.__new__(type(model))
-    vars(nameless).update({name: value for name, value in vars(model).items() if name != "feature_names_in_"})
-    assignment = None if client is None else _assign_on(client, nameless, _as_blocks(prepared, client))
-    return Segmentation(nameless, prepared, is_fit=False, assignment=assignment)
+    assignment = None if client is None else _assign_on(client, model, _as_blocks(prepared, client))
+    return Segmentation(model, prepared, is_fit=False, assignment=assignment)
 
 
 def choose_k_table(

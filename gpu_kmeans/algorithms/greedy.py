@@ -80,7 +80,7 @@ class Growth:
         assert node is not None
         if node.halves is None:
             return False
-        if rank != self._rank(node):  # it was queued on a bound
+        if rank < self._rank(node):  # it was queued on a bound
             self._offer(queue, node)
             return False
         for half in node.halves:

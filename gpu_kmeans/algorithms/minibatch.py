@@ -2,23 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_kmeans.algorithms.lloyd import Iteration
-from gpu_kmeans.algorithms.seeding import Seeding
+from gpu_kmeans.algorithms.seeding import SEEDINGS, Seeding
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.scoring import squared_norms
 from gpu_kmeans.datasets.grouping import total_weights
 from gpu_kmeans.datasets.members import cluster_means, may_round, rounded_means
+from gpu_kmeans.datasets.neighbors import nearest_others
 from gpu_kmeans.datasets.partition import Step
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.sampling import Lottery, Sampler
 
 # A centre is judged starved only after this many rows for each cluster, as in scikit-learn.
 ROWS_BETWEEN_REVIVALS = 10
+# Samples may have missed a small cluster if rows of over FAR_COST times the mean cost hold FAR_SHARE of the SSE.
+FAR_COST, FAR_SHARE = 20.0, 0.05
 
 
 class Schedule(NamedTuple):
@@ -70,25 +73,46 @@ class RunningMeans:
         return {"sse": sse, "moved": batch.block.n_rows, "shift": shift}, costs
 
     def revive(self, batch: Dataset, costs: Array, ratio: float, generator: np.random.RandomState) -> None:
-        """Now and then, move the centres with under `ratio` of the largest count to rows drawn by their cost."""
+        """Now and then, move the centres with under `ratio` of the largest count to rows drawn by their cost.
+
+        One stays if merging it with its neighbour would add more than a mean cluster's SSE.
+        """
         if not ratio:
             return
         xp, n_rows, counts = batch.block.xp, batch.block.n_rows, self.counts
         if counts.all() and self.rows_since_revival < ROWS_BETWEEN_REVIVALS * len(counts):
             return
         self.rows_since_revival = 0
-        n_starved = min(int((counts < ratio * counts.max()).sum()), n_rows // 2, len(counts) - 1)
-        if not n_starved:
+        starving = counts < ratio * counts.max()
+        if not starving.any():
             return
         masses = costs if batch.block.weights is None else costs * batch.block.weights_at(slice(None))
         if not masses.any():
             return
-        drawn = batch.backend.to_host(Lottery(xp, n_rows, masses).draw(n_starved, generator))
-        rows, order = np.unique(drawn), np.argsort(counts, kind="stable")
+        if counts[starving].any():
+            _, squares = nearest_others(batch, self.centers(batch)[0], np.zeros(len(counts), int))
+            mean_cost = batch.backend.weighted_sums(batch.block, costs)[0] / total_weights(batch)[0]
+            starving &= counts * squares * batch.cost_factor <= counts.mean() * mean_cost
+        order = np.lexsort((counts, ~starving))  # the starving ones first, each group by its counts
+        if not (n_starved := min(int(starving.sum()), n_rows // 2, len(counts) - 1)):
+            return
+        rows = np.unique(batch.backend.to_host(Lottery(xp, n_rows, masses).draw(n_starved, generator)))
         starved = order[: len(rows)]
         self.means[xp.asarray(starved)] = batch.centers_at(rows)
-        # With the least count of the others, they are not taken for starved again at once.
-        self.counts[starved] = float(counts[order[n_starved]])
+        # With the least count of those that have enough, they are not taken for starved again at once.
+        self.counts[starved] = float(counts[counts >= min(ratio, 1) * counts.max()].min())
+
+    def reorder(self, order: np.ndarray, xp: Any) -> None:
+        self.means, self.counts = self.means[xp.asarray(order)], self.counts[order]
+
+
+class Labelled(NamedTuple):
+    """A run's result on all rows."""
+
+    state: RunningMeans
+    history: list[Iteration]
+    labels: Array
+    sse: float
 
 
 def seeded(data: Dataset, k: int, seed: Seeding, n_runs: int, size: int, rng: np.random.RandomState) -> RunningMeans:
@@ -105,6 +129,32 @@ def seeded(data: Dataset, k: int, seed: Seeding, n_runs: int, size: int, rng: np
         judge = sample()
         best = min(starts, key=lambda centers: judge.sse(centers, judge.nearest(centers))[0])
     return RunningMeans(best[0], np.zeros(k))
+
+
+def checked_on_all_rows(
+    data: Dataset,
+    state: RunningMeans,
+    history: list[Iteration],
+    plan: Schedule,
+    generator: np.random.RandomState,
+    on_step: Callable[[Step], None] | None = None,
+) -> Labelled:
+    """Label all rows. If a few far ones hold much of the SSE, run again from seeds of all rows, and keep the better."""
+    backend, block = data.backend, data.block
+    labels = data.nearest(centers := state.centers(data))
+    costs = data.costs(centers, labels)
+    first = Labelled(state, history, labels, float(backend.weighted_sums(block, costs)[0]))
+    costs *= costs > FAR_COST * first.sse / float(total_weights(data)[0])
+    if backend.weighted_sums(block, costs)[0] <= FAR_SHARE * first.sse:
+        return first
+    del costs
+    k = len(state.counts)
+    state = RunningMeans(SEEDINGS["auto"](data, k, [generator])[0], np.zeros(k))
+    # A small cluster may have no row in the first batches, and must not lose its centre for that.
+    history = minibatch(data, state, plan._replace(reassignment_ratio=0.0), generator, on_step)
+    labels = data.nearest(centers := state.centers(data))
+    second = Labelled(state, history, labels, float(data.sse(centers, labels)[0]))
+    return second if second.sse < first.sse else first
 
 
 def minibatch(

@@ -21,6 +21,24 @@ def stored_type(*dtypes: Any) -> np.dtype:
     return common if common in STORED_TYPES else np.dtype(STORED_TYPES[0])
 
 
+def require_exact(values: Any, name: str) -> None:
+    """Refuse whole numbers that float64 would round. `values` is a Python integer, or a NumPy or CuPy array."""
+    if isinstance(values, int):
+        if abs(values) > 2**1023 or float(values) != values:
+            raise ValueError(
+                f"{name} holds {values}, which float64 cannot hold exactly. Subtract an offset, such as the column's "
+                "least value, or convert it to floats to accept the rounding."
+            )
+    elif values.dtype.kind in "iu" and values.dtype.itemsize > 4 and values.size and values.ndim:
+        for run in runs_of(len(values), max(1, BATCH_BYTES * len(values) // values.nbytes)):
+            part = values[run]
+            if max(int(part.max()), -int(part.min())) > 2**53:
+                with np.errstate(invalid="ignore"):  # the greatest integers round up, out of their type's range
+                    rounded = part[part.astype(np.float64).astype(part.dtype) != part]
+                if rounded.size:
+                    require_exact(int(rounded.ravel()[0]), name)
+
+
 class RowSource(ABC):
     """A (rows, features) matrix. Any thread may read it."""
 

@@ -75,6 +75,8 @@ def load_dataset(
         block, magnitudes = _directions(backend, block, magnitudes, values)
     elif callable(metric):
         block = replace(block, metric=metric)
+    if weight_range is not None:
+        _require_representable_sse(block, magnitudes, weight_range, summed=summed)
     return Dataset(backend, block, magnitudes, Grid.covering(block, magnitudes, weight_range))
 
 
@@ -112,15 +114,35 @@ def _weight_range(backend: Backend, weights: Array) -> Magnitudes:
 
 
 def require_weight(largest: float) -> None:
-    if largest < 1 / MAX_MAGNITUDE:
+    if not largest:
         raise ValueError("Every sample weight is zero: at least one must be a non-zero number.")
+    if largest < 1 / MAX_MAGNITUDE:
+        raise ValueError(f"Every sample weight is under {1 / MAX_MAGNITUDE:g}, too small to use. Rescale the weights.")
+
+
+def _require_representable_sse(block: Block, values: Magnitudes, weights: Magnitudes, *, summed: bool) -> None:
+    """Values and weights can each be within their limits while a weight times a squared distance is not."""
+    cost = values.largest * values.largest * weights.largest
+    too_large = 4 * cost * block.n_features * block.n_rows > np.finfo(np.float64).max
+    if too_large or (summed and values.largest >= 1 / MAX_MAGNITUDE and cost < MAX_MAGNITUDE**-2):
+        raise ValueError(
+            f"With values up to {values.largest:g} and weights up to {weights.largest:g}, the SSE is too "
+            f"{'large' if too_large else 'small'} for float64. Rescale the data or the weights."
+        )
+
+
+def refuse_direction(row: str, *, all_zeros: bool) -> NoReturn:
+    if all_zeros:
+        raise ValueError(f"{row} is all zeros, so it has no direction for metric='cosine'.")
+    raise ValueError(f"{row} is shorter than {1 / MAX_MAGNITUDE:g}, too small to square. Rescale that row.")
 
 
 def _directions(backend: Backend, block: Block, magnitudes: Magnitudes, given: Array) -> tuple[Block, Magnitudes]:
     xp = backend.xp
     squares = backend.own_distances(block, xp.zeros((1, 1, block.n_features)), xp.zeros(block.n_rows, np.int32))
     if float(squares.min()) < MAX_MAGNITUDE**-2:
-        row, whereabouts = _locate(given, int(squares.argmin()))
-        raise ValueError(f"Row {row} of X{whereabouts} is all zeros, so it has no direction for metric='cosine'.")
+        shortest = int(squares.argmin())
+        row, whereabouts = _locate(given, shortest)
+        refuse_direction(f"Row {row} of X{whereabouts}", all_zeros=not block.read(slice(shortest, shortest + 1)).any())
     smallest = magnitudes.smallest / float(squares.max()) ** 0.5
     return replace(block, inverse_norms=1 / xp.sqrt(squares, out=squares)), Magnitudes(smallest, 1.0)

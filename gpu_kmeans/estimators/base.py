@@ -23,10 +23,13 @@ from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.datasets.loading import Metric, is_compressed
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.distributed import block_by_block, fitting_on_cluster, is_distributed
-from gpu_kmeans.estimators.exchange import Unwrapped, is_dask, to_numpy, unwrap
+from gpu_kmeans.estimators.exchange import Unwrapped, device_name, is_dask, to_numpy, unwrap
+from gpu_kmeans.estimators.gradients import costs_with_gradients, distances_with_gradients, wants_gradients
 from gpu_kmeans.estimators.identity import ClusterIdentity, LocalIdentity
-from gpu_kmeans.estimators.inputs import check_centers, check_rows, opened, parse_bytes
+from gpu_kmeans.estimators.inputs import check_centers, check_rows, host_centers, opened, parse_bytes
 from gpu_kmeans.estimators.parts import parts_of
+from gpu_kmeans.estimators.table_models import fitted_columns, scaled_rows
+from gpu_kmeans.scaling import refuse_scaled
 
 POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -62,6 +65,22 @@ def _used_clusters(data: Dataset, labels: Array, k: int) -> np.ndarray:
         start = stop
 
 
+def used_clusters_first(data: Dataset, centers: Array, labels: Array) -> tuple[Array, Array, np.ndarray]:
+    """The centres and labels with any empty clusters moved to the end, and each cluster's earlier number.
+
+    The others keep their order, so a tie still goes to the same centre.
+    """
+    used = np.any(data.each(_used_clusters, labels, len(centers)), axis=0)
+    order = np.argsort(~used, kind="stable")
+    if used[: used.sum()].all():
+        return centers, labels, order
+    xp = data.block.xp
+    centers = centers[xp.asarray(order)]
+    if data.distributed:
+        return centers, data.nearest(centers[None]), order
+    return centers, xp.asarray(np.argsort(order), labels.dtype)[labels], order
+
+
 class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
     n_clusters: int
     init: Any
@@ -76,7 +95,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         "max_iter": [POSITIVE_INTEGER],
         "tol": [NOT_NEGATIVE],
         "metric": [StrOptions({"euclidean", "cosine"}), callable],
-        "device": [str],
+        "device": [object],  # a name, or a device of PyTorch or CuPy; choosing the backend checks it
         "memory_limit": [POSITIVE_INTEGER, str, None],
         "verbose": ["verbose"],
         "random_state": ["random_state"],
@@ -98,15 +117,17 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     @block_by_block
     def assign(self, X: Any) -> tuple[Any, Any]:
         """Each row's cluster, and its squared distance to that centre (1 - cosine for that metric) as float64."""
-        return self._for_each_row(
-            X, lambda data, centers: [labels := self._label(data, centers), data.costs(centers, labels)]
+        labels, costs = self._for_each_row(
+            X, lambda data, centers: [found := self._label(data, centers), data.costs(centers, found)]
         )
+        return labels, costs_with_gradients(self, X, labels, costs) if wants_gradients(self, X) else costs
 
     @block_by_block
     def transform(self, X: Any) -> Any:
         """The (rows, n_clusters) distances to the centres, unsquared (1 - cosine for that metric)."""
         with self._querying(X) as (data, centers, rows):
-            return rows.kind.wrap(data.pairwise(centers))
+            distances = rows.kind.wrap(data.pairwise(centers))
+        return distances_with_gradients(self, X, distances) if wants_gradients(self, X) else distances
 
     @block_by_block
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -188,21 +209,22 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _check_query(self, X: Any) -> Unwrapped:
         check_is_fitted(self)
-        if hasattr(self, "features_"):
-            self.features_.check_direct_use(X)
-            if self.features_.scales is not None:
-                warn_user(
-                    "This model was fitted on scaled columns, and takes X as scaled already. For rows in their "
-                    "original units, use gpu_kmeans.predict_table(model, X).",
-                    UserWarning,
-                )
-        return check_rows(X, self, reset=False)
+        if not hasattr(self, "features_"):
+            return check_rows(X, self, reset=False)
+        if self.features_.scales is not None:
+            refuse_scaled(X, self.cluster_centers_)
+        return scaled_rows(self.features_, check_rows(fitted_columns(self.features_, X), self, reset=False))
 
     @contextmanager
     def _open_to_query(self, rows: Unwrapped, sample_weight: Any = None, *, summed: bool = False) -> Iterator[Query]:
         fitted = unwrap(self.cluster_centers_).array
+        if not hasattr(self, "inertia_") or not hasattr(fitted, "dtype") or np.ma.isMaskedArray(fitted):
+            fitted = host_centers(self.cluster_centers_, "cluster_centers_")  # they were set by hand
+        if fitted.shape[1:] != rows.array.shape[1:]:
+            raise ValueError(f"X has {rows.array.shape[1]} features, but cluster_centers_ has shape {fitted.shape}.")
         # A model that came out of a pickle runs wherever it can.
-        device = "auto" if self.__dict__.get("_unpickled_on") == self.device != "cpu" else self.device
+        device = device_name(self.device)
+        device = "auto" if self.__dict__.get("_unpickled_on") == device != "cpu" else device
         options = {"sample_weight": sample_weight, "model_precision": fitted.dtype, "summed": summed}
         with self._open(rows, len(fitted), device, **options) as data:
             centers = data.backend.upload(to_numpy(fitted) if data.block.xp is np else fitted)
@@ -260,8 +282,9 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         state = dict(super().__getstate__())
         if is_dask(state.get("labels_")):  # they would take the data along
             del state["labels_"]
+        state["device"] = device_name(self.device)
         if "device_" in state:
-            state["_unpickled_on"] = self.device
+            state["_unpickled_on"] = state["device"]
         return {name: to_numpy(value) if hasattr(value, "__dlpack__") else value for name, value in state.items()}
 
     def __sklearn_tags__(self) -> Any:

@@ -146,4 +146,8 @@ class BisectingKMeans(BaseKMeans):
         return self.tree_.linkage()
 
     def _label(self, data: Dataset, centers: Array) -> Array:
+        if not hasattr(self, "tree_") or not np.array_equal(
+            data.backend.to_host(centers[0]), self.tree_.centers[self.tree_.leaves()]
+        ):
+            raise ValueError("A BisectingKMeans labels rows by its tree. Set centres by hand on a KMeans.")
         return descend(data, self.tree_)

@@ -15,7 +15,6 @@ import cloudpickle
 import dask.array as da
 import numpy as np
 from distributed import Client, get_client, wait
-from sklearn.utils.validation import validate_data
 
 from gpu_kmeans.datasets.distributed.lineage import BlockStep
 from gpu_kmeans.estimators.distributed import Blocks
@@ -44,9 +43,7 @@ def check_columns(X: Any, model: Any, *, reset: bool) -> np.dtype:
             if dtype.kind not in "biuf":
                 raise ValueError(f"Column {name!r} of X holds {dtype}, not numbers.")
         example = X._meta_nonempty
-    stored = check_rows(example).array.dtype
-    validate_data(model, example, reset=reset, skip_check_array=True)
-    return stored
+    return check_rows(example, model, reset=reset).array.dtype
 
 
 def row_blocks(X: Any) -> tuple[list[Any], tuple[float, ...]]:

@@ -11,34 +11,39 @@ from sklearn.utils._set_output import _get_output_config
 from gpu_kmeans.estimators.dask_blocks import DaskBlocks, check_columns, row_blocks
 from gpu_kmeans.estimators.exchange import to_numpy
 from gpu_kmeans.estimators.portable import PortableModel
+from gpu_kmeans.estimators.table_models import fitted_columns
 
 
 def predict(model: Any, X: Any) -> da.Array:
-    return _lazily("predict", _prepare(model, X)[0], X, np.empty(0, np.int32))[0]
+    portable, X, _ = _prepare(model, X)
+    return _lazily("predict", portable, X, np.empty(0, np.int32))[0]
 
 
 def assign(model: Any, X: Any) -> tuple[da.Array, ...]:
-    return _lazily("assign", _prepare(model, X)[0], X, np.empty(0, np.int32), np.empty(0))
+    portable, X, _ = _prepare(model, X)
+    return _lazily("assign", portable, X, np.empty(0, np.int32), np.empty(0))
 
 
 def transform(model: Any, X: Any) -> da.Array:
     if (container := _get_output_config("transform", model)["dense"]) != "default":
         raise TypeError(f"transform's output is set to {container!r}, which would collect a distributed result.")
-    portable, stored = _prepare(model, X)
+    portable, X, stored = _prepare(model, X)
     dtype = np.float64 if stored == np.float64 else portable.centers.dtype
     return _lazily("transform", portable, X, np.empty((0, len(portable.centers)), dtype))[0]
 
 
 def score(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-    portable, _ = _prepare(model, X)
+    portable, X, _ = _prepare(model, X)
     with closing(DaskBlocks(X, sample_weight)) as blocks:
         return -portable.cost(blocks)
 
 
-def _prepare(model: Any, X: Any) -> tuple[PortableModel, np.dtype]:
+def _prepare(model: Any, X: Any) -> tuple[PortableModel, Any, np.dtype]:
+    """The model for the workers, the columns of `X` that it takes, and their stored type."""
+    portable = PortableModel(model)
     if hasattr(model, "features_"):
-        model.features_.check_direct_use(X)
-    return PortableModel(model), check_columns(X, model, reset=False)
+        X = fitted_columns(model.features_, X)
+    return portable, X, check_columns(X, model, reset=False)
 
 
 def _lazily(method: str, portable: PortableModel, X: Any, *empties: np.ndarray) -> tuple[da.Array, ...]:

@@ -18,7 +18,7 @@ from gpu_kmeans.datasets.distributed.lineage import BlockStep, Shelf, checked
 from gpu_kmeans.datasets.distributed.loading import load_distributed
 from gpu_kmeans.datasets.loading import Metric, is_compressed, load_dataset
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.exchange import is_dask, to_numpy
+from gpu_kmeans.estimators.exchange import device_name, is_dask, to_numpy
 from gpu_kmeans.estimators.inputs import check_rows, check_weights, parse_bytes, refuse_tiny_values, require_rows
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -132,7 +132,8 @@ def _load(model: Any, blocks: Blocks) -> Dataset:
     precision = np.dtype(np.float64 if any(survey.double for survey in surveys) else np.float32)
     k = int(model.n_clusters)
     work, sparse = (n_stored + 8 * n_rows) * k, n_stored < SPARSE_SHARE * n_rows * width
-    loader = _Loader(np.array(surveys, np.int64), precision, sparse, model.metric, model.device, limit, work, k)
+    device = device_name(model.device)
+    loader = _Loader(np.array(surveys, np.int64), precision, sparse, model.metric, device, limit, work, k)
     data = load_distributed(blocks, loader, sizes, width, precision, model.metric)
     refuse_tiny_values(data)
     return data

@@ -96,7 +96,7 @@ def unwrap(X: Any) -> Unwrapped:
             "Distributed data is never collected, and cannot be used here. KMeans and BisectingKMeans fit a Dask array "
             "or DataFrame, and gpu_kmeans.spark.train takes Spark's. For anything else, collect it or a sample of it."
         )
-    if _is_instance(X, "torch", "Tensor"):
+    if is_tensor(X):
         return _unwrap_tensor(X)
     on_device = _speaks_cuda_dlpack(X)
     if (on_device or hasattr(X, "__cuda_array_interface__")) and (cupy := _cupy_or_warn()):
@@ -120,11 +120,26 @@ def is_spark(X: Any) -> bool:
 def to_numpy(x: Any) -> np.ndarray:
     """Anything that `unwrap` takes as a NumPy array, copied only if need be. bfloat16 becomes float32."""
     # A tensor can bring itself to the host, with or without CuPy.
-    unwrapped = unwrap(x.detach().cpu() if _is_instance(x, "torch", "Tensor") else x)
+    unwrapped = unwrap(x.detach().cpu() if is_tensor(x) else x)
     host = np.asarray(unwrapped.array) if unwrapped.device is None else fetch(unwrapped.array)
-    if unwrapped.bfloat16:
-        return (host.astype(np.int32) << 16).view(np.float32)
-    return host
+    return widen_bfloat16(host) if unwrapped.bfloat16 else host
+
+
+def widen_bfloat16(bits: Any) -> Any:
+    """The float32 values of bfloat16 bits that are held as int16."""
+    return (bits.astype(np.int32) << 16).view(np.float32)
+
+
+def is_tensor(X: Any) -> bool:
+    return _is_instance(X, "torch", "Tensor")
+
+
+def device_name(device: Any) -> Any:
+    """The string for a device of PyTorch or CuPy. Anything else is returned as it is."""
+    if _is_instance(device, "torch", "device"):
+        return str(device)
+    cupy = sys.modules.get("cupy")
+    return f"cuda:{device.id}" if cupy is not None and isinstance(device, cupy.cuda.Device) else device
 
 
 def _unwrap_tensor(tensor: Any) -> Unwrapped:

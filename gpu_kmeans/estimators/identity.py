@@ -16,8 +16,8 @@ from gpu_kmeans.backends.streamed_block import StreamedRows
 from gpu_kmeans.datasets.checksums import PIECE_BYTES, array_checksums, checksums, digest, piece_rows
 from gpu_kmeans.datasets.loading import is_compressed
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy, unwrap
-from gpu_kmeans.estimators.inputs import check_weights
+from gpu_kmeans.estimators.exchange import Unwrapped, unwrap
+from gpu_kmeans.estimators.inputs import check_weights, host_centers
 
 # These say how a fit is run, and not what it works out. A lost machine may come back as another.
 FREE_PARAMETERS = ("checkpoint", "copy_x", "device", "memory_limit", "verbose")
@@ -184,7 +184,7 @@ def _describe(value: Any) -> str:
         # Every lambda has the same name. Bytecode would tell more, but changes with the version of Python.
         constants = [each for each in code.co_consts if isinstance(each, int | float)]
         return f"the function {name} ({_short((code.co_names, constants))})"
-    points = to_numpy(value.toarray() if hasattr(value, "toarray") else value)
+    points = host_centers(value, "init")
     return f"an array ({digest(np, points.astype(np.float64))})"
 
 

@@ -13,23 +13,31 @@ from sklearn.utils.validation import check_array, validate_data
 
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.select import select_backend
-from gpu_kmeans.backends.source import STORED_TYPES, ArraySource, RowSource, is_mapped, stored_type
-from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, Metric, count_values, is_compressed, load_dataset
+from gpu_kmeans.backends.source import STORED_TYPES, ArraySource, RowSource, is_mapped, require_exact, stored_type
+from gpu_kmeans.datasets.loading import (
+    MAX_MAGNITUDE,
+    Metric,
+    count_values,
+    is_compressed,
+    load_dataset,
+    refuse_direction,
+)
 from gpu_kmeans.datasets.placement import SMALL_BYTES
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy, unwrap
+from gpu_kmeans.estimators.exchange import Unwrapped, device_name, to_numpy, unwrap
+from gpu_kmeans.estimators.numeric import as_numbers, column_names
 from gpu_kmeans.files.shards import as_source
 
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True, at_least: int = 1) -> Unwrapped:
     """A 2-D array or row source of a stored type. Records or compares the estimator's feature names and count."""
-    fitted_names = None if reset else _fitted_names(estimator)
-    given = _unwrap_compressed(X) if is_compressed(X) else unwrap(as_source(X, _columns_of(fitted_names)) or X)
+    fitted_names = None if reset else fitted_names_of(estimator)
+    given = _unwrap_compressed(X) if is_compressed(X) else unwrap_numbers(named_rows(X, fitted_names), "X")
     array = given.array
+    named = column_names(array) is not None
     if _converts_in_parts(given):
         array = ArraySource(array, None if given.bfloat16 else stored_type(array.dtype))
     if given.device is None and not given.bfloat16 and not isinstance(array, RowSource) and not _is_plain(array):
-        _refuse_non_numbers(array)
         checks = {"accept_sparse": "csr", "ensure_all_finite": False, "estimator": estimator, "input_name": "X"}
         array = check_array(array, dtype=STORED_TYPES, **checks)
     elif array.ndim != 2 or 0 in array.shape:
@@ -44,11 +52,29 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
         # Shards that were given by name have been opened by the fit's columns.
         if len(names) != len(fitted_names) or (isinstance(X, RowSource) and names != fitted_names):
             raise ValueError(f"X has the features {reprlib.repr(names)}, but the fit had {reprlib.repr(fitted_names)}.")
+    elif not reset and (features := getattr(estimator, "features_", None)) is not None:
+        if array.shape[1] != len(features.means):  # any names have been matched already
+            raise ValueError(f"X has {array.shape[1]} features, but the fit had {reprlib.repr(features.names)}.")
     elif estimator is not None:
-        validate_data(estimator, X if hasattr(X, "columns") else array, reset=reset, skip_check_array=True)
+        validate_data(estimator, X if named else array, reset=reset, skip_check_array=True)
         if reset and names and len(_columns_of(names) or ()) > 1:  # a lone column cannot be out of order
             estimator.feature_names_in_ = np.array(names, object)
     return replace(given, array=array)
+
+
+def named_rows(X: Any, fitted_names: list[str] | None) -> Any:
+    """`X` as a row source if it names files or lists matrices, with the columns of the fit where those are known."""
+    return as_source(X, _columns_of(fitted_names)) or X
+
+
+def unwrap_numbers(values: Any, name: str) -> Unwrapped:
+    """As `unwrap`, with the checks that rows, weights and centres share."""
+    given = unwrap(values)
+    if given.device is None:
+        return replace(given, array=as_numbers(given.array, name))
+    with given.kind.streams(), given.array.device:
+        require_exact(given.array, name)
+    return given
 
 
 def _is_plain(array: Any) -> bool:
@@ -56,7 +82,7 @@ def _is_plain(array: Any) -> bool:
     return type(array) is np.ndarray and array.ndim == 2 and array.size > 0 and array.dtype in STORED_TYPES
 
 
-def _fitted_names(estimator: Any) -> list[str] | None:
+def fitted_names_of(estimator: Any) -> list[str] | None:
     if hasattr(estimator, "features_"):
         return estimator.features_.names
     return list(estimator.feature_names_in_) if hasattr(estimator, "feature_names_in_") else None
@@ -86,30 +112,14 @@ def _unwrap_compressed(matrix: Any) -> Unwrapped:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    return replace(unwrap(matrix.data), array=matrix)
-
-
-def _refuse_non_numbers(X: Any) -> None:
-    """Name what scikit-learn would convert without a word, or refuse without saying where."""
-    if np.ma.is_masked(X):
-        raise ValueError("X has masked values. Fill them in or drop their rows.")
-    if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
-        raise ValueError(f"X must hold numbers, not {X.dtype}.")
-    for name, dtype in X.dtypes.items() if hasattr(X, "columns") and hasattr(X, "iloc") else ():
-        if dtype.kind in "mM":
-            raise ValueError(f"Column {name!r} of X holds {dtype}, not numbers.")
-        if dtype.kind == "O":
-            try:
-                X[name].astype(float)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"Column {name!r} of X does not hold numbers: {error}") from None
+    return replace(unwrap_numbers(matrix.data, "X"), array=matrix)
 
 
 def check_weights(sample_weight: Any, n_rows: int, on_host: bool) -> Array | None:
     """One float64 a row, left on the GPU if it is there and the fit is too."""
     if sample_weight is None:
         return None
-    given = unwrap(sample_weight)
+    given = unwrap_numbers(sample_weight, "sample_weight")
     if given.device is not None and not on_host and not given.bfloat16:
         weights = given.array.astype(np.float64, copy=False)
     else:
@@ -124,10 +134,8 @@ def check_weights(sample_weight: Any, n_rows: int, on_host: bool) -> Array | Non
 
 def check_centers(centers: Any, k: int, data: Dataset) -> Array:
     """Starting centres that a user supplied, as (k, features) centres of `data`."""
-    points = to_numpy(centers)
-    if not (_is_plain(points) and np.isfinite(points).all()):
-        points = check_array(points, dtype=np.float64, accept_sparse=True, input_name="init")
-    points = points.astype(np.float64) if isinstance(points, np.ndarray) else points.toarray()
+    points = host_centers(centers, "init")
+    points = points.astype(np.float64)
     for size, wanted, what in zip(
         points.shape, (k, data.n_features), ("clusters", "features of the data"), strict=True
     ):
@@ -138,9 +146,20 @@ def check_centers(centers: Any, k: int, data: Dataset) -> Array:
     limit = min(MAX_MAGNITUDE, float(np.finfo(data.block.precision).max))
     if np.abs(points).max() > limit:
         raise ValueError(f"init holds a value beyond {limit:g}, the limit for {data.block.precision} centers.")
-    if data.block.spherical and not points.any(axis=1).all():
-        raise ValueError(f"Row {points.any(axis=1).argmin()} of init is all zeros, so it has no direction.")
+    if data.block.spherical and (lengths := np.abs(points).max(axis=1)).min() < 1 / MAX_MAGNITUDE:
+        refuse_direction(f"Row {lengths.argmin()} of init", all_zeros=not lengths.min())
     return data.as_centers(points)
+
+
+def host_centers(centers: Any, name: str) -> np.ndarray:
+    """Centres that a user supplied, as a finite (k, features) NumPy array of float32 or float64."""
+    if is_compressed(centers):
+        centers = centers.toarray()
+    given = unwrap_numbers(centers, name)
+    points = to_numpy(centers if given.bfloat16 else given.array)
+    if _is_plain(points) and points.dtype in (np.float32, np.float64) and np.isfinite(points).all():
+        return points
+    return check_array(points, dtype=[np.float64, np.float32], input_name=name)
 
 
 def parse_bytes(limit: int | str | None) -> int | None:
@@ -161,7 +180,7 @@ def opened(
     *,
     sample_weight: Any = None,
     metric: Metric = "euclidean",
-    device: str = "auto",
+    device: Any = "auto",
     memory_limit: int | str | None = None,
     model_precision: Any = None,
     summed: bool = True,
@@ -169,7 +188,7 @@ def opened(
     """The checked `rows` as a dataset on the right device, for fitting or for a model of `model_precision`."""
     values = rows.array
     n_rows, n_values = values.shape[0], count_values(values)
-    backend = select_backend(device, data_device=rows.device, work=(n_values + 8 * n_rows) * int(k))
+    backend = select_backend(device_name(device), data_device=rows.device, work=(n_values + 8 * n_rows) * int(k))
     on_host = backend.xp is np
     precision = np.dtype(np.float64 if values.dtype == np.float64 else np.float32)
     with rows.kind.streams(), backend.activate():

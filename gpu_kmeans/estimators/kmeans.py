@@ -13,7 +13,7 @@ from gpu_kmeans.algorithms.seeding import is_small
 from gpu_kmeans.datasets.journal import Tolerance
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.base import NOT_NEGATIVE, BaseKMeans
+from gpu_kmeans.estimators.base import NOT_NEGATIVE, BaseKMeans, used_clusters_first
 from gpu_kmeans.estimators.exchange import Unwrapped
 from gpu_kmeans.estimators.progress import iteration_bar
 
@@ -44,7 +44,7 @@ class KMeans(BaseKMeans):
         then limits each of its runs of Lloyd's algorithm, and `history_` joins those that gave a new best.
     metric : {"euclidean", "cosine"} or callable
         A callable takes (rows, centers) as the backend's arrays and returns their (rows, centers) distances.
-    device : {"auto", "cpu", "cuda", "cuda:N"}
+    device : {"auto", "cpu", "cuda", "cuda:N"}, or a device of PyTorch or CuPy
     memory_limit : int, str or None
         A cap on the memory taken beside the model, in bytes or as a size such as "256MB". By default, most of what
         is free. Host rows and files that do not fit are streamed.
@@ -130,6 +130,7 @@ class KMeans(BaseKMeans):
             best = best_run(data, k, n_runs, solve)
             if self.algorithm == "breathing":
                 best = breathe(data, best, stop, self.tol, generator, on_step)
-            self._keep(data, rows, best.centers, best.labels, best.sse)
+            centers, labels, _ = used_clusters_first(data, best.centers, best.labels)
+            self._keep(data, rows, centers, labels, best.sse)
             self.history_ = best.history
             self.n_iter_ = len(best.history)

@@ -16,11 +16,12 @@ from gpu_kmeans.algorithms.seeding import SEEDINGS, Seeding, is_small, plusplus
 from gpu_kmeans.algorithms.segment_restarts import best_runs
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.grouping import in_equal_segments, total_weights
-from gpu_kmeans.datasets.loading import Metric
+from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, Metric
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans, warn_user
-from gpu_kmeans.estimators.exchange import to_numpy, unwrap
-from gpu_kmeans.estimators.inputs import check_centers, check_rows, opened
+from gpu_kmeans.estimators.exchange import Unwrapped, to_numpy
+from gpu_kmeans.estimators.inputs import check_centers, check_rows, opened, unwrap_numbers
+from gpu_kmeans.estimators.numeric import column_names
 
 _SHARED = ("n_clusters", "max_iter", "tol", "metric", "device", "memory_limit", "random_state")
 
@@ -62,8 +63,8 @@ def fit_many(
     first axis they serve every problem. Each problem has its own tolerance, stop and best of `n_init` runs. The
     other parameters are those of `KMeans`.
     """
-    given, k = unwrap(X), int(n_clusters)
-    stack = _as_array(given.array, "X")
+    given, k = _unwrap_stack(X, "X"), int(n_clusters)
+    stack = given.array
     if stack.ndim != 3 or 0 in stack.shape:
         raise ValueError(f"X must have shape (problems, rows, features), each at least 1, not {stack.shape}.")
     n_problems, n_rows, n_features = stack.shape
@@ -83,6 +84,8 @@ def fit_many(
             data = in_equal_segments(scope.enter_context(opened(rows, k, sample_weight=weights, **options)), n_problems)
         if not (totals := total_weights(data)).all():
             raise ValueError(f"Every sample weight of problem {totals.argmin()} is zero: at least one must not be.")
+        if totals.min() < 1 / MAX_MAGNITUDE:
+            raise ValueError(f"The sample weights of problem {totals.argmin()} are too small to use. Rescale them.")
 
         seed, generator = _seeding(init, data, k), check_random_state(random_state)
         shift_tol = tol * data.tolerance_scale() if tol else np.zeros(n_problems)
@@ -92,23 +95,24 @@ def fit_many(
             return lloyd(copies, starts, Stopping(max_iter, np.tile(shift_tol, len(runs))))
 
         best = best_runs(data, n_init, solve)
-        _warn_of_unused_clusters(data, best.labels, k)
-        labels = (best.labels % k).reshape(n_problems, n_rows)
-        return Fits(*map(given.kind.wrap, (best.centers.astype(data.block.precision), labels, best.sse, best.n_iter)))
+        centers, labels = _used_clusters_first(data, best.centers, best.labels)
+        labels = (labels % k).reshape(n_problems, n_rows)
+        return Fits(*map(given.kind.wrap, (centers.astype(data.block.precision), labels, best.sse, best.n_iter)))
 
 
-def _as_array(values: Any, name: str) -> Array:
-    if hasattr(values, "__cuda_array_interface__") and unwrap(values).device is not None:
-        return values
-    try:
-        return values if np.ma.isMaskedArray(values) else to_numpy(values)
-    except ValueError as error:
-        raise ValueError(f"The problems of {name} must all have one shape: {error}") from None
+def _unwrap_stack(values: Any, name: str) -> Unwrapped:
+    """`values` as one checked array. Each problem may be an array or a DataFrame of its own."""
+    if isinstance(values, list | tuple) and any(column_names(part) is not None for part in values):
+        values = [check_rows(part).array for part in values]
+    elif column_names(values) is not None:
+        values = check_rows(values).array
+    given = unwrap_numbers(values, name)
+    return given if given.device is not None else replace(given, array=np.asarray(given.array))
 
 
 def _flat_weights(sample_weight: Any, shape: tuple[int, int]) -> Array:
-    given = unwrap(sample_weight)
-    weights = to_numpy(sample_weight) if given.bfloat16 else _as_array(given.array, "sample_weight")
+    given = _unwrap_stack(sample_weight, "sample_weight")
+    weights = to_numpy(sample_weight) if given.bfloat16 else given.array
     return _for_each_problem(weights, shape, "sample_weight").reshape(-1)
 
 
@@ -123,7 +127,10 @@ def _seeding(init: Any, data: Dataset, k: int) -> Seeding:
         # For a small problem "auto" first sorts the rows, which is too much for a whole stack.
         return plusplus if init == "auto" and is_small(data, k) else SEEDINGS[init]
     shape = (data.n_segments, k, data.n_features)
-    points = _for_each_problem(to_numpy(init), shape, "init").reshape(-1, data.n_features)
+    given = _unwrap_stack(init, "init")
+    points = _for_each_problem(to_numpy(init if given.bfloat16 else given.array), shape, "init").reshape(
+        -1, data.n_features
+    )
     with _naming_problems(k):
         centers = check_centers(points, len(points), data).reshape(shape)
     return lambda *_: centers
@@ -144,13 +151,19 @@ def _naming_problems(rows_each: int) -> Iterator[None]:
         raise
 
 
-def _warn_of_unused_clusters(data: Dataset, labels: Array, k: int) -> None:
-    used = data.block.xp.zeros(data.n_segments * k, bool)
+def _used_clusters_first(data: Dataset, centers: Array, labels: Array) -> tuple[Array, Array]:
+    """Warn of empty clusters, and move them to the end of their problems. Labels are flat cluster numbers."""
+    xp, k = data.block.xp, centers.shape[1]
+    used = xp.zeros(data.n_segments * k, bool)
     used[labels] = True
-    short = np.flatnonzero(~data.backend.to_host(used.reshape(-1, k).all(axis=1)))
-    if len(short):
-        warn_user(
-            f"Number of distinct clusters found smaller than n_clusters ({k}) in {len(short)} of the problems, first "
-            f"in problem {short[0]}. Possibly due to duplicate points in X.",
-            ConvergenceWarning,
-        )
+    used = data.backend.to_host(used).reshape(-1, k)
+    if not len(short := np.flatnonzero(~used.all(axis=1))):
+        return centers, labels
+    warn_user(
+        f"Number of distinct clusters found smaller than n_clusters ({k}) in {len(short)} of the problems, first "
+        f"in problem {short[0]}. Possibly due to duplicate points in X.",
+        ConvergenceWarning,
+    )
+    order = (np.argsort(~used, axis=1, kind="stable") + k * np.arange(len(used))[:, None]).ravel()
+    centers = centers.reshape(len(order), -1)[xp.asarray(order)].reshape(centers.shape)
+    return centers, xp.asarray(np.argsort(order), labels.dtype)[labels]

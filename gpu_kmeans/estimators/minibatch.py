@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, validate_parameter_constraints
 
-from gpu_kmeans.algorithms.lloyd import Clustering, Iteration, Stopping, lloyd
-from gpu_kmeans.algorithms.minibatch import RunningMeans, Schedule, minibatch, seeded
+from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
+from gpu_kmeans.algorithms.minibatch import Labelled, RunningMeans, Schedule, checked_on_all_rows, minibatch, seeded
 from gpu_kmeans.algorithms.restarts import best_run
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.members import cluster_sums
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.base import NOT_NEGATIVE, POSITIVE_INTEGER, BaseKMeans, warn_user
+from gpu_kmeans.estimators.base import NOT_NEGATIVE, POSITIVE_INTEGER, BaseKMeans, used_clusters_first, warn_user
 from gpu_kmeans.estimators.exchange import Unwrapped
 from gpu_kmeans.estimators.progress import iteration_bar
 
@@ -36,7 +36,7 @@ class MiniBatchKMeans(BaseKMeans):
     batch_size : int
         Rows a step in `fit`. Data that fits in one batch is clustered by Lloyd's algorithm.
     compute_labels : bool
-        Whether to label all rows at the end. If not, there is no `labels_` and `inertia_` is an estimate.
+        Whether to keep `labels_`. Without them, `inertia_` may be an estimate.
     tol : float
         Stop when a step's summed squared shift is at most `tol` times the mean column variance. 0 turns this off.
     max_no_improvement : int or None
@@ -46,7 +46,7 @@ class MiniBatchKMeans(BaseKMeans):
     n_init : int or "auto"
         Seedings, of which the best is run. "auto" is 3 for "random", "uniform" and a callable, else 1.
     reassignment_ratio : float
-        A centre that has had less than this share of the busiest centre's rows is moved elsewhere.
+        A centre that has had less than this share of the busiest centre's rows is moved, unless the SSE needs it.
 
     Attributes
     ----------
@@ -108,17 +108,23 @@ class MiniBatchKMeans(BaseKMeans):
             generator = self._generator = check_random_state(self.random_state)
             n_rows, batch_size = data.block.n_rows, min(int(self.batch_size), data.block.n_rows)
             shift_tol = self.tol and self.tol * float(data.tolerance_scale()[0])
+            labels = sse = None
             if batch_size == n_rows:
-                state, history = self._solve_whole(data, rows, Stopping(self.max_iter, shift_tol), on_step)
+                state, history, labels, sse = self._solve_whole(data, rows, Stopping(self.max_iter, shift_tol), on_step)
             else:
                 state = self._start(data, rows)
                 max_steps = int(self.max_iter) * n_rows // batch_size
                 plan = Schedule(batch_size, max_steps, shift_tol, self.max_no_improvement, self.reassignment_ratio)
                 history = minibatch(data, state, plan, generator, on_step)
+                if self._seeds_carefully():
+                    state, history, labels, sse = checked_on_all_rows(data, state, history, plan, generator, on_step)
+            if labels is not None and isinstance(self.init, str):
+                _, labels, order = used_clusters_first(data, state.centers(data)[0], labels)
+                state.reorder(order, data.block.xp)
             self.history_, self.n_steps_ = history, len(history)
             self.n_iter_ = -(-len(history) * batch_size // n_rows)
             self.__dict__.pop("_unpickled_on", None)
-            labels = self._publish(data, rows, state, history[-1]["sse"])
+            labels = self._publish(data, rows, state, history[-1]["sse"] if sse is None else sse, labels)
             if labels is not None:
                 self._keep(data, rows, state.centers(data)[0], labels, self.inertia_)
         return self
@@ -133,6 +139,8 @@ class MiniBatchKMeans(BaseKMeans):
             return self
         settings = {name: getattr(self, name) for name in _STEP_PARAMETERS}
         validate_parameter_constraints(self._parameter_constraints, settings, type(self).__name__)
+        if not hasattr(self, "_counts") or len(self.cluster_centers_) != len(self._counts):
+            raise ValueError("These centres were set by hand: give them to a new model as init to go on from them.")
         if self.n_clusters != len(self._counts):
             raise ValueError(f"n_clusters changed from {len(self._counts)} to {self.n_clusters}: call fit to restart.")
         with self._querying(X, sample_weight, summed=True) as (data, centers, rows):
@@ -148,9 +156,11 @@ class MiniBatchKMeans(BaseKMeans):
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if self.compute_labels else self.predict(X)
 
+    def _seeds_carefully(self) -> bool:
+        return isinstance(self.init, str) and self.init not in ("random", "uniform")
+
     def _count_seedings(self) -> int:
-        careful = isinstance(self.init, str) and self.init not in ("random", "uniform")
-        return self._count_runs(self.n_init, 1 if careful else RESTARTS)
+        return self._count_runs(self.n_init, 1 if self._seeds_carefully() else RESTARTS)
 
     def _seeding_rows(self) -> int:
         k = int(self.n_clusters)
@@ -169,9 +179,7 @@ class MiniBatchKMeans(BaseKMeans):
         seed, n_runs = self._seeding(data, rows), self._count_seedings()
         return seeded(data, int(self.n_clusters), seed, n_runs, self._seeding_rows(), self._generator)
 
-    def _solve_whole(
-        self, data: Dataset, rows: Unwrapped, stop: Stopping, on_step: Any
-    ) -> tuple[RunningMeans, list[Iteration]]:
+    def _solve_whole(self, data: Dataset, rows: Unwrapped, stop: Stopping, on_step: Any) -> Labelled:
         """With every row in every batch, averaging over past batches would only hold the centres back."""
         k, seed = int(self.n_clusters), self._seeding(data, rows)
 
@@ -180,7 +188,7 @@ class MiniBatchKMeans(BaseKMeans):
 
         best = best_run(data, k, self._count_seedings(), solve)
         counts = cluster_sums(data, best.labels, data.full(1.0), k)
-        return RunningMeans(best.centers, counts), best.history
+        return Labelled(RunningMeans(best.centers, counts), best.history, best.labels, best.sse)
 
     def _step(self, batch: Dataset, rows: Unwrapped, state: RunningMeans) -> None:
         record, costs = state.absorb(batch, batch.frame)
@@ -190,16 +198,23 @@ class MiniBatchKMeans(BaseKMeans):
         self.history_.append(record)
         del self.history_[:-MAX_HISTORY]
 
-    def _publish(self, data: Dataset, rows: Unwrapped, state: RunningMeans, estimated_sse: float) -> Array | None:
-        """Set the attributes that `fit` and `partial_fit` share. Returns the backend's labels, if they are wanted."""
+    def _publish(
+        self, data: Dataset, rows: Unwrapped, state: RunningMeans, sse: float, labels: Array | None = None
+    ) -> Array | None:
+        """Set the attributes that `fit` and `partial_fit` share. Returns the backend's labels, if they are wanted.
+
+        Without `labels`, `sse` is an estimate.
+        """
         centers, to_host = state.centers(data), data.backend.to_host
-        labels = data.nearest(centers) if self.compute_labels else None
-        if labels is None:
-            self.inertia_ = estimated_sse
+        if not self.compute_labels:
+            labels = None
             self.__dict__.pop("labels_", None)
         else:
-            self.inertia_ = float(data.sse(centers, labels)[0])
+            if labels is None:
+                labels = data.nearest(centers)
+                sse = float(data.sse(centers, labels)[0])
             self.labels_ = rows.kind.wrap(labels)
+        self.inertia_ = sse
         self.cluster_centers_ = rows.kind.wrap(centers[0].astype(data.block.precision))
         self.device_ = data.backend.name
         # On the host, since the next batch may go to another device.

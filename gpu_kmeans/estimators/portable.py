@@ -9,10 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 from gpu_kmeans.datasets.distributed.lineage import Shelf, checked
 from gpu_kmeans.datasets.loading import require_weight
 from gpu_kmeans.estimators.distributed import Blocks, placed
-from gpu_kmeans.estimators.exchange import to_numpy
-from gpu_kmeans.estimators.inputs import check_rows
+from gpu_kmeans.estimators.exchange import device_name
+from gpu_kmeans.estimators.inputs import check_rows, check_weights, host_centers
 
-_NEEDED = ("metric", "device", "memory_limit", "n_features_in_", "tree_", "_unpickled_on")
+_NEEDED = ("metric", "inertia_", "memory_limit", "n_features_in_", "features_", "tree_", "_unpickled_on")
 
 
 class PortableModel:
@@ -20,9 +20,10 @@ class PortableModel:
 
     def __init__(self, model: Any) -> None:
         check_is_fitted(model)
-        self.centers = to_numpy(model.cluster_centers_).copy()
+        self.centers = host_centers(model.cluster_centers_, "cluster_centers_").copy()
         self._class = type(model)
         self._state = {name: value for name, value in vars(model).items() if name in _NEEDED}
+        self._state["device"] = device_name(model.device)
 
     def rebuilt(self) -> Any:
         model = object.__new__(self._class)
@@ -52,7 +53,8 @@ class PortableModel:
             values, weights = block
             if not values.shape[0]:
                 return None
-            weighty = weights is None or bool(to_numpy(weights).any())
+            weights = check_weights(weights, values.shape[0], on_host=True)
+            weighty = weights is None or bool(weights.any())
             return -self.answer("score", values, number, sample_weight=weights if weighty else None) * weighty, weighty
         except ValueError as refusal:
             return refusal

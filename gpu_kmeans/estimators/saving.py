@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 import gpu_kmeans
 from gpu_kmeans.algorithms.tree import Tree, leaf_labels
 from gpu_kmeans.estimators.base import BaseKMeans, warn_user
-from gpu_kmeans.estimators.exchange import is_dask, to_numpy
+from gpu_kmeans.estimators.exchange import device_name, is_dask, to_numpy
+from gpu_kmeans.estimators.inputs import host_centers
 from gpu_kmeans.files.archive import Archive, DamagedFileError, open_archive, write_archive
 from gpu_kmeans.files.paths import PathLike
 
@@ -22,20 +23,30 @@ if TYPE_CHECKING:
 FORMAT, VERSION = "gpu-kmeans model", 1
 
 # Names in the file, and the attributes that they stand for. The names outlive any renaming of the attributes.
-_COMMON = {
+_ENTRIES = {
     "centers": "cluster_centers_",
     "inertia": "inertia_",
     "n_features": "n_features_in_",
     "device": "device_",
+    "tree": "tree_",
+    "n_steps": "n_steps_",
+    "generator": "_generator",
+    "counts": "_counts",
+    "means": "_means",
+    "rounded_means": "_published",
+    "rows_since_revival": "_rows_since_revival",
+    "labels": "labels_",
+    "n_iter": "n_iter_",
+    "history": "history_",
+    "feature_names": "feature_names_in_",
 }
+# A model whose centres were set by hand has no more than these.
 _REQUIRED = {
-    "KMeans": _COMMON,
-    "BisectingKMeans": _COMMON | {"tree": "tree_"},
-    "MiniBatchKMeans": _COMMON
-    | {"n_steps": "n_steps_", "history": "history_", "generator": "_generator", "counts": "_counts"}
-    | {"means": "_means", "rounded_means": "_published", "rows_since_revival": "_rows_since_revival"},
+    "KMeans": ("centers", "n_features"),
+    "BisectingKMeans": ("centers", "n_features", "tree"),
+    "MiniBatchKMeans": ("centers", "n_features"),
 }
-_OPTIONAL = {"labels": "labels_", "n_iter": "n_iter_", "history": "history_", "feature_names": "feature_names_in_"}
+_RUNNING_MEANS = ("n_steps", "history", "generator", "counts", "means", "rounded_means", "rows_since_revival")
 _STATE_WORDS = 624  # of the Mersenne Twister
 
 
@@ -50,19 +61,15 @@ def save(model: BaseKMeans, path: PathLike, *, features: "Features | None" = Non
         raise TypeError(f"Only gpu_kmeans' own {', '.join(_REQUIRED)} can be saved, not {type(model)}.")
     check_is_fitted(model)
     model._validate_params()
-    features = features or getattr(model, "features_", None)
-    if features is not None and len(features.names) != model.n_features_in_:
-        raise ValueError(f"features describes {len(features.names)} features; the model has {model.n_features_in_}.")
-    labels = labels and not is_dask(getattr(model, "labels_", None))
-    parameters = model.get_params(deep=False)
+    model = _as_saved(model, features, labels)
+    features = getattr(model, "features_", None)
+    parameters = model.get_params(deep=False) | {"device": device_name(model.device)}
     if callable(parameters["init"]):
         warn_user("A function cannot be saved, so the loaded model will have init='auto' for any refit.", UserWarning)
         parameters["init"] = "auto"
     elif not isinstance(parameters["init"], str):
-        init = parameters["init"]
-        parameters["init"] = to_numpy(init.toarray() if hasattr(init, "toarray") else init).astype(np.float64)
-    names = {name: held for name, held in (_REQUIRED[kind] | _OPTIONAL).items() if labels or name != "labels"}
-    fitted = {name: getattr(model, held) for name, held in names.items() if hasattr(model, held)}
+        parameters["init"] = host_centers(parameters["init"], "init").astype(np.float64)
+    fitted = {name: getattr(model, held) for name, held in _ENTRIES.items() if hasattr(model, held)}
     arrays: dict[str, np.ndarray] = {}
     document = {
         "format": FORMAT,
@@ -74,6 +81,31 @@ def save(model: BaseKMeans, path: PathLike, *, features: "Features | None" = Non
         "features": None if features is None else features.to_dict(),
     }
     write_archive(path, document, arrays)
+
+
+def _as_saved(model: Any, features: "Features | None", labels: bool) -> Any:
+    """A copy of the model on the host, checked as `load` will check it. Its centres may have been set by hand."""
+    saved = object.__new__(type(model))
+    vars(saved).update(vars(model))
+    saved.cluster_centers_ = host_centers(model.cluster_centers_, "cluster_centers_")
+    k, saved.n_features_in_ = saved.cluster_centers_.shape
+    if features is not None:
+        saved.features_ = features
+    if hasattr(saved, "features_") and (count := len(saved.features_.names)) != saved.n_features_in_:
+        raise ValueError(f"features describes {count} features; the model has {saved.n_features_in_}.")
+    held = vars(saved).pop("labels_", None)
+    # Labels beyond the centres are those of an earlier fit.
+    if labels and held is not None and not is_dask(held) and (held := to_numpy(held)).max() < k:
+        saved.labels_ = held
+    if hasattr(saved, "_means") and saved._means.shape != saved.cluster_centers_.shape:
+        del saved._means, saved._counts, saved._published  # likewise
+    if type(model).__name__ == "BisectingKMeans" and not hasattr(model, "tree_"):
+        raise ValueError("A BisectingKMeans needs the tree of a fit. Set centres by hand on a KMeans.")
+    try:
+        _check_parts(saved)
+    except ValueError as error:
+        raise ValueError(f"This model cannot be saved: {error}.") from None
+    return saved
 
 
 def load(path: PathLike, **parameters: Any) -> Any:
@@ -174,8 +206,9 @@ def _rebuild(document: dict[str, Any], archive: Archive) -> Any:
     model = getattr(gpu_kmeans, kind)(**parameters)
     model._validate_params()
     model.metric = metric or model.metric
-    for name, held in (_REQUIRED[kind] | _OPTIONAL).items():
-        if name in fitted or name in _REQUIRED[kind]:
+    required = _REQUIRED[kind] + (_RUNNING_MEANS if "counts" in fitted else ())
+    for name, held in _ENTRIES.items():
+        if name in fitted or name in required:
             setattr(model, held, _decode(fitted[name], archive))
     if document["features"] is not None:
         from gpu_kmeans.features import Features  # brings in Arrow, which only tables need
@@ -197,7 +230,8 @@ def _check_parts(model: Any) -> None:
         _require(labels.dtype.kind == "i" and labels.ndim == 1 and 0 <= labels.min() <= labels.max() < k, "labels")
     if hasattr(model, "features_"):
         features = model.features_
-        _require(len(features.names) == len(features.means) == len(features.scales or range(d)) == d, "columns")
+        _require(len(features.columns) == len(features.widths), "columns")
+        _require(sum(features.widths) == len(features.means) == len(features.scales or range(d)) == d, "columns")
     if hasattr(model, "_counts"):
         _require(model._counts.shape == (k,) and model._means.shape == model._published.shape == (k, d), "means")
     if hasattr(model, "tree_"):
@@ -207,6 +241,7 @@ def _check_parts(model: Any) -> None:
         linked = np.array_equal(tree.children[splits], np.arange(1, n_nodes).reshape(-1, 2))
         _require(linked and (splits < tree.children[splits, 0]).all(), "tree's links")
         _require(np.array_equal(tree.labels, leaf_labels(tree.children)), "tree's leaves")
+        _require(np.array_equal(tree.centers[tree.leaves()], centers), "tree's centres")
 
 
 def _require(sound: Any, part: str) -> None:

@@ -67,14 +67,13 @@ def _narrowed(array: np.ndarray) -> np.ndarray:
 
 def unpack(document: Any, archive: Archive) -> Any:
     """What `Packer.pack` was given, with dictionaries for named tuples and every array on the host."""
-    members: dict[str, np.ndarray] = {}
 
     def restore(value: Any) -> Any:
         match value:
             case {"array": [str(name), int(start), str(kind), *shape]}:
-                if name not in members:
-                    members[name] = archive.array(name)
-                return members[name][start : start + int(np.prod(shape))].astype(kind).reshape(shape)
+                if np.dtype(kind).kind not in "biuf":
+                    raise ValueError(f"it has an array of {kind}, not of numbers")
+                return archive.array(name)[start : start + int(np.prod(shape))].astype(kind).reshape(shape)
             case dict():
                 return {name: restore(part) for name, part in value.items()}
             case list():

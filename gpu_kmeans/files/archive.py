@@ -2,11 +2,14 @@
 
 import io
 import json
+import math
+import os
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -16,6 +19,11 @@ DOCUMENT = "model.json"
 _ZIP_START, _PICKLE_START = b"PK\x03\x04", b"\x80"
 # What `zipfile`, `json` and NumPy raise on bytes that are not what they should be.
 _FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
+_HEADER_FAULTS = (SyntaxError, TypeError, tokenize.TokenError)
+_HEADER_BYTES = 1 << 12
+# A member may unpack to _FREE_BYTES, and beyond that to this many times its packed size. Only labels, which can all
+# be equal, come near deflate's own limit.
+_FREE_BYTES, _EXPANSION, _LABEL_EXPANSION = 1 << 22, 64, 1032
 
 
 def write_archive(
@@ -34,21 +42,57 @@ def write_archive(
 
 
 class Archive:
-    """An archive open for reading. Every member is compared with its checksum before it is parsed."""
+    """An archive open for reading. A member's size is checked before it is read, and its checksum as it is."""
 
     def __init__(self, path: PathLike, members: zipfile.ZipFile, what: str) -> None:
         self._path, self._members, self._what = path, members, what
+        self._arrays: dict[str, np.ndarray] = {}
 
     def document(self) -> Any:
         if DOCUMENT not in self._members.namelist():
             raise ValueError(f"{self._path} is not a {self._what}: it is a ZIP archive without {DOCUMENT}")
         with _damage_named(self._path):
-            return json.loads(self._members.read(DOCUMENT))
+            member = self._member(DOCUMENT, _EXPANSION)
+            with self._members.open(member) as stream:
+                return json.loads(stream.read(member.file_size))
 
     def array(self, name: str) -> np.ndarray:
-        with _damage_named(self._path):
-            array = np.lib.format.read_array(io.BytesIO(self._members.read(f"{name}.npy")), allow_pickle=False)
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
+        if name not in self._arrays:
+            with _damage_named(self._path):
+                member = self._member(f"{name}.npy", _LABEL_EXPANSION if name == "labels" else _EXPANSION)
+                with self._members.open(member) as stream:
+                    _check_header(member, io.BytesIO(stream.read(_HEADER_BYTES)))
+                    stream.seek(0)
+                    array = np.lib.format.read_array(stream, allow_pickle=False)
+            self._arrays[name] = array.astype(array.dtype.newbyteorder("="), copy=False)
+        return self._arrays[name]
+
+    def _member(self, name: str, expansion: int) -> zipfile.ZipInfo:
+        member = self._members.getinfo(name)
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{name} is packed by another method than deflate")
+        if member.file_size > _FREE_BYTES + expansion * member.compress_size:
+            raise ValueError(f"{name} would unpack from {member.compress_size:,} bytes to {member.file_size:,}")
+        return member
+
+
+def _check_header(member: zipfile.ZipInfo, start: io.BytesIO) -> None:
+    """The header of a `.npy` member must describe numbers that fill it exactly."""
+    shape, _, dtype = read_npy_header(start)
+    if dtype.kind not in "biuf":
+        raise ValueError(f"{member.filename} holds {dtype} values, not numbers")
+    if start.tell() + math.prod(shape) * dtype.itemsize != member.file_size:
+        raise ValueError(f"{member.filename} has {member.file_size:,} bytes, which do not fit its shape {shape}")
+
+
+def read_npy_header(stream: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether the values lie column by column, and their type."""
+    formats = np.lib.format
+    parse = formats.read_array_header_1_0 if formats.read_magic(stream) == (1, 0) else formats.read_array_header_2_0
+    try:
+        return parse(stream)
+    except _HEADER_FAULTS as error:
+        raise ValueError(f"its header cannot be read: {error}") from error
 
 
 @contextmanager
@@ -63,6 +107,8 @@ def open_archive(path: PathLike, what: str = "saved model") -> Iterator[Archive]
             if not zipfile.is_zipfile(stream):
                 raise EOFError("its end is missing")
             members = zipfile.ZipFile(stream)
+            if sum(member.compress_size for member in members.infolist()) > os.fstat(stream.fileno()).st_size:
+                raise EOFError("its members claim more bytes than it has")
         with members:
             yield Archive(path, members, what)
 

@@ -15,7 +15,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpu_kmeans.backends.source import ArraySource, JoinedSource, RowSource, runs_of, stored_type
+from gpu_kmeans.backends.source import ArraySource, JoinedSource, RowSource, require_exact, runs_of, stored_type
+from gpu_kmeans.files.archive import read_npy_header
 from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, is_hidden, natural_sorted
 
 ShardNames: TypeAlias = PathLike | Sequence[PathLike]
@@ -29,7 +30,7 @@ def open_shards(names: ShardNames, *, columns: Sequence[str] | None = None) -> J
     Parameters
     ----------
     names : a file, a folder, a glob, or a list of them. Folders and globs are sorted, `part-2` before `part-10`.
-    columns : the Parquet columns to read. By default its one column of embeddings, or else its numeric ones.
+    columns : the Parquet columns to read. They are needed unless all hold measurements, or one holds embeddings.
     """
     paths = find_shards(names)
     if paths[0].suffix.lower() in PARQUET_FORMATS:
@@ -54,6 +55,7 @@ def as_source(X: Any, parquet_columns: Sequence[str] | None = None) -> RowSource
         for part, name in zip(parts, names, strict=True):
             if part.dtype.kind not in "biuf" or np.ma.is_masked(part):
                 raise ValueError(f"{name} must hold real numbers with none masked, not {part.dtype}.")
+            require_exact(part, name)
         return JoinedSource(list(map(ArraySource, parts)), names)
     return None
 
@@ -105,10 +107,24 @@ class FileShard(RowSource):
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        with naming(self.path):
-            if _stamp(self.path) != self._stamp:
-                raise ValueError("it has changed since it was opened")
+        with naming(self.path), unchanged(self.path, self._stamp):
             yield
+
+
+@contextmanager
+def unchanged(path: Path, stamp: tuple[int, int] | None = None) -> Iterator[None]:
+    """Raise a ValueError if the file is written to during the block, or has been since it had `stamp`."""
+    stamp = stamp or _stamp(path)
+
+    def check() -> None:
+        if _stamp(path) != stamp:
+            raise ValueError("it has changed since it was opened")
+
+    check()
+    try:
+        yield
+    finally:
+        check()  # also after an error, which a half-written file explains
 
 
 @contextmanager
@@ -133,12 +149,9 @@ class NpyShard(FileShard):
     """Read and not mapped: a mapping counts towards limits on memory, and ends the process if the file shrinks."""
 
     def _read_header(self) -> tuple[tuple[int, int], np.dtype]:
-        formats = np.lib.format
         with self.path.open("rb") as file:
             try:
-                old = formats.read_magic(file) == (1, 0)
-                parse = formats.read_array_header_1_0 if old else formats.read_array_header_2_0
-                shape, self._by_column, self._stored = parse(file)
+                shape, self._by_column, self._stored = read_npy_header(file)
             except ValueError as error:
                 raise ValueError(f"it is damaged, or not a .npy file ({error})") from None
             self._offset = file.tell()
@@ -170,6 +183,7 @@ class NpyShard(FileShard):
                     self._fill(file, column * len(self) + start + run.start, values)
             else:
                 self._fill(file, (start + run.start) * width, stored)
+            require_exact(stored, "it")
             out[run] = stored
 
     def _fill(self, file: BufferedReader, first: int, values: np.ndarray) -> None:

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
 
-from gpu_kmeans import KMeans, load, segment
+from gpu_kmeans import KMeans, segment
 from gpu_kmeans.segmentation import predict_table
 
 # Scaled, the rows are (-1, -1) and (1, 1): the means are 30 and 2000, and the deviations 10 and 1000.
@@ -121,12 +121,3 @@ def test_a_row_without_direction_is_counted_as_in_the_file(run, mistake):
     run("fit people.csv -k 1 --metric cosine --model c.kmeans")
     for command in ("fit -k 2 --metric cosine", "choose-k --metric cosine", "predict c.kmeans"):
         assert "row 3 is all zeros" in mistake(f"{command} zero.csv --missing drop")
-
-
-@pytest.mark.filterwarnings("ignore:column .* of the variance")
-def test_a_models_own_methods_refuse_a_frame_that_they_would_misread():
-    frame = pd.read_csv("people.csv")
-    with pytest.raises(ValueError, match=r"scaled columns.*predict_table"):
-        load("m.kmeans").predict(frame[["age", "income"]])
-    with pytest.raises(ValueError, match="predict_table"):
-        segment(frame, 2).model.transform(frame[["income", "age"]])

@@ -170,3 +170,22 @@ def test_mistakes_are_named_and_leave_the_model_alone():
     with pytest.raises(ValueError, match="'reassignment_ratio' parameter"):
         model.set_params(n_clusters=3, reassignment_ratio=-1).partial_fit(X)
     assert model.n_steps_ == 1
+
+
+def with_two_small_clusters(seed):
+    rng = np.random.default_rng(seed)
+    offsets = np.repeat([[0, 0], [500, 0], [0, 500]], [100_000, 30, 30], axis=0)
+    return rng.permutation(rng.normal(size=offsets.shape) + offsets)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_small_far_clusters_are_found_and_kept(seed):
+    rows = with_two_small_clusters(seed)
+    model = MiniBatchKMeans(3, random_state=seed).fit(rows)
+    assert sorted(np.bincount(model.labels_)) == [30, 30, 100_000]
+    assert model.inertia_ < 1.01 * 2 * len(rows)
+    without_labels = MiniBatchKMeans(3, compute_labels=False, random_state=seed).fit(rows)
+    np.testing.assert_array_equal(without_labels.cluster_centers_, model.cluster_centers_)
+    for batch in np.array_split(rows, 20):
+        model.partial_fit(batch)
+    assert sorted(np.bincount(model.predict(rows))) == [30, 30, 100_000]

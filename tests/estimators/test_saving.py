@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import tracemalloc
 import zipfile
 from pathlib import Path
 from unittest import mock
@@ -15,7 +16,6 @@ from sklearn.exceptions import NotFittedError
 
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, load
 from gpu_kmeans.estimators.saving import save
-from gpu_kmeans.files.reading import as_table
 from gpu_kmeans.segmentation import segment
 from tests.conftest import running_on
 from tests.oracle import blobs, col
@@ -97,10 +97,7 @@ def test_the_columns_and_scaling_of_a_table_come_back(path):
     loaded = load(path)
     assert loaded.features_ == found.prepared.features
     assert not hasattr(loaded, "labels_")
-    with pytest.warns(UserWarning, match="scaled already") as caught:
-        labels = loaded.predict(loaded.features_.apply(as_table(frame[["pay", "age"]])).matrix)
-    np.testing.assert_array_equal(labels, found.labels)
-    assert caught[0].filename == __file__
+    np.testing.assert_array_equal(loaded.predict(frame[["pay", "age"]]), found.labels)
     with pytest.raises(ValueError, match="describes 2 features; the model has 3"):
         KMeans(2).fit(X).save(path, features=loaded.features_)
 
@@ -197,7 +194,7 @@ def test_any_damaged_byte_is_reported_or_harmless(path):
         (lambda file: file["parameters"].update(n_clusters=-1), {}, "damaged: The 'n_clusters' parameter"),
         (len, {"centers": np.zeros((3, 2))}, "its centres do not fit"),
         (len, {"centers": col([1, np.nan, 3])}, "its centres do not fit"),
-        (len, {"centers": np.array([None])}, "damaged: Object arrays cannot be loaded"),
+        (len, {"centers": np.array([None])}, "damaged: centers.npy holds object values"),
         (len, {"labels": np.array([3])}, "its labels do not fit"),
         (len, {"tree.children": np.zeros((5, 2), int)}, "its tree's links do not fit"),
     ],
@@ -205,3 +202,71 @@ def test_any_damaged_byte_is_reported_or_harmless(path):
 def test_newer_and_edited_files_are_refused(change, arrays, message, path):
     with pytest.raises(ValueError, match=message):
         load(edited(path, change, **arrays))
+
+
+@pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans])
+@pytest.mark.parametrize("centers", [X[:4], X[:4].tolist(), np.arange(12).reshape(4, 3)])
+@pytest.mark.parametrize("was_fitted", [False, True])
+def test_centres_that_were_set_by_hand(estimator, centers, was_fitted, path):
+    model = estimator(6).fit(X) if was_fitted else estimator(4)
+    model.cluster_centers_ = centers
+    model.save(path)
+    nearest = ((X[:, None] - np.array(centers)) ** 2).sum(axis=2).argmin(axis=1)
+    for each in (model, load(path)):
+        np.testing.assert_array_equal(each.predict(X), nearest)
+        with pytest.raises(ValueError, match="features"):
+            each.predict(X[:, :2])
+
+
+def test_centres_that_cannot_be_used_are_refused_before_saving(path):
+    for model, centers, message in [
+        (KMeans(2), [[np.nan], [1]], "contains NaN"),
+        (BisectingKMeans(2), X[:2], "needs the tree"),
+        (BisectingKMeans(2).fit(X), X[:2], "tree's centres"),
+    ]:
+        model.cluster_centers_ = centers
+        with pytest.raises(ValueError, match=message):
+            model.save(path)
+    with pytest.raises(ValueError, match="labels rows by its tree"):
+        model.predict(X)
+    assert not path.exists()
+
+
+def npy_header(shape, dtype="<f8"):
+    header = {"descr": dtype, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(stream := io.BytesIO(), header)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "padding", "method"),
+    [
+        ("model.json", None, b" ", zipfile.ZIP_DEFLATED),
+        ("centers.npy", None, b"\0", zipfile.ZIP_DEFLATED),
+        ("labels.npy", None, b"\0", zipfile.ZIP_DEFLATED),
+        ("centers.npy", npy_header((1 << 22, 1)), b"\0", zipfile.ZIP_DEFLATED),
+        ("centers.npy", npy_header((1 << 40, 1)), b"", zipfile.ZIP_STORED),
+        ("labels.npy", npy_header((1 << 40,), "<i4"), b"", zipfile.ZIP_DEFLATED),
+        ("centers.npy", None, b"", zipfile.ZIP_LZMA),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_member_that_would_take_much_memory_is_not_read(name, start, padding, method, path):
+    with zipfile.ZipFile(SAVED / "bisecting-1.kmeans") as source, zipfile.ZipFile(path, "w") as target:
+        for other in set(source.namelist()) - {name}:
+            target.writestr(other, source.read(other))
+        target.writestr(name, (start or source.read(name)) + padding * (1 << 25), method)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=f"is damaged: {name}"):
+            load(path)
+        assert tracemalloc.get_traced_memory()[1] < 1 << 22
+    finally:
+        tracemalloc.stop()
+
+
+def test_labels_that_pack_very_well_come_back(path):
+    model = KMeans(1).fit(X)
+    model.labels_ = np.zeros(1 << 23, np.int32)
+    model.save(path)
+    assert len(load(path).labels_) == 1 << 23

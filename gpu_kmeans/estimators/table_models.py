@@ -1,0 +1,52 @@
+"""A model that was fitted on a table takes new rows by that table's column names, and in its units."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpu_kmeans.backends.select import import_cupy
+from gpu_kmeans.backends.source import ArraySource, RowSource
+from gpu_kmeans.datasets.loading import is_compressed
+from gpu_kmeans.estimators.exchange import Unwrapped, widen_bfloat16
+from gpu_kmeans.estimators.numeric import column_names
+from gpu_kmeans.scaling import ScaledSource
+
+if TYPE_CHECKING:
+    from gpu_kmeans.features import Features
+
+
+def fitted_columns(features: "Features", X: Any) -> Any:
+    """A DataFrame's columns of the fit, in the fit's order. Anything without names is returned as it is."""
+    labels = column_names(X)
+    if labels is None or list(map(str, labels)) == features.names:
+        return X
+    by_name = {str(label): label for label in labels}
+    for name in features.columns:
+        if name not in by_name:
+            raise ValueError(
+                f"This model was fitted on the column {name!r}, which X lacks. To put others in the place of the "
+                "fit's columns, use gpu_kmeans.predict_table(model, X, columns=[...])."
+            )
+    wanted = [by_name[name] for name in features.columns]
+    return X.select(wanted) if hasattr(X, "column_names") else X[wanted]
+
+
+def scaled_rows(features: "Features", rows: Unwrapped) -> Unwrapped:
+    """Checked rows as the model sees them. Host rows are scaled as they are read, so that they can be streamed."""
+    if features.scales is None:
+        return rows
+    scale = partial(_scale, np.array(features.means), np.array(features.scales), rows.bfloat16)
+    values = rows.array.toarray() if is_compressed(rows.array) else rows.array
+    if rows.device is None:
+        source = values if isinstance(values, RowSource) else ArraySource(values)
+        return replace(rows, array=ScaledSource(source, partial(scale, np)), bfloat16=False)
+    with rows.kind.streams(), values.device:
+        return replace(rows, array=scale(import_cupy(), values), bfloat16=False)
+
+
+def _scale(means: np.ndarray, scales: np.ndarray, bfloat16: bool, xp: Any, values: Any) -> Any:
+    values = widen_bfloat16(values) if bfloat16 else values
+    scaled = (values - xp.asarray(means)) / xp.asarray(scales)
+    return scaled.astype(np.result_type(values.dtype, np.float32), copy=False)

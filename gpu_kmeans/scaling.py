@@ -1,0 +1,21 @@
+"""Rows in a scaled model's units. They have types of their own, so that no row is ever scaled twice."""
+
+from typing import Any
+
+import numpy as np
+
+from gpu_kmeans.backends.source import ConvertedSource
+
+
+class ScaledArray(np.ndarray):
+    """Rows that have been scaled. Slices and copies keep the type."""
+
+
+class ScaledSource(ConvertedSource):
+    """Rows that are scaled as they are read."""
+
+
+def refuse_scaled(X: Any, centers: Any) -> None:
+    """Raise a ValueError if `X` is known to be in the units of the model that has these centres."""
+    if isinstance(X, ScaledArray | ScaledSource) or X is centers:
+        raise ValueError("X is scaled already, and this model scales rows itself: give them in the table's own units.")
