@@ -19,11 +19,11 @@ from triton.compiler import make_backend
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature
 
-from gpu_kmeans.backends.cuda import driver, launch
+from gpu_kmeans.backends.cuda import driver, launch, self_check
 from tests import fake_cupy
 
 # The most shared memory that one block may ask for, in bytes, from the CUDA C++ Programming Guide.
-SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024, 120: 99 * 1024}
+SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024, 100: 227 * 1024, 120: 99 * 1024}
 
 _compile_and_run = JITFunction.run
 _patch_language = interpreter._patch_lang
@@ -81,10 +81,20 @@ def recording(execute=True):
 def interpreting():
     """Make `launch` interpret kernels on arrays in host memory, and fail on any access outside them.
 
-    The arrays are `fake_cupy`'s, or CuPy's own on the simulated card.
+    The arrays are `fake_cupy`'s, or CuPy's own on the simulated card. Planted rows are not labelled first, as that
+    would take longer than most tests: test_self_check.py turns it back on.
     """
-    with mock.patch.object(launch, "_compiled", {}), mock.patch.object(JITFunction, "run", _interpret), _adapted():
+    with (
+        mock.patch.object(launch, "_compiled", {}),
+        mock.patch.object(JITFunction, "run", _interpret),
+        mock.patch.object(self_check, "check_variant", _skip_check),
+        _adapted(),
+    ):
         yield
+
+
+def _skip_check(*_):
+    """Unlike a mock, this keeps no argument alive."""
 
 
 def interpret_once(kernel, grid, args, extents):

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.partition import Step
+from gpu_kmeans.datasets.partition import Partition, Step
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.resuming import partition_of
 
@@ -49,8 +49,20 @@ class Clustering(NamedTuple):
 def lloyd(data: Dataset, centers: Array, stop: Stopping, on_step: Callable[[Step], None] | None = None) -> Clustering:
     """Improve `centers` until each segment stops. The labels returned belong to the centres returned."""
     partition = partition_of(data, centers.shape[1])
-    running = np.ones(data.n_segments, bool)
-    n_iter = np.zeros(data.n_segments, int)
+    final, n_iter, steps = _iterate(partition, centers, stop, on_step)
+    if not partition.verify():  # a kernel went wrong at some step, so array code does them all again
+        partition.restart()
+        final, n_iter, steps = _iterate(partition, centers, stop, on_step)
+    labels, costs, sse, last_gain = partition.finish()
+    return Clustering(final, labels, sse, n_iter, steps, last_gain, costs)
+
+
+def _iterate(
+    partition: Partition, centers: Array, stop: Stopping, on_step: Callable[[Step], None] | None
+) -> tuple[Array, np.ndarray, list[Step]]:
+    """The final centres, each segment's number of iterations, and the steps."""
+    running = np.ones(len(centers), bool)
+    n_iter = np.zeros(len(centers), int)
     steps: list[Step] = []
 
     partition.assign(centers, running)
@@ -66,6 +78,4 @@ def lloyd(data: Dataset, centers: Array, stop: Stopping, on_step: Callable[[Step
         steps.append(step)
         if on_step is not None:
             on_step(step)
-
-    labels, costs, sse, last_gain = partition.finish()
-    return Clustering(centers, labels, sse, n_iter, steps, last_gain, costs)
+    return centers, n_iter, steps

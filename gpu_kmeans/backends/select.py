@@ -8,7 +8,8 @@ import re
 import sys
 import threading
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,19 @@ SMALL_WORK = 2**25
 OLDEST_FUSED_CAPABILITY = 80
 """Triton supports NVIDIA cards from Ampere (sm_80) on."""
 
-_INSTALL = 'Run `pip install "cupy-cuda13x[ctk]" triton`, or cupy-cuda12x if `nvidia-smi` reports CUDA 12.'
+OLDEST_CUDA_13_CAPABILITY = 75
+"""CUDA 13's compiler rejects cards before Turing, though its drivers still run them."""
+
+_INSTALL = (
+    'Run `pip install "cupy-cuda13x[ctk]" triton`, or cupy-cuda12x if `nvidia-smi` reports CUDA 12 or the card is '
+    "older than Turing, as a V100 or P100 is."
+)
+# How the runtime, the driver, cuBLAS and Triton say that the card is full or taken. cuBLAS cannot start on a full one.
+_BUSY = re.compile(r"out.?of.?memory|MemoryAllocation|ALLOC_FAILED|CUBLAS_STATUS_NOT_INITIALIZED|busy", re.IGNORECASE)
 
 
 class SlowPathWarning(RuntimeWarning):
-    """A fault of the installation keeps the work off the GPU, or off the fused kernels."""
+    """A fault of the installation or the card keeps the work off the GPU, or off the fused kernels."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,9 @@ class _Probe:
     card: str | None = None
 
 
+# This may pass, so the next job tries again.
+_CARD_BUSY = _Obstacle("the card is full or held by another process", "See what uses it with `nvidia-smi`.")
+
 _EVERY_DEVICE = -1  # The key of a failure that holds for all of them.
 _probes: dict[int, _Probe] = {}
 _warned: set[_Obstacle] = set()
@@ -82,6 +94,12 @@ def select_backend(device: str, *, data_device: int | None, work: int) -> Backen
         raise RuntimeError(f"device={device!r} cannot be used: {probe.obstacle}")
     _warn_once(probe)
     return probe.backend or NumpyBackend()
+
+
+def leave_full_card() -> Backend:
+    """The CPU's backend, with one warning, for host data that "auto" would have sent to a card with no room."""
+    _warn_once(_Probe(None, _CARD_BUSY))
+    return select_backend("cpu", data_device=None, work=0)
 
 
 def describe_backend(device: str = "auto") -> BackendInfo:
@@ -155,13 +173,15 @@ def _warn_once(probe: _Probe) -> None:
 def _probe(ordinal: int | None) -> _Probe:
     with _lock:
         if not _probes and (obstacle := _find_cuda_obstacle()):
+            if obstacle is _CARD_BUSY:
+                return _Probe(None, obstacle)
             _probes[_EVERY_DEVICE] = _Probe(None, obstacle)
         if _EVERY_DEVICE in _probes:
             return _probes[_EVERY_DEVICE]
         cupy = import_cupy()
         if ordinal is None:
             ordinal = cupy.cuda.runtime.getDevice()
-        if ordinal not in _probes:
+        if ordinal not in _probes or _probes[ordinal].obstacle is _CARD_BUSY:
             _probes[ordinal] = _probe_device(cupy, ordinal)
         return _probes[ordinal]
 
@@ -176,6 +196,8 @@ def _find_cuda_obstacle() -> _Obstacle | None:
             return None
         detail = "none was found"
     except RuntimeError as error:
+        if _is_busy(error):
+            return _CARD_BUSY
         detail = _summary(error)
     if "cudaErrorInitializationError" in detail:
         return _Obstacle(
@@ -217,7 +239,7 @@ def _probe_device(cupy: Any, ordinal: int) -> _Probe:
     count = cupy.cuda.runtime.getDeviceCount()
     if ordinal >= count:
         return _Probe(None, _Obstacle(f"there is no CUDA device {ordinal}", f"Choose from 0 to {count - 1}."))
-    card = None
+    card = capability = None
     # Compilers and loaders fail with exceptions of every type. Each is reported, not swallowed.
     try:
         card = cupy.cuda.runtime.getDeviceProperties(ordinal)["name"].decode()
@@ -227,8 +249,7 @@ def _probe_device(cupy: Any, ordinal: int) -> _Probe:
             square = cupy.asarray(np.ones((2, 2), np.float32)).astype(np.float64)  # a kernel that fits need anyway
             (square @ square).get()
     except Exception as error:
-        cure = f"If the card is not full or held by another process, CUDA's libraries are missing. {_INSTALL}"
-        return _Probe(None, _Obstacle(f"CuPy cannot compile or run a kernel ({_summary(error)})", cure), card)
+        return _Probe(None, _without_kernels(cupy, capability, error), card)
     if capability < OLDEST_FUSED_CAPABILITY:
         reason = f"the card (sm_{capability}) is too old for the fused kernels"
         return _Probe(CupyBackend(ordinal), _Obstacle(reason, "They need sm_80 (Ampere) or later.", False), card)
@@ -239,16 +260,47 @@ def _probe_device(cupy: Any, ordinal: int) -> _Probe:
         return _Probe(CupyBackend(ordinal), _without_triton(error), card)
 
 
+def _without_kernels(cupy: Any, capability: int | None, error: Exception) -> _Obstacle:
+    if _is_busy(error):
+        return _CARD_BUSY
+    if capability and capability < OLDEST_CUDA_13_CAPABILITY and cupy.cuda.runtime.runtimeGetVersion() >= 13000:
+        return _Obstacle(
+            f"CUDA 13 cannot compile for this card (sm_{capability})",
+            'Run `pip uninstall cupy-cuda13x`, then `pip install "cupy-cuda12x[ctk]"`. The driver can stay.',
+        )
+    cure = f"CUDA's libraries may be missing. {_INSTALL}"
+    return _Obstacle(f"CuPy cannot compile or run a kernel ({_summary(error)})", cure)
+
+
+def _is_busy(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_BUSY.search(str(error)))
+
+
 def _start_fused_backend(ordinal: int) -> Backend:
     ensure_writable_caches()
     from gpu_kmeans.backends.cuda.backend import TritonBackend
 
-    backend = TritonBackend(ordinal)
+    backend = TritonBackend(ordinal, partial(_give_up_kernels, ordinal))
     backend.self_test()
     return backend
 
 
+def _give_up_kernels(ordinal: int, error: Exception) -> None:
+    """A kernel has failed in some job. Later ones get array code from the start."""
+    obstacle = _Obstacle(
+        f"a kernel failed on this card ({_summary(error)})",
+        "Results are still exact. Run `gpu-kmeans check` and report its output; another Triton or driver may cure it.",
+    )
+    with _lock:
+        known = _probes.get(ordinal, _Probe(None))
+        probe = replace(known, backend=CupyBackend(ordinal), obstacle=_CARD_BUSY if _is_busy(error) else obstacle)
+        _probes[ordinal] = probe
+    _warn_once(probe)
+
+
 def _without_triton(error: Exception) -> _Obstacle:
+    if _is_busy(error):
+        return _CARD_BUSY
     if not (isinstance(error, ModuleNotFoundError) and error.name == "triton"):
         return _Obstacle(
             f"Triton cannot compile or run a kernel ({_summary(error)})",

@@ -117,6 +117,9 @@ class StreamedTally(Tally):
     def totals(self) -> Array:
         return self._whole.totals()
 
+    def verify(self) -> bool:
+        return self._whole.verify()
+
     def follow(self, assigner: Labeller, centers: Array, active: np.ndarray) -> None:
         """Both steps on one reading of each window, and none for segments whose centres have not moved."""
         changed = active

@@ -141,6 +141,10 @@ class Tally:
         figures = Figures(self._moved.copy(), self._gain.copy(), *by_segment)
         return Update(new.reshape(centers.shape), lambda: figures)
 
+    def verify(self) -> bool:
+        """False if kernels turn out to have gone wrong during this run. The backend then stops using them."""
+        return True
+
     def last_gain(self) -> np.ndarray:
         """The fall in squared error at each segment's latest assignment."""
         return self._gain

@@ -40,10 +40,24 @@ class Partition:
 
     def __init__(self, data: Dataset, k: int) -> None:
         self._data = data
+        self._start(k)
+
+    def _start(self, k: int) -> None:
+        data = self._data
         self._assigner = self._make_assigner(k)
         self._tally = data.backend.tally(data.block, data.grid, k)
         self._centers: Array = None
         self._measured_sse = np.zeros(data.n_segments)
+
+    def verify(self) -> bool:
+        """Whether the steps so far passed the backend's checks of its kernels."""
+        return self._tally.verify()
+
+    def restart(self) -> None:
+        """Forget all steps."""
+        k = self._tally.k
+        del self._assigner, self._tally  # makes room for the new ones
+        self._start(k)
 
     def assign(self, centers: Array, active: np.ndarray) -> None:
         """Give each row of the active segments to its nearest centre."""

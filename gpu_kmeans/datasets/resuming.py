@@ -72,6 +72,10 @@ class ResumablePartition(Partition):
         self._reach(Iterations(before, centers, [*state.steps, step], self._measured_sse, self._passes))
         return centers, step
 
+    def restart(self) -> None:
+        self._state, self._passes, self._n_steps = None, [], 0
+        super().restart()
+
     def _reach(self, state: Iterations) -> None:
         self._state = state
         self._stage.reach(state)

@@ -56,14 +56,14 @@ class Checked:
             rows = slice(*self.offsets[segment : segment + 2])
             distances = squared_distances(self.X[rows], centers[segment])
             self.labels[rows] = distances.argmin(axis=1) + segment * self.k
-            if self.assigner.inner._bounds[0] is not None:
-                upper, lower = (bound.get()[rows] for bound in self.assigner.inner._bounds)
+            if self.assigner.fused.inner._bounds[0] is not None:
+                upper, lower = (bound.get()[rows] for bound in self.assigner.fused.inner._bounds)
                 distinct = np.unique(centers[segment], axis=0, return_index=True)[1]
                 own, other = np.sqrt(np.sort(distances[:, distinct], axis=1)[:, :2].T) * self.scales[segment]
                 assert (upper >= own).all()
                 assert (lower <= other).all()
         assert_array_equal(labels, self.labels)
-        lengths = self.assigner.inner._slates.get().sum(axis=0)
+        lengths = self.assigner.fused.inner._slates.get().sum(axis=0)
         return SimpleNamespace(**{name.lower(): lengths[getattr(ledger, name).value] for name in LISTS})
 
 

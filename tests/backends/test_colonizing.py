@@ -135,5 +135,5 @@ def test_the_most_colonies_keep_within_the_memory_limit(device, row_bytes, monke
         monkeypatch.setattr(assigners.FilterAssigner, "doubts", lambda self: (xp.arange(n, dtype="i4"), n))
         for _ in range(3):
             tally.follow(assigner, centers, active)
-    assert assigner._n_frames > 2
-    assert fake_cupy.machine.peak_bytes - before <= row_bytes * n + tally._sums.nbytes
+    assert assigner.fused._n_frames > 2
+    assert fake_cupy.machine.peak_bytes - before <= row_bytes * n + tally._replicas.nbytes

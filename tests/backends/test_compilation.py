@@ -1,12 +1,16 @@
 """The kernels compile for real cards, within their shared memory, and not anew for each size."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
+from scipy import sparse
 
 pytest.importorskip("triton")
 
 from gpu_kmeans import KMeans
+from gpu_kmeans.backends.cuda import recheck
 from tests.conftest import running_on
 from tests.interpreter import SHARED_MEMORY, recording
 from tests.oracle import blobs
@@ -15,10 +19,10 @@ from tests.oracle import blobs
 TENSOR_CORE_KERNELS = ("filter_rows", "settle_rows")
 
 
-def launches_of(n, d, k, dtype, weighted=False, **options):
+def launches_of(n, d, k, dtype, weighted=False, capability=90, **options):
     X = blobs(n, d, 3, dtype)
     options = {"init": X[:k], "max_iter": 1, "random_state": 0, **options}
-    with running_on("fake-kernels") as device, recording() as launches:
+    with running_on("fake-kernels", capability=str(capability)) as device, recording() as launches:
         KMeans(k, device=device, **options).fit(X, sample_weight=np.arange(n) % 3 if weighted else None)
     return launches
 
@@ -26,7 +30,7 @@ def launches_of(n, d, k, dtype, weighted=False, **options):
 @pytest.mark.parametrize("capability", SHARED_MEMORY)
 @pytest.mark.parametrize("d", [128, 192], ids=["held", "streamed"])
 def test_a_whole_fit_compiles_within_shared_memory(capability, d):
-    launches = launches_of(70, d, 66, "f4")
+    launches = launches_of(70, d, 66, "f4", capability=capability)
     assert set(TENSOR_CORE_KERNELS) <= {launch.name for launch in launches}
     for launch in launches:
         if d == 128 or launch.name in TENSOR_CORE_KERNELS:
@@ -40,12 +44,39 @@ def test_a_whole_fit_compiles_within_shared_memory(capability, d):
     [
         (90, 3, 2, "f4", {"init": "k-means++", "n_init": 2}),
         (86, 128, 17, "f8", {"weighted": True, "metric": "cosine", "memory_limit": "4kB"}),
+        (100, 17, 20, "f4", {}),
         (120, 17, 2, ml_dtypes.bfloat16, {"init": "k-means++", "n_init": 2}),
     ],
 )
 def test_other_inputs_compile(capability, d, k, dtype, options):
-    for launch in launches_of(30, d, k, dtype, **options):
+    for launch in launches_of(30, d, k, dtype, capability=capability, **options):
         assert launch.shared_memory(capability) <= SHARED_MEMORY[capability], launch.name
+
+
+def test_no_product_is_fused_into_a_sum_across_lanes():
+    """Each of two lanes would round only its partner's product, so they would hold different sums. Odd widths did."""
+    launches = launches_of(30, 37, 20, "f4", init="k-means++")
+    assert not any(launch.constants["enable_fp_fusion"] for launch in launches)
+    for launch in (launch for launch in launches if launch.name in ("own_distances", "trial_distances")):
+        ptx, shuffled = launch.compile(90).asm["ptx"], set()
+        for operation, operands in re.findall(r"^\s+([a-z]\S+)\s+(.*);", ptx, re.MULTILINE):
+            target, *sources = re.findall(r"%\w+", operands) or [None]
+            if operation.startswith("shfl") or (re.match(r"mov|cvt|shl|or", operation) and shuffled & set(sources)):
+                shuffled.add(target)
+            assert not (operation.startswith("fma") and sources[-1] in shuffled), launch.name
+        assert shuffled
+
+
+@pytest.mark.parametrize("capability", [80, 100])
+def test_the_recheck_and_the_sparse_product_compile(capability, monkeypatch):
+    monkeypatch.setattr(recheck, "SAMPLE_WORK", 0)
+    X = blobs(30, 3, 3, "f4")
+    with running_on("fake-kernels") as device, recording() as launches:
+        for rows in (X, sparse.csr_array(X)):
+            KMeans(5, init=X[:5], max_iter=1, device=device).fit(rows)
+    launches = [launch for launch in launches if launch.name in ("count_nearer_centers", "multiply_csr")]
+    assert len(launches) >= 3
+    assert all(launch.shared_memory(capability) <= SHARED_MEMORY[capability] for launch in launches)
 
 
 def test_the_direct_kernel_sees_the_centres_that_it_rounded():

@@ -10,10 +10,9 @@ import pytest
 triton = pytest.importorskip("triton")
 
 import triton.language as tl  # noqa: E402
-from triton.runtime.errors import InterpreterError  # noqa: E402
 
 from gpu_kmeans.backends.cuda import driver  # noqa: E402
-from gpu_kmeans.backends.cuda.launch import Launcher, launch, rehearsing  # noqa: E402
+from gpu_kmeans.backends.cuda.launch import KernelError, Launcher, launch, rehearsing  # noqa: E402
 from tests import fake_cupy, interpreter  # noqa: E402
 
 GPU_KERNELS = pytest.param("gpu-kernels", marks=pytest.mark.gpu)
@@ -100,7 +99,7 @@ def test_a_kernel_that_failed_in_rehearsal_fails_at_its_launch(device):
     fake_cupy.machine.compiles = False
     with rehearsing():
         add_up()
-    with pytest.raises(RuntimeError, match="C compiler"):
+    with pytest.raises(KernelError, match=r"block_sums.*C compiler"):
         add_up()
 
 
@@ -161,7 +160,7 @@ def test_other_users_of_triton_keep_their_driver(device, monkeypatch):
 
 @interpreted
 def test_the_interpreter_catches_an_access_out_of_bounds(device):
-    with pytest.raises(InterpreterError, match="outside the arrays"):
+    with pytest.raises(KernelError, match="outside the arrays"):
         launch(square, 1, fake_cupy.cupy.ones(255, "f4"), SIDE=16)
 
 

@@ -1,9 +1,11 @@
 """The right backend for each state of the machine, and a word about it only when something is broken."""
 
 import os
+import re
 import subprocess
 import sys
 import warnings
+from unittest import mock
 
 import pytest
 
@@ -122,6 +124,33 @@ def test_a_device_on_which_no_kernel_compiles():
         assert choose_with_one_warning("auto", "pip install").name == "cpu"
         with pytest.raises(RuntimeError, match=r"cannot compile.*NVRTC"):
             choose("cuda")
+
+
+@pytest.mark.parametrize("capability", ["60", "70"])
+def test_a_card_too_old_for_cuda_13_is_told_to_install_12(monkeypatch, capability):
+    with fake_cupy.install(capability=capability, compiles=False):
+        assert choose_with_one_warning("auto", 'pip install "cupy-cuda12x').name == "cpu"
+        assert f"sm_{capability}" in describe_backend().reason
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with fresh_selection():
+        assert re.search(r"cupy-cuda12x if .* V100 or P100", describe_backend().cure)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error"),
+    [
+        (fake_cupy.cupy.cuda.runtime, "getDeviceCount", RuntimeError("cudaErrorMemoryAllocation: out of memory")),
+        (fake_cupy.cupy, "asarray", MemoryError("allocating 512 bytes")),
+        (fake_cupy.cupy, "asarray", RuntimeError("cudaErrorDevicesUnavailable: device(s) is/are busy or unavailable")),
+        (fake_cupy.ndarray, "__matmul__", RuntimeError("CUBLAS_STATUS_NOT_INITIALIZED")),
+        (select, "_start_fused_backend", RuntimeError("Triton Error [CUDA]: out of memory")),
+    ],
+)
+def test_a_card_that_is_full_at_first_use_is_tried_again(owner, name, error):
+    with running_on("fake-kernels"):
+        with mock.patch.object(owner, name, side_effect=error):
+            assert type(choose_with_one_warning("auto", "full")).__name__ != "TritonBackend"
+        assert type(choose()).__name__ == "TritonBackend"
 
 
 def test_an_old_card_uses_array_code_without_complaint():

@@ -1,13 +1,14 @@
 """The assignment step on the fused kernels: their buffers, tile sizes and launches."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import triton
 import triton.language as tl
 
 from gpu_kmeans.backends.block import Array, Block
-from gpu_kmeans.backends.cuda.direct_kernel import nearest_direct
+from gpu_kmeans.backends.cuda.direct_kernel import MAX_FEATURES, nearest_direct
 from gpu_kmeans.backends.cuda.launch import Launcher, launch
 from gpu_kmeans.backends.cuda.ledger import DOUBTFUL, REMOTE, SLATE, STALE, crews_of
 from gpu_kmeans.backends.cuda.packing_kernels import hide_twins, pack_centers, pack_rows
@@ -15,9 +16,6 @@ from gpu_kmeans.backends.cuda.pruning_kernels import check_hot, loosen_bounds, r
 from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count
 from gpu_kmeans.backends.cuda.screen_kernels import filter_rows, settle_rows
 from gpu_kmeans.backends.frame import Frame
-
-if TYPE_CHECKING:
-    from gpu_kmeans.backends.cuda.backend import TritonBackend
 
 
 class Tile(NamedTuple):
@@ -57,6 +55,50 @@ BOUND_ROWS = 1024
 PRUNING_WORK, HOT_WORK = 1 << 33, 1 << 35
 # Hot centres: how few of all, and from which k. With fewer, reading a row costs more than leaving centres out saves.
 HOT_SHARE, HOT_CLUSTERS = 8, 512
+# Triton 3.6 cannot compile `filter_rows` with ONE_TILE for the cards that have tensor memory.
+ONE_TILE_FAILS_ON = range(100, 120) if triton.__version__.startswith("3.6.") else range(0)
+
+
+class FilterPlan(NamedTuple):
+    """The choices that, with the rows' width and type, decide which kernels a `FilterAssigner` compiles."""
+
+    tiles: Tiles
+    lanes: int  # centres in a tile
+    one_tile: bool
+    packs: bool
+    hides_twins: bool
+    prunes: bool
+    hot: bool
+
+
+def plan_for(block: Block, k: int, *, reused: bool, spare_bytes: float, capability: int) -> FilterPlan | None:
+    """None for rows so narrow that they take the direct kernel."""
+    d = block.n_features
+    if d <= MAX_FEATURES:
+        return None
+    held, lanes, work = d <= HELD_COLUMNS, _lanes(d, k), pass_work(block, k)
+    repays = reused or k > (UNPACKED_CLUSTERS if held else lanes)
+    packs = repays and 2 * block.n_rows * _packed_width(d) <= spare_bytes / 2
+    prunes = reused and work >= PRUNING_WORK and (k > 16 or d > 32)  # else a row is hardly more than its bounds
+    return FilterPlan(
+        tiles=STREAMED_TILES if not held else HELD_TILES if k > 64 else FEW_CENTER_TILES,
+        lanes=lanes,
+        one_tile=k <= lanes and capability not in ONE_TILE_FAILS_ON,
+        packs=packs,
+        hides_twins=work >= PRUNING_WORK,
+        prunes=prunes,
+        hot=prunes and packs and work >= HOT_WORK and k >= HOT_CLUSTERS,
+    )
+
+
+def pass_work(block: Block, k: int) -> int:
+    """In multiply-adds. Reading a row takes about as long as 128 scores, and a score's maxima as long as 64 columns."""
+    d = block.n_features
+    return block.n_rows * max(_round_up(k, _lanes(d, k)), 128) * (_round_up(d, _columns(d)) + 64)
+
+
+def make_assigner(block: Block, frame: Frame, k: int, plan: FilterPlan | None) -> "DirectAssigner | FilterAssigner":
+    return DirectAssigner(block, k) if plan is None else FilterAssigner(block, frame, k, plan)
 
 
 class ActiveFlags:
@@ -92,26 +134,16 @@ class DirectAssigner:
 
 
 class FilterAssigner:
-    """The three tiers on the tensor cores. If it is `reused` on enough work, only stale rows go through them."""
+    """The three tiers on the tensor cores. If the plan `prunes`, only stale rows go through them."""
 
-    def __init__(self, backend: "TritonBackend", block: Block, frame: Frame, k: int, *, reused: bool) -> None:
+    def __init__(self, block: Block, frame: Frame, k: int, plan: FilterPlan) -> None:
         xp, n, d = block.xp, block.n_rows, block.n_features
         self._block, self._frame, self._active, self._k = block, frame, ActiveFlags(block), k
         self._flags = self._active.of(np.ones(block.n_segments, bool))
-        held = d <= HELD_COLUMNS
-        self._tiles = STREAMED_TILES if not held else HELD_TILES if k > 64 else FEW_CENTER_TILES
-        self._columns = max(16, 1 << (d - 1).bit_length()) if held else STREAMED_COLUMNS
+        self._tiles, self._lanes, self._columns, prunes = plan.tiles, plan.lanes, _columns(d), plan.prunes
         self._strip, self._padded = min(self._columns, STRIP_COLUMNS), _round_up(d, self._columns)
-        self._lanes = 16 if k <= 16 else 64 if k <= 64 else self._tiles.slots
-        self._slots = _round_up(k, self._lanes)
-
-        # Packed rows start on 16 bytes, or on 8 where that saves much padding.
-        self._width = d + (-d % 8 if -d % 8 < 4 else -d % 4)
-        repays = reused or k > (UNPACKED_CLUSTERS if held else self._lanes)
-        self._packed = self._pack_rows() if repays and 2 * n * self._width <= backend.spare_bytes / 2 else None
-        # Reading a row takes about as long as 128 scores, and a score's maxima as long as 64 columns.
-        self.work = work = n * max(self._slots, 128) * (self._padded + 64)
-        prunes = reused and work >= PRUNING_WORK and (k > 16 or d > 32)  # else a row is hardly more than its bounds
+        self._slots, self._width = _round_up(k, self._lanes), _packed_width(d)
+        self._packed = self._pack_rows() if plan.packs else None
 
         slots = block.n_segments * self._slots
         self._highs, self._lows = (xp.empty((slots, self._padded), np.float16) for _ in range(2))
@@ -127,9 +159,9 @@ class FilterAssigner:
         self._lists = xp.empty(2 * n, np.int32)
         self._ledger = (self._crews, self._slates, self._lists, self._labels, *self._bounds)
 
-        self._preparing = self._plan_centers(hides_twins=work >= PRUNING_WORK)
-        self._pruning = self._plan_pruning(hot=work >= HOT_WORK and k >= HOT_CLUSTERS) if prunes else []
-        self._filtering, self._refining, self._settling = self._plan_tiers()
+        self._preparing = self._plan_centers(hides_twins=plan.hides_twins)
+        self._pruning = self._plan_pruning(hot=plan.hot) if prunes else []
+        self._filtering, self._refining, self._settling = self._plan_tiers(one_tile=plan.one_tile)
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
         """Relabel the active segments. The next call reads the result and overwrites it."""
@@ -204,10 +236,9 @@ class FilterAssigner:
         checking = Launcher(check_hot, programs, *self._packed, *chosen, *self._ledger, hot_slots, **shape)
         return [ranking, loosening(HOT=True), checking]
 
-    def _plan_tiers(self) -> list[Launcher]:
+    def _plan_tiers(self, *, one_tile: bool) -> list[Launcher]:
         block, tiles, programs = self._block, self._tiles, len(self._crews)
-        shape = {"D": block.n_features, "TYPE": exact_type(block), "STRIP": self._strip}
-        shape["ONE_TILE"] = self._slots == self._lanes
+        shape = {"D": block.n_features, "TYPE": exact_type(block), "STRIP": self._strip, "ONE_TILE": one_tile}
         rows, shared = row_arguments(block)[:3], (*self._frame, *self._ledger, self._k, self._slots)
         coarse, fine = ((self._highs, self._lows, biases, *shared) for biases in (self._biases, self._fine_biases))
         filtered, first = (*rows, None, None), shape | self._tile_constants(tiles.unpacked)
@@ -225,6 +256,21 @@ class FilterAssigner:
     def _tile_constants(self, tile: Tile) -> dict[str, Any]:
         shape = {"ROWS": tile.rows, "SLOTS": self._lanes, "COLUMNS": self._columns}
         return shape | {"num_warps": tile.warps, "num_stages": tile.stages}
+
+
+def _columns(d: int) -> int:
+    return max(16, 1 << (d - 1).bit_length()) if d <= HELD_COLUMNS else STREAMED_COLUMNS
+
+
+def _lanes(d: int, k: int) -> int:
+    if k <= 64:
+        return 16 if k <= 16 else 64
+    return (HELD_TILES if d <= HELD_COLUMNS else STREAMED_TILES).slots
+
+
+def _packed_width(d: int) -> int:
+    """Packed rows start on 16 bytes, or on 8 where that saves much padding."""
+    return d + (-d % 8 if -d % 8 < 4 else -d % 4)
 
 
 def _round_up(count: int, step: int) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.colonies import REMOTENESS, TYPICAL_NORM, length_in, scout_colonies
-from gpu_kmeans.backends.cuda.assigners import FilterAssigner
+from gpu_kmeans.backends.cuda.assigners import FilterAssigner, pass_work
 from gpu_kmeans.backends.frame import Frame, frame_around
 
 if TYPE_CHECKING:
@@ -23,13 +23,19 @@ SAMPLE_ROWS = 512
 ROWS_PER_COPY, COPY_BYTES = 16, 24
 
 
+def _filter_assigner(backend: "TritonBackend", block: Block, frame: Frame, k: int, *, reused: bool) -> FilterAssigner:
+    plan = backend.checked_plan(block, k, reused=reused)
+    assert plan is not None
+    return FilterAssigner(block, frame, k, plan)
+
+
 class ColonizingAssigner:
     """A `FilterAssigner` that starts over in several frames if its first tier 1 leaves many remote rows in doubt."""
 
     def __init__(self, backend: "TritonBackend", block: Block, frame: Frame, k: int, *, reused: bool) -> None:
         self._backend, self._block, self._frame, self._k, self._reused = backend, block, frame, k, reused
-        self.inner = FilterAssigner(backend, block, frame, k, reused=reused)
-        self._looks = block.n_segments == 1 and self.inner.work >= (FIT_WORK if reused else SINGLE_WORK)
+        self.inner = _filter_assigner(backend, block, frame, k, reused=reused)
+        self._looks = block.n_segments == 1 and pass_work(block, k) >= (FIT_WORK if reused else SINGLE_WORK)
         self._order: Array = None  # the position of each of the inner assigner's rows, once there are colonies
         self._labels: Array = None
         self._n_frames = 1
@@ -76,7 +82,7 @@ class ColonizingAssigner:
         self._labels, self._n_frames = homes, len(frames)
         regrouped = block.select(self._order, backend.to_host(offsets))
         rest = backend.within(backend.spare_bytes / 2)  # the order, labels and centres' copies take the other half
-        self.inner = FilterAssigner(rest, regrouped, Frame(*map(xp.asarray, frame)), self._k, reused=self._reused)
+        self.inner = _filter_assigner(rest, regrouped, Frame(*map(xp.asarray, frame)), self._k, reused=self._reused)
 
     def _homes(self, colonies: Frame, outer: Frame) -> Array:
         """Each row's nearest colony, or the number after the last if the row would be far out in that one too."""
@@ -84,7 +90,7 @@ class ColonizingAssigner:
         # No colony may be too far out for float16 here.
         wide = frame_around(outer.origin[None], length_in(np, outer, colonies.origin), block.exact_type)
         origins = xp.asarray(colonies.origin[None])
-        router = FilterAssigner(backend, block, Frame(*map(xp.asarray, wide)), count, reused=False)
+        router = _filter_assigner(backend, block, Frame(*map(xp.asarray, wide)), count, reused=False)
         nearest = router.assign(origins, np.ones(1, bool))
         del router
         # Up to halfway to the outer origin, a row is no longer in the colony's frame than it was.

@@ -29,7 +29,7 @@ def _scan(
         distance = tl.zeros(sources.shape, TYPE)
         for column in tl.static_range(D):
             difference = row[column] - tl.load(centers + center * D + column)
-            distance += difference * difference
+            distance = tl.fma(difference, difference, distance)
         nearest = tl.where(distance < best, center, nearest)
         second = tl.minimum(second, tl.maximum(best, distance))
         best = tl.minimum(best, distance)

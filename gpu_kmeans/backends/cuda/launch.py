@@ -28,6 +28,10 @@ _compiled: dict[tuple[Any, ...], tuple[Any, tuple[Any, ...]]] = {}
 _compiling = threading.Lock()
 
 
+class KernelError(RuntimeError):
+    """A kernel cannot be used. One that did not compile, load or launch has written nothing."""
+
+
 class _Rehearsal(threading.local):
     calls: dict[tuple[Any, ...], tuple["Launcher", tuple[Any, ...]]] | None = None
 
@@ -59,8 +63,9 @@ class Launcher:
         self._device = _driver.get_current_device()
         traits, self._values = _inspect(args)
         self._kind = (kernel.fn, self._device, *constants.items(), *traits)
-        # Triton 3.9 warns unless this is stated, because 3.10 changes its default.
-        constants.setdefault("enable_fp_fusion", True)
+        # Fused into a sum across lanes, a product is rounded in one lane and not in its partner, and the lanes then
+        # hold different sums. Kernels call `tl.fma` where it pays.
+        constants.setdefault("enable_fp_fusion", False)
 
     def __call__(self, *args: Any) -> None:
         if self._programs == 0:
@@ -69,8 +74,7 @@ class Launcher:
         kind = (*self._kind, *traits)
         compiled, trailing = _compiled.get(kind, (None, ()))
         if _rehearsal.calls is not None:
-            if compiled is None:
-                _rehearsal.calls[kind] = self, args
+            _rehearsal.calls[kind] = self, args
         elif compiled is None:
             with _compiling:
                 self.dispatch(kind, args, warmup=False)
@@ -79,6 +83,8 @@ class Launcher:
             try:
                 stream = _driver.get_current_stream(self._device)
                 compiled[self._programs, 1, 1](*self._values, *values, *trailing, stream=stream)
+            except Exception as error:
+                raise self._failure(error) from error
             finally:
                 override.driver = None
 
@@ -94,33 +100,41 @@ class Launcher:
             if warmup and compiled is not None:
                 compiled[self._programs, 1, 1]  # loads it, for which Triton 3.6 runs the C compiler
             _compiled[kind] = compiled, trailing
+        except Exception as error:  # compilers and loaders raise every type
+            raise self._failure(error) from error
         finally:
             override.driver = None
 
+    def _failure(self, error: Exception) -> KernelError:
+        return KernelError(f"{self._kernel.fn.__name__}: {type(error).__name__}: {error}")
+
 
 @contextmanager
-def rehearsing() -> Iterator[None]:
+def rehearsing() -> Iterator[list[Any]]:
     """This thread's launches do not run. Their kernels are compiled side by side when the context ends.
 
     So the code inside must not depend on what a kernel writes. A kernel that fails to compile is left for its real
-    launch, which raises the error.
+    launch, which raises the error. The list that is yielded then gets the compiled kernels, with None for such a one.
     """
     calls = _rehearsal.calls = {}
+    kernels: list[Any] = []
     try:
-        yield
+        yield kernels
     finally:
         _rehearsal.calls = None
     # Triton 3.6 saves, changes and restores the warning filters as it compiles. Overlapping threads leave them changed.
     with _compiling, warnings.catch_warnings(), ThreadPoolExecutor(cpu_count(), "gpu_kmeans_compiler") as pool:
         for kind, (launcher, args) in calls.items():
-            pool.submit(launcher.dispatch, kind, args, warmup=True)
+            if kind not in _compiled:
+                pool.submit(launcher.dispatch, kind, args, warmup=True)
+    kernels += [_compiled.get(kind, (None,))[0] for kind in calls]
 
 
 def launch(kernel: Any, programs: int, *args: Any, **constants: Any) -> None:
     """Queue `programs` instances of a `@triton.jit` kernel on CuPy's current device and stream.
 
     `args` are CuPy arrays, Python ints or None. `constants` are the kernel's `tl.constexpr` parameters, and options
-    such as `num_warps`.
+    such as `num_warps`. Raises `KernelError` if the kernel does not compile, load or launch.
     """
     Launcher(kernel, programs, *args, **constants)()
 

@@ -58,8 +58,8 @@ def measure_rows(
         if copies is not None:
             tl.store(copies[:, None] + columns, high, real[:, None] & (columns < WIDTH))
         kept = high.to(tl.float32) + rest if FINE else high.to(tl.float32)
-        squares += kept * kept
-        lost += rest * rest
+        squares = tl.fma(kept, kept, squares)
+        lost = tl.fma(rest, rest, lost)
     return tl.sqrt(tl.sum(squares, 1)), tl.sqrt(tl.sum(lost, 1))
 
 

@@ -84,5 +84,5 @@ def direct_distances(
         columns = first + tl.arange(0, COLUMNS)[None, :]
         difference = load_values(values, inverse_norms, sources[:, None], columns, D, tl.float64)
         difference -= tl.load(centers + labels.to(tl.int64)[:, None] * D + columns, columns < D, 0)
-        squares += difference * difference
+        squares = tl.fma(difference, difference, squares)
     return tl.sum(squares, 1)

@@ -136,6 +136,6 @@ def trial_distances(
                 difference = load_values(values, inverse_norms, sources[:, None], columns, D, TYPE)
                 difference -= tl.load(candidates + (segment * n_trials + trial) * D + columns, columns < D, 0)
                 difference *= scale
-                squares += difference * difference
+                squares = tl.fma(difference, difference, squares)
             tl.store(line, tl.minimum(tl.sum(squares, 1), known), positions < stop)
             line += n_rows

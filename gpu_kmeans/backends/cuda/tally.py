@@ -1,6 +1,7 @@
 """The update step on the fused kernels: their buffers and launches. Nothing here waits for the device unasked."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import triton
@@ -9,7 +10,9 @@ import triton.language as tl
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
 from gpu_kmeans.backends.cuda.assigners import ActiveFlags
-from gpu_kmeans.backends.cuda.launch import Launcher, launch
+from gpu_kmeans.backends.cuda.fallback import KernelStatus
+from gpu_kmeans.backends.cuda.launch import KernelError, Launcher, launch
+from gpu_kmeans.backends.cuda.recheck import Recheck
 from gpu_kmeans.backends.cuda.rows import row_arguments, tile_count, tile_shape
 from gpu_kmeans.backends.cuda.tally_kernels import WARP, add_rows, move_centers, move_rows
 from gpu_kmeans.backends.fixed_point import Grid
@@ -24,20 +27,22 @@ MAX_REPLICAS = 256
 SORT_FEATURES, SORT_ROWS = 32, 32
 # A program that adds or moves rows mostly waits for one load after another. Programs of a single warp let a
 # multiprocessor hold four times as many, and their tiles are filled by the few rows that move.
-ROW_OPTIONS = {"num_warps": 1, "enable_fp_fusion": False}
+ROW_OPTIONS = {"num_warps": 1}
 TILE_VALUES, SORTED_TILE_VALUES = 256, 1024
 # A program moves no more tiles than this, even where sorted rows all move together.
 PART_TILES = 64
 
 
 class FusedTally(Tally):
+    """Once the kernels have failed, the inherited array code carries on with the same sums, in their first replica."""
+
     _move_rows: Launcher | None  # made when needed: streamed rows move only in their windows' tallies
 
-    def __init__(self, backend: Backend, block: Block, grid: Grid, k: int) -> None:
+    def __init__(self, backend: Backend, block: Block, grid: Grid, k: int, status: KernelStatus) -> None:
         super().__init__(backend, block, grid, k)
+        self._status, self._recheck = status, Recheck(backend, block, k)
         xp, n_clusters, shape = block.xp, block.n_segments * k, tile_shape(block, 2048)
         self._figures = Mailbox(xp, (block.n_segments, len(Figures._fields)))
-        self._first_labels = True
         self._move_centers = Launcher(
             move_centers,
             n_clusters,
@@ -48,25 +53,62 @@ class FusedTally(Tally):
             COLUMNS=shape["COLUMNS"],
             PRECISION=getattr(tl, block.precision.name),
             SPHERICAL=block.spherical,
-            enable_fp_fusion=False,
         )
 
     def totals(self) -> Array:
-        return self._sums.sum(axis=0) if len(self._sums) > 1 else self._sums[0]
+        return self._replicas.sum(axis=0) if len(self._replicas) > 1 else self._sums
 
     def record(self, labels: Array, centers: Array, active: np.ndarray) -> None:
-        self._first_labels = self.labels is None
-        if self.labels is None:
+        first_labels = self.labels is None
+        if first_labels:
             self.labels = labels.copy()
             self._add_all(labels)
-            return
+        else:
+            step = labels, centers, active
+            self._status.attempt(partial(self._move_on_kernels, *step), partial(self._move_in_array_code, *step))
+        self._first_labels = first_labels
+        if centers is not None:
+            self._status.attempt(partial(self._recheck.sample, self.block, centers, self.labels), lambda: None)
+
+    def update(self, centers: Array, active: np.ndarray) -> Update:
+        step = centers, active
+        return self._status.attempt(partial(self._update_on_kernels, *step), partial(self._update_in_array_code, *step))
+
+    def verify(self) -> bool:
+        try:
+            self._recheck.verify(self._replicas, self.grid)
+        except KernelError as error:
+            self._status.fail(error)
+            return False
+        return True
+
+    def last_gain(self) -> np.ndarray:
+        return self.moves()()[1]
+
+    def moves(self) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+        if not self._moves_on_device:
+            return super().moves()
+        to_host, by_part, firsts = self.backend.to_host, self._by_part, self._first_parts[:-1]
+        added = self.block.sizes if self._first_labels else 0
+
+        def fetch() -> tuple[np.ndarray, np.ndarray]:
+            moved, gain = (np.add.reduceat(column, firsts) for column in to_host(by_part).T)
+            return moved + added, gain
+
+        return fetch
+
+    def _move_on_kernels(self, labels: Array, centers: Array, active: np.ndarray) -> None:
         if self._move_rows is None:
             block = self.block
             arguments = (*row_arguments(block), block.weights, *self._target, block.xp.empty(block.n_rows, np.int16))
             self._move_rows = Launcher(move_rows, len(self._by_part), *arguments, self._by_part, **self._moving)
         self._move_rows(self._active.of(active), centers, labels, self.labels)
 
-    def update(self, centers: Array, active: np.ndarray) -> Update:
+    def _move_in_array_code(self, labels: Array, centers: Array, active: np.ndarray) -> None:
+        self._fetch_moves()
+        super().record(labels, centers, active)
+
+    def _update_on_kernels(self, centers: Array, active: np.ndarray) -> Update:
         block, first_labels = self.block, self._first_labels
         moved = block.xp.empty(centers.shape)
         self._move_centers(self._active.of(active), centers, moved)
@@ -78,18 +120,14 @@ class FusedTally(Tally):
 
         return Update(moved, figures)
 
-    def last_gain(self) -> np.ndarray:
-        return self.moves()()[1]
+    def _update_in_array_code(self, centers: Array, active: np.ndarray) -> Update:
+        self._fetch_moves()
+        return self.update_from(self.totals(), centers, active)
 
-    def moves(self) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
-        to_host, by_part, firsts = self.backend.to_host, self._by_part, self._first_parts[:-1]
-        added = self.block.sizes if self._first_labels else 0
-
-        def fetch() -> tuple[np.ndarray, np.ndarray]:
-            moved, gain = (np.add.reduceat(column, firsts) for column in to_host(by_part).T)
-            return moved + added, gain
-
-        return fetch
+    def _fetch_moves(self) -> None:
+        """Array code keeps the latest moves on the host."""
+        self._moved[:], self._gain[:] = self.moves()()
+        self._moves_on_device = False
 
     def _prepare_rows(self) -> None:
         super()._prepare_rows()
@@ -101,6 +139,8 @@ class FusedTally(Tally):
         self._by_part = xp.zeros((tile_count(block, part), 2))
         self._moving = shape | ROW_OPTIONS
         self._move_rows = None
+        self._first_labels = True
+        self._moves_on_device = True
 
     def _allocate(self) -> Array:
         block, grid, n_clusters = self.block, self.grid, self.block.n_segments * self.k
@@ -108,7 +148,8 @@ class FusedTally(Tally):
         sums = block.xp.zeros((replicas, grid.n_digits, n_clusters, block.n_features + 1), np.int64)
         constants = block.xp.asarray(np.array([2.0**grid.bits, grid.value_scale, grid.weight_scale]))
         self._target = (sums, constants, replicas, grid.n_digits, n_clusters)
-        return sums
+        self._replicas = sums
+        return sums[0]
 
     def _add_all(self, labels: Array) -> None:
         block = self.block
@@ -117,4 +158,12 @@ class FusedTally(Tally):
         for run in runs_of(block.n_rows, self.backend.chunk_rows(32) if sorting else block.n_rows):
             order = block.xp.argsort(labels[run]) if sorting else None
             arguments = (*row_arguments(block)[:3], block.weights, *self._target, labels, order, run.start, run.stop)
-            launch(add_rows, triton.cdiv(run.stop - run.start, shape["ROWS"]), *arguments, **shape, **ROW_OPTIONS)
+            programs = triton.cdiv(run.stop - run.start, shape["ROWS"])
+            on_kernel = partial(launch, add_rows, programs, *arguments, **shape, **ROW_OPTIONS)
+            self._status.attempt(on_kernel, partial(self._add_in_array_code, labels, run))
+
+    def _add_in_array_code(self, labels: Array, run: slice) -> None:
+        step = self.backend.sum_rows(self.block.row_width)
+        for start in range(run.start, run.stop, step):
+            rows = slice(start, min(start + step, run.stop))
+            self.add(self._sums, rows, labels[rows])

@@ -2,7 +2,7 @@
 
 Sums are (replicas, digits, clusters, D + 1) on the grid of `fixed_point.Grid`, and `grid` holds its 2^bits, value
 scale and weight scale. Integer addition does not depend on order. Replicas spread the atomics of small models.
-Launch with `enable_fp_fusion=False`: a row must give the same digits in every kernel.
+No multiply may be fused with an add here: a row must give the same digits in every kernel.
 """
 
 import triton
