@@ -27,6 +27,7 @@ SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024, 1
 
 _compile_and_run = JITFunction.run
 _patch_language = interpreter._patch_lang
+_numpy_scalar_type = functools.cache(interpreter._get_np_dtype)  # which builds a table on each call
 _language = contextlib.ExitStack()  # Holds the interpreter's changes to triton.language, which are slow to make.
 _one_at_a_time = threading.RLock()  # The interpreter keeps its program id in a global.
 _state = types.SimpleNamespace(language_patched=False, extents=None, recordings=[])
@@ -119,6 +120,9 @@ def _adapted():
         (interpreter, "_patch_lang", _patch_language_once),
         (interpreter.GridExecutor, "_init_args_hst", lambda _, args, keywords: (args, keywords)),
         (interpreter.GridExecutor, "_restore_args_dev", lambda *_: None),
+        # For speed. Outside its debug mode Triton works out each overflow check, and then ignores the answer.
+        (interpreter.interpreter_builder, "options", interpreter.InterpreterOptions(sanitize_overflow=False)),
+        (interpreter, "_get_np_dtype", _numpy_type),
         (builder, "create_masked_load", _bounds_checked(builder.create_masked_load, 0, 1)),
         (builder, "create_masked_store", _bounds_checked(builder.create_masked_store, 0, 2)),
         (builder, "create_atomic_rmw", _bounds_checked(builder.create_atomic_rmw, 1, 3)),
@@ -172,6 +176,11 @@ def _binder(kernel):
 @functools.cache
 def _rewritten(function):
     return interpreter.InterpretedFunction(function).rewrite()
+
+
+def _numpy_type(triton_type):
+    scalar = triton_type.scalar
+    return np.dtype(np.uint64) if scalar.is_ptr() else _numpy_scalar_type(scalar)
 
 
 def _patch_language_once(_):
