@@ -25,6 +25,13 @@ DEVICES = [
     pytest.param("gpu-arrays", marks=pytest.mark.gpu),
     pytest.param("gpu-kernels", marks=pytest.mark.gpu),
 ]
+# For tests that would take too long in Triton's interpreter.
+UNINTERPRETED_DEVICES = [
+    "numpy",
+    "fake-arrays",
+    pytest.param("gpu-arrays", marks=pytest.mark.gpu),
+    pytest.param("gpu-kernels", marks=[pytest.mark.gpu, pytest.mark.large]),
+]
 
 
 @functools.cache
@@ -48,10 +55,12 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
+    if not item.get_closest_marker("gpu"):
+        return
+    if not _gpu_present():
+        pytest.skip("needs CuPy and a CUDA device")
     if item.get_closest_marker("large") and item.config.getoption("simulator"):
         pytest.skip("too large for the simulated card")
-    if item.get_closest_marker("gpu") and not _gpu_present():
-        pytest.skip("needs CuPy and a CUDA device")
 
 
 @pytest.fixture(autouse=True)

@@ -11,11 +11,11 @@ from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, choose_k, fit_m
 from gpu_kmeans.backends import staging
 from gpu_kmeans.datasets import placement
 from tests import fake_cupy
-from tests.conftest import DEVICES, running_on
+from tests.conftest import UNINTERPRETED_DEVICES, running_on
 from tests.oracle import blobs
 from tests.streaming.conftest import WatchedSource
 
-in_array_code = pytest.mark.parametrize("device", [name for name in DEVICES if name != "fake-kernels"], indirect=True)
+in_array_code = pytest.mark.parametrize("device", UNINTERPRETED_DEVICES, indirect=True)
 
 
 def both(estimator, X, limit, weights=None, **options):
@@ -61,7 +61,7 @@ def city_blocks(rows, centers):
     ("estimator", "options"),
     [
         *((KMeans, {"init": name, "n_init": 2}) for name in sorted(KMeans._parameter_constraints["init"][0].options)),
-        (KMeans, {"algorithm": "breathing", "n_init": 1}),
+        pytest.param(KMeans, {"algorithm": "breathing", "n_init": 1}, marks=pytest.mark.large),
         (KMeans, {"metric": city_blocks, "n_init": 2}),
         (KMeans, {"init": lambda X, k, random_state: X[:k], "n_init": 1}),
         (BisectingKMeans, {"n_init": 3, "init": "k-means++"}),
