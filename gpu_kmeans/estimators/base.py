@@ -23,7 +23,7 @@ from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.datasets.loading import Metric, is_compressed
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.distributed import block_by_block, fitting_on_cluster, is_distributed
-from gpu_kmeans.estimators.exchange import Unwrapped, device_name, is_dask, to_numpy, unwrap
+from gpu_kmeans.estimators.exchange import Unwrapped, device_name, is_dask, own_device, to_numpy, unwrap
 from gpu_kmeans.estimators.gradients import costs_with_gradients, distances_with_gradients, wants_gradients
 from gpu_kmeans.estimators.identity import ClusterIdentity, LocalIdentity
 from gpu_kmeans.estimators.inputs import check_centers, check_rows, host_centers, opened, parse_bytes
@@ -50,7 +50,9 @@ def _segment_rows(data: Dataset, segment: int, rows: Unwrapped) -> Any:
     """A segment's rows in the caller's kind of array: a copy, since a user's function may write to it."""
     block, span = data.block, slice(*data.block.offsets[segment : segment + 2].tolist())
     if is_compressed(rows.array):
-        return rows.array[rows.kind.wrap(block.sources(block.xp.arange(span.start, span.stop)))]
+        sources = rows.kind.wrap(block.sources(block.xp.arange(span.start, span.stop)))
+        with own_device(sources):
+            return rows.array[sources]
     return rows.kind.wrap(block.read(span, block.precision).copy())
 
 
@@ -286,6 +288,14 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if "device_" in state:
             state["_unpickled_on"] = state["device"]
         return {name: to_numpy(value) if hasattr(value, "__dlpack__") else value for name, value in state.items()}
+
+    def _get_params_html(self, *args: Any, **options: Any) -> Any:
+        """For Jupyter. scikit-learn compares each parameter with its default by NumPy, which a CuPy array refuses."""
+        shown: Any = object.__new__(type(self))
+        vars(shown).update(vars(self))
+        if hasattr(self.init, "__cuda_array_interface__"):
+            shown.init = to_numpy(self.init)
+        return super(BaseKMeans, shown)._get_params_html(*args, **options)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -98,6 +98,8 @@ def unwrap(X: Any) -> Unwrapped:
         )
     if is_tensor(X):
         return _unwrap_tensor(X)
+    if hasattr(type(X), "to_cupy"):  # cuDF, whose frames have no array interface and refuse to become NumPy arrays
+        X = X.to_cupy()
     on_device = _speaks_cuda_dlpack(X)
     if (on_device or hasattr(X, "__cuda_array_interface__")) and (cupy := _cupy_or_warn()):
         if not isinstance(X, cupy.ndarray):
@@ -106,6 +108,11 @@ def unwrap(X: Any) -> Unwrapped:
         return Unwrapped(X.view(np.int16) if bfloat16 else X, bfloat16, X.device.id, Kind("cupy", X.device.id))
     bfloat16 = _holds_bfloat16(X)
     return Unwrapped(np.asarray(X).view(np.int16) if bfloat16 else X, bfloat16, None, Kind())
+
+
+def own_device(array: Any) -> contextlib.AbstractContextManager[object]:
+    """CuPy computes on the current device, wherever an array is. In this context that is the array's own."""
+    return array.device if _is_instance(array, "cupy", "ndarray") else contextlib.nullcontext()
 
 
 def is_dask(X: Any) -> bool:

@@ -24,7 +24,7 @@ from gpu_kmeans.datasets.loading import (
 )
 from gpu_kmeans.datasets.placement import SMALL_BYTES
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.exchange import Unwrapped, device_name, to_numpy, unwrap
+from gpu_kmeans.estimators.exchange import Unwrapped, device_name, own_device, to_numpy, unwrap
 from gpu_kmeans.estimators.numeric import as_numbers, column_names
 from gpu_kmeans.files.shards import as_source
 
@@ -34,7 +34,7 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     fitted_names = None if reset else fitted_names_of(estimator)
     given = _unwrap_compressed(X) if is_compressed(X) else unwrap_numbers(named_rows(X, fitted_names), "X")
     array = given.array
-    named = column_names(array) is not None
+    named = column_names(array if given.device is None else X) is not None
     if _converts_in_parts(given):
         array = ArraySource(array, None if given.bfloat16 else stored_type(array.dtype))
     if given.device is None and not given.bfloat16 and not isinstance(array, RowSource) and not _is_plain(array):
@@ -45,7 +45,8 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     elif array.dtype.kind not in "biuf":
         raise ValueError(f"X must hold real numbers, not {array.dtype}.")
     elif not given.bfloat16 and array.dtype not in STORED_TYPES:
-        array = array.astype(np.float64)
+        with own_device(array):
+            array = array.astype(np.float64)
     require_rows(array.shape[0], at_least)
     names = array.feature_names if isinstance(array, RowSource) else None
     if names and fitted_names:
@@ -108,10 +109,11 @@ def require_rows(n_rows: int, n_clusters: int) -> None:
 
 
 def _unwrap_compressed(matrix: Any) -> Unwrapped:
-    matrix = matrix.tocsr()
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
+    with own_device(getattr(matrix, "data", None)):
+        matrix = matrix.tocsr()
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
     return replace(unwrap_numbers(matrix.data, "X"), array=matrix)
 
 
@@ -121,7 +123,8 @@ def check_weights(sample_weight: Any, n_rows: int, on_host: bool) -> Array | Non
         return None
     given = unwrap_numbers(sample_weight, "sample_weight")
     if given.device is not None and not on_host and not given.bfloat16:
-        weights = given.array.astype(np.float64, copy=False)
+        with own_device(given.array):
+            weights = given.array.astype(np.float64, copy=False)
     else:
         weights = to_numpy(sample_weight) if given.device is not None or given.bfloat16 else given.array
         weights = np.full(n_rows, weights) if np.isscalar(weights) else weights
@@ -154,7 +157,8 @@ def check_centers(centers: Any, k: int, data: Dataset) -> Array:
 def host_centers(centers: Any, name: str) -> np.ndarray:
     """Centres that a user supplied, as a finite (k, features) NumPy array of float32 or float64."""
     if is_compressed(centers):
-        centers = centers.toarray()
+        with own_device(getattr(centers, "data", None)):
+            centers = centers.toarray()
     given = unwrap_numbers(centers, name)
     points = to_numpy(centers if given.bfloat16 else given.array)
     if _is_plain(points) and points.dtype in (np.float32, np.float64) and np.isfinite(points).all():
