@@ -96,10 +96,10 @@ def select_backend(device: str, *, data_device: int | None, work: int) -> Backen
     return probe.backend or NumpyBackend()
 
 
-def leave_full_card() -> Backend:
+def leave_full_card(work: int) -> Backend:
     """The CPU's backend, with one warning, for host data that "auto" would have sent to a card with no room."""
-    _warn_once(_Probe(None, _CARD_BUSY))
-    return select_backend("cpu", data_device=None, work=0)
+    _warn_once(_Probe(None, _Obstacle("the card has too little free memory for this job", _CARD_BUSY.cure)))
+    return select_backend("cpu", data_device=None, work=work)
 
 
 def describe_backend(device: str = "auto") -> BackendInfo:

@@ -24,6 +24,8 @@ SMALL_BYTES = 1 << 24
 DEVICE_WINDOW_BYTES, HOST_WINDOW_BYTES, LEAST_WINDOW_BYTES = 1 << 27, 1 << 25, 1 << 20
 # Two buffers, a window's packed copy, a gathered sample, and the chunks' scratch.
 WORKING_WINDOWS = 8
+# Small data gets no limit, so there must be room for it and for the temporaries of a whole chunk.
+SCRATCH_CHUNKS = 4
 
 
 def default_limit(backend: Backend, shape: tuple[int, int], n_values: int, k: int) -> int | None:
@@ -32,6 +34,12 @@ def default_limit(backend: Backend, shape: tuple[int, int], n_values: int, k: in
         return None
     # The per-row allowance is generous, so a fit that is short of it is tried and not refused.
     return max(int(FREE_SHARE * free) - CENTER_VALUE_BYTES * k * shape[1], 2 * ROW_STATE_BYTES * shape[0])
+
+
+def has_room(backend: Backend, shape: tuple[int, int], k: int, resident_bytes: int) -> bool:
+    """Whether the free memory holds a job whose rows are streamed, but for `resident_bytes`."""
+    needed = 2 * ROW_STATE_BYTES * shape[0] + CENTER_VALUE_BYTES * k * shape[1] + resident_bytes
+    return needed + SCRATCH_CHUNKS * backend.chunk_bytes <= FREE_SHARE * free_bytes(backend.xp)
 
 
 def limited(backend: Backend, n_rows: int, limit: int | None) -> Backend:

@@ -27,7 +27,7 @@ from gpu_kmeans.estimators.exchange import Unwrapped, device_name, is_dask, own_
 from gpu_kmeans.estimators.gradients import costs_with_gradients, distances_with_gradients, wants_gradients
 from gpu_kmeans.estimators.identity import ClusterIdentity, LocalIdentity
 from gpu_kmeans.estimators.inputs import check_centers, check_rows, host_centers, opened, parse_bytes
-from gpu_kmeans.estimators.parts import parts_of
+from gpu_kmeans.estimators.parts import pairwise_for_host, parts_of
 from gpu_kmeans.estimators.table_models import fitted_columns, scaled_rows
 from gpu_kmeans.scaling import refuse_scaled
 
@@ -128,7 +128,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def transform(self, X: Any) -> Any:
         """The (rows, n_clusters) distances to the centres, unsquared (1 - cosine for that metric)."""
         with self._querying(X) as (data, centers, rows):
-            distances = rows.kind.wrap(data.pairwise(centers))
+            for_host = rows.kind.device is None
+            distances = rows.kind.wrap(pairwise_for_host(data, centers) if for_host else data.pairwise(centers))
         return distances_with_gradients(self, X, distances) if wants_gradients(self, X) else distances
 
     @block_by_block

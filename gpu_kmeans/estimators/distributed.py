@@ -12,14 +12,20 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.datasets.distributed.block import Piece
 from gpu_kmeans.datasets.distributed.lineage import BlockStep, Shelf, checked
 from gpu_kmeans.datasets.distributed.loading import load_distributed
 from gpu_kmeans.datasets.loading import Metric, is_compressed, load_dataset
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.exchange import device_name, is_dask, to_numpy
-from gpu_kmeans.estimators.inputs import check_rows, check_weights, parse_bytes, refuse_tiny_values, require_rows
+from gpu_kmeans.estimators.inputs import (
+    backend_for,
+    check_rows,
+    check_weights,
+    parse_bytes,
+    refuse_tiny_values,
+    require_rows,
+)
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -163,7 +169,7 @@ class _Loader:
 
     def _load(self, values: Any, weights: Any) -> Dataset:
         rows = check_rows(values)
-        backend = select_backend(self.device, data_device=rows.device, work=self.work)
+        backend = backend_for(rows, self.k, self.device, work=self.work)
         on_host = backend.xp is np
         values = rows.array.get() if on_host and rows.device is not None else rows.array
         if self.sparse != is_compressed(values):

@@ -11,8 +11,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
+from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.select import select_backend
+from gpu_kmeans.backends.select import leave_full_card, select_backend
 from gpu_kmeans.backends.source import STORED_TYPES, ArraySource, RowSource, is_mapped, require_exact, stored_type
 from gpu_kmeans.datasets.loading import (
     MAX_MAGNITUDE,
@@ -22,7 +23,7 @@ from gpu_kmeans.datasets.loading import (
     load_dataset,
     refuse_direction,
 )
-from gpu_kmeans.datasets.placement import SMALL_BYTES
+from gpu_kmeans.datasets.placement import SMALL_BYTES, has_room
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.exchange import Unwrapped, device_name, own_device, to_numpy, unwrap
 from gpu_kmeans.estimators.numeric import as_numbers, column_names
@@ -177,6 +178,17 @@ def parse_bytes(limit: int | str | None) -> int | None:
     return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
 
 
+def backend_for(rows: Unwrapped, k: int, device: str, *, work: int) -> Backend:
+    """As `select_backend`, but "auto" keeps host rows on the CPU if the card could not even stream them."""
+    backend, values = select_backend(device, data_device=rows.device, work=work), rows.array
+    if device != "auto" or rows.device is not None or backend.xp is np:
+        return backend
+    resident_bytes = values.data.nbytes + values.indices.nbytes if is_compressed(values) else 0
+    with backend.activate():
+        fits = has_room(backend, values.shape, k, resident_bytes)
+    return backend if fits else leave_full_card(work)
+
+
 @contextmanager
 def opened(
     rows: Unwrapped,
@@ -192,7 +204,7 @@ def opened(
     """The checked `rows` as a dataset on the right device, for fitting or for a model of `model_precision`."""
     values = rows.array
     n_rows, n_values = values.shape[0], count_values(values)
-    backend = select_backend(device_name(device), data_device=rows.device, work=(n_values + 8 * n_rows) * int(k))
+    backend = backend_for(rows, int(k), device_name(device), work=(n_values + 8 * n_rows) * int(k))
     on_host = backend.xp is np
     precision = np.dtype(np.float64 if values.dtype == np.float64 else np.float32)
     with rows.kind.streams(), backend.activate():
