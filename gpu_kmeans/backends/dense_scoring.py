@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpu_kmeans.backends.block import Array, Block, Chunk, pick
-from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame
+from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame, shifting_type
 from gpu_kmeans.backends.scoring import Probes, Scorer, squared_norms
 
 if TYPE_CHECKING:
@@ -35,7 +35,8 @@ class DenseScorer(Scorer):
             frame = frame._replace(origin=block.xp.zeros_like(frame.origin))
         super().__init__(backend, block, frame, dtype)
         self._scale = frame.scale.astype(self.dtype) if moderate else None  # for the centres, in place of the rows
-        self._ones = self.xp.ones(block.n_features, self.dtype)
+        self._shifting_type = np.promote_types(block.exact_type if moderate else shifting_type(block, frame), dtype)
+        self._ones = np.ones(block.n_features, self.dtype)
         self._rows: Array | None = None  # of the whole block, as the product takes them
         self._squares: Array | None = None
         self.reused = reused
@@ -74,7 +75,7 @@ class DenseScorer(Scorer):
     def _read(self, chunk: Chunk, out: Array | None = None) -> Array:
         block, xp = self.block, self.xp
         if self._shifts:
-            work = np.promote_types(block.exact_type, self.dtype)
+            work = self._shifting_type
             rows, origin = block.read(chunk.rows, work), block.spread(self.frame.origin.astype(work), chunk)
             out = xp.empty(rows.shape, self.dtype) if out is None else out
             if self._scale is not None:
@@ -90,8 +91,10 @@ class DenseScorer(Scorer):
         return rows
 
     def _measure(self, chunk: Chunk, rows: Array) -> Array:
-        narrow = self.block.n_features <= NARROW_FEATURES or self.xp is not np
-        squares = (rows * rows) @ self._ones if narrow else np.vecdot(rows, rows)
+        if self.xp is not np:
+            squares = squared_norms(self.xp, rows)
+        else:
+            squares = (rows * rows) @ self._ones if self.block.n_features <= NARROW_FEATURES else np.vecdot(rows, rows)
         if self._scale is not None:
             squares *= self.block.spread(self._scale * self._scale, chunk)
         return squares

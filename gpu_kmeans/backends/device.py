@@ -8,6 +8,7 @@ import numpy as np
 
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
+from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.sparse_block import Compressed
 from gpu_kmeans.backends.staging import fetch, to_device
 
@@ -23,7 +24,7 @@ class CupyBackend(Backend):
         self.xp = cupy
         self.device_id = device_id
         self.name = f"cuda:{device_id}"
-        if os.environ.get("CUPY_TF32", "0") != "0":
+        if any(os.environ.get(name, "0") != "0" for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE")):
             self.screen_type = np.float64  # float32 products would have 10 bits, and break the error bound
 
     def activate(self) -> AbstractContextManager[object]:
@@ -34,6 +35,13 @@ class CupyBackend(Backend):
 
     def upload(self, array: Array) -> Array:
         return super().upload(to_device(self.xp, array))
+
+    def product(self, left: Array, right: Array, out: Array) -> Array:
+        """Every float32 product of array code comes here, so that none is left to TF32."""
+        if out.dtype.itemsize >= np.dtype(self.screen_type).itemsize:
+            return super().product(left, right, out)
+        out[...] = left.astype(np.float64) @ right.astype(np.float64)
+        return out
 
     def keeps_copy(self, block: Block, copy_bytes: int) -> bool:
         return False  # a float32 copy would double the data, and packing is cheap beside the product
@@ -65,12 +73,16 @@ class CupyBackend(Backend):
         # cuSPARSE does not promise the same bits on every run, so take a slab of each row's entries at a time.
         xp, lengths = self.xp, self.xp.diff(rows.starts)
         product = xp.zeros((len(lengths), table.shape[1]), table.dtype)
-        step = self.chunk_rows(2 * SLAB_ENTRIES * (table.shape[1] * table.dtype.itemsize + 8), least=1)
-        for done in range(0, int(lengths.max()), SLAB_ENTRIES):
-            unfinished, slab = xp.flatnonzero(lengths > done), done + xp.arange(SLAB_ENTRIES)
-            for live in (unfinished[at : at + step] for at in range(0, len(unfinished), step)):
+        most_entries = self.chunk_rows(2 * (table.shape[1] * table.dtype.itemsize + 8), least=1)
+        done, longest = 0, int(lengths.max())
+        while done < longest:
+            width = max(SLAB_ENTRIES, min(done, most_entries))  # slabs double, so that a long row takes few
+            unfinished, slab = xp.flatnonzero(lengths > done), done + xp.arange(width)
+            for run in runs_of(len(unfinished), max(1, most_entries // width)):
+                live = unfinished[run]
                 length = lengths[live][:, None]
                 cells = rows.starts[live][:, None] + xp.minimum(slab, length - 1)
                 data = xp.where(slab < length, rows.data[cells], 0)
                 product[live] += (table.take(rows.columns[cells], axis=0) * data[..., None]).sum(axis=1)
+            done += width
         return product

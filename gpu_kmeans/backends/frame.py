@@ -10,6 +10,8 @@ SAMPLE_ROWS = 63
 SAMPLE_VALUES = 1 << 20
 # Leaves rows 2,000 times farther out than usual within float16's range.
 TYPICAL_NORM_EXPONENT = 3
+# Up to here, a flushed difference stays far below the floor of the error bounds, 2^-80.
+LARGEST_FLUSHING_SCALE = 2.0**16
 
 
 class Frame(NamedTuple):
@@ -20,6 +22,15 @@ class Frame(NamedTuple):
 
     def within(self, window: Window) -> "Frame":
         return Frame(*map(window.pick, self))
+
+
+def shifting_type(block: Block, frame: Frame) -> np.dtype:
+    """The type in which array code subtracts the origin from rows.
+
+    CuPy's kernels flush float32 results under 2^-126 to zero, which a large scale would then magnify.
+    """
+    flushes = block.xp is not np and block.exact_type == np.float32 and frame.scale.max() > LARGEST_FLUSHING_SCALE
+    return np.dtype(np.float64) if flushes else block.exact_type
 
 
 def sample_positions(block: Block) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpu_kmeans.backends.block import Array, Block, Chunk
-from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.frame import Frame, shifting_type
 from gpu_kmeans.backends.scoring import distance_ceiling, squared_norms
 from gpu_kmeans.backends.sparse_block import SparseBlock
 
@@ -36,6 +36,7 @@ class NarrowDistances:
         self._doubt = 4 * (block.n_features + 8) * float(np.finfo(dtype).eps) / rtol
         self._limit = distance_ceiling(dtype) / 4  # on squared lengths
         self._floor = float(np.finfo(dtype).tiny) * 2.0**46  # outweighs whatever underflows
+        self._shifting_type = shifting_type(block, frame)
         self._chunks = block.chunks(backend.chunk_rows(8 * self._lines + 64))
         size = block.n_rows * self._lines * dtype.itemsize
         self._kept: list[Array] | None = None
@@ -64,11 +65,11 @@ class NarrowDistances:
 
     def _pack(self, chunk: Chunk) -> Array:
         """A column for each row: the row in the frame, 1, its squared length, and the least distance to be trusted."""
-        xp, block = self._xp, self._block
-        origin, scale = (block.spread(part.astype(block.exact_type), chunk) for part in self._frame)
+        xp, block, work = self._xp, self._block, self._shifting_type
+        origin, scale = (block.spread(part.astype(work), chunk) for part in self._frame)
         packed = xp.empty((self._lines, chunk.size), block.precision)
-        rows = packed[:-3] if block.exact_type == block.precision else xp.empty(packed[:-3].shape)
-        xp.subtract(block.read(chunk.rows, block.exact_type).T, origin.T, out=rows)
+        rows = packed[:-3] if work == block.precision else xp.empty(packed[:-3].shape)
+        xp.subtract(block.read(chunk.rows, work).T, origin.T, out=rows)
         xp.multiply(rows, scale, out=packed[:-3])
         packed[-3], packed[-2] = 1, squared_norms(xp, packed[:-3].T)
         packed[-1] = packed[-2] * self._doubt + self._floor
@@ -84,8 +85,9 @@ class NarrowDistances:
             rows, result = (part.reshape(len(part), count, -1).transpose(1, 0, 2) for part in (packed, table))
             np.matmul(probes[first : first + count], rows, out=result)
             return
+        multiply = np.matmul if self._xp is np else self._backend.product
         for segment, piece in chunk.pieces:
-            self._xp.matmul(probes[segment], packed[:, piece], out=table[:, piece])
+            multiply(probes[segment], packed[:, piece], out=table[:, piece])
 
     def _correct(self, chunk: Chunk, points: Array, bars: Array, table: Array) -> None:
         """Replace the distances that are not above their row's bar by direct differences."""
