@@ -1,10 +1,13 @@
 """Searching a (k, rows) table of scores, in the way that is quick for its memory order."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
+
+FOLDED_VALUES = 1 << 13
 
 
 def cells_of(xp: Any, table: Array, centers: Array) -> tuple[Array, Array]:
@@ -33,3 +36,16 @@ def flagged(flags: Array) -> tuple[Array, Array]:
     cells = lines.reshape(-1).nonzero()[0]
     line, place = cells // lines.shape[1], cells % lines.shape[1]
     return (line, place) if by_center else (place, line)
+
+
+def reduce_columns(xp: Any, extreme: Callable[..., Array], rows: Array) -> Array:
+    """`extreme(rows, axis=0)` for `xp.min` or `xp.max`.
+
+    CuPy gives a reduction one thread block for each few results, so narrow rows are first laid side by side.
+    """
+    n, d = rows.shape
+    group = FOLDED_VALUES // d
+    if 1 < group < n:
+        whole = n - n % group
+        rows = xp.concatenate([extreme(rows[:whole].reshape(-1, group * d), axis=0).reshape(group, d), rows[whole:]])
+    return extreme(rows, axis=0)

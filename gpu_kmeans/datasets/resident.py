@@ -13,6 +13,7 @@ from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.scoring import MetricScorer
+from gpu_kmeans.backends.tables import reduce_columns
 from gpu_kmeans.backends.tally import round_centers
 from gpu_kmeans.datasets.journal import Journal
 
@@ -162,6 +163,6 @@ class Dataset:
                 rows = part.read(chunk.rows, block.exact_type)
                 for number, piece in chunk.pieces:
                     segment = int(segments[number])
-                    low[segment] = xp.minimum(low[segment], rows[piece].min(axis=0))
-                    high[segment] = xp.maximum(high[segment], rows[piece].max(axis=0))
+                    low[segment] = xp.minimum(low[segment], reduce_columns(xp, xp.min, rows[piece]))
+                    high[segment] = xp.maximum(high[segment], reduce_columns(xp, xp.max, rows[piece]))
         return self.backend.to_host(low), self.backend.to_host(high)

@@ -184,3 +184,11 @@ def test_no_value_of_each_row_comes_to_the_host():
             SEEDINGS["k-means||"](data, 32, [np.random.RandomState(0)])
             downloads.append(fake_cupy.machine.bytes_moved("download"))
     assert downloads[1] - downloads[0] < 38_000
+
+
+@pytest.mark.parametrize("n", [5, 8191, 8192])
+def test_the_ranges_of_many_narrow_rows(device, n):
+    X = np.random.default_rng(0).normal(size=(n, 2))
+    X[-1, 0], X[1, 1] = 9, -9
+    with opened(check_rows(X), 1, device=device) as data:
+        np.testing.assert_array_equal(data.column_ranges(), [[X.min(axis=0)], [X.max(axis=0)]])
