@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ import pyarrow as pa
 from PIL import Image
 
 import gpu_kmeans
+from gpu_kmeans.estimators.exchange import to_numpy
+from gpu_kmeans.estimators.numeric import refuse_masked
 from gpu_kmeans.files.images import read_image, write_png
 from gpu_kmeans.files.paths import PathLike
 
@@ -30,13 +33,20 @@ class Quantization:
         write_png(path, self.image, [self.source])
 
 
-def quantize(image: PathLike | Image.Image, n_colors: int = 64, **parameters: Any) -> Quantization:
+def quantize(image: Any, n_colors: int = 64, **parameters: Any) -> Quantization:
     """Reduce a picture to at most `n_colors` colours, the commonest first. Other keywords go to `KMeans`.
+
+    `image` is a file, a Pillow image, or an array of shape (height, width) or (height, width, channels): integers up
+    to 255, uint16, or floats from 0 to 1.
 
     The picture is turned upright by its EXIF orientation. Opaque pixels stay opaque and invisible ones invisible.
     """
     if not 1 <= n_colors <= _MOST_COLORS:
         raise ValueError(f"an indexed PNG holds 1 to {_MOST_COLORS} colours, not {n_colors}")
+    path = image if isinstance(image, str | os.PathLike) else None
+    if isinstance(image, list) or (hasattr(image, "shape") and not isinstance(image, Image.Image)):
+        refuse_masked(image, "The picture")
+        image = to_numpy(image)
     picture = read_image(image)
     colors, pixel_colors, counts = _distinct_colors(picture)
 
@@ -54,7 +64,7 @@ def quantize(image: PathLike | Image.Image, n_colors: int = 64, **parameters: An
     order = np.argsort(-totals, kind="stable")
     pixels = np.argsort(order).astype(np.uint8)[indices][pixel_colors]
     indexed = _indexed_image(pixels, palette[order], picture)
-    return Quantization(indexed, palette[order], totals[order], None if isinstance(image, Image.Image) else image)
+    return Quantization(indexed, palette[order], totals[order], path)
 
 
 def _unique_rows(colors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
