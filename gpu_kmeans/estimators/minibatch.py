@@ -110,6 +110,7 @@ class MiniBatchKMeans(BaseKMeans):
             shift_tol = self.tol and self.tol * float(data.tolerance_scale()[0])
             labels = sse = None
             if batch_size == n_rows:
+                self._seeding_rows()  # all rows seed, but an init_size that is too small gets its warning
                 state, history, labels, sse = self._solve_whole(data, rows, Stopping(self.max_iter, shift_tol), on_step)
             else:
                 state = self._start(data, rows)
