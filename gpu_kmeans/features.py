@@ -93,10 +93,11 @@ class Features:
             return values
         if isinstance(values, RowSource):
             return (ConvertedSource if self.scales is None else ScaledSource)(values, self._convert)
-        return self._convert(values).view(np.ndarray if self.scales is None else ScaledArray)
+        return self._convert(values)
 
     def _convert(self, values: np.ndarray) -> np.ndarray:
-        result = np.empty(values.shape, np.result_type(values.dtype, np.float32))
+        kind = np.ndarray if self.scales is None else ScaledArray
+        result = kind(values.shape, np.result_type(values.dtype, np.float32))
         means = np.array(self.means)
 
         def convert(rows: slice) -> None:

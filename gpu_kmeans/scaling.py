@@ -14,6 +14,9 @@ class ScaledArray(np.ndarray):
 class ScaledSource(ConvertedSource):
     """Rows that are scaled as they are read."""
 
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return super().read(start, stop).view(ScaledArray)
+
 
 def refuse_scaled(X: Any, centers: Any) -> None:
     """Raise a ValueError if `X` is known to be in the units of the model that has these centres."""

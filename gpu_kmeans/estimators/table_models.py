@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpu_kmeans.backends.select import import_cupy
-from gpu_kmeans.backends.source import ArraySource, RowSource
+from gpu_kmeans.backends.source import ArraySource, ConvertedSource, RowSource
 from gpu_kmeans.datasets.loading import is_compressed
 from gpu_kmeans.estimators.exchange import Unwrapped, widen_bfloat16
 from gpu_kmeans.estimators.numeric import column_names
-from gpu_kmeans.scaling import ScaledSource
 
 if TYPE_CHECKING:
     from gpu_kmeans.features import Features
@@ -41,7 +40,7 @@ def scaled_rows(features: "Features", rows: Unwrapped) -> Unwrapped:
     values = rows.array.toarray() if is_compressed(rows.array) else rows.array
     if rows.device is None:
         source = values if isinstance(values, RowSource) else ArraySource(values)
-        return replace(rows, array=ScaledSource(source, partial(scale, np)), bfloat16=False)
+        return replace(rows, array=ConvertedSource(source, partial(scale, np)), bfloat16=False)
     with rows.kind.streams(), values.device:
         return replace(rows, array=scale(import_cupy(), values), bfloat16=False)
 

@@ -66,7 +66,7 @@ def test_nothing_is_scaled_twice(found, tmp_path):
     streamed = model.features_.apply(ShardTable(tmp_path / "x.parquet")).matrix
     with pytest.raises(AttributeError):
         model.predict(model.features_.transform(RAW))
-    for rows in (scaled, scaled[:5].copy(), streamed, model.cluster_centers_):
+    for rows in (scaled, scaled[:5].copy(), streamed, streamed[:5], model.cluster_centers_):
         for use in (model.predict, model.score, lambda rows: plot.clusters(model, rows)):
             with pytest.raises(ValueError, match="scaled already"):
                 use(rows)
