@@ -1,7 +1,8 @@
 """How far each row is from the centres chosen so far: the state behind k-means++."""
 
+from copy import copy
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -37,6 +38,14 @@ class Coverage:
         first = self.block.spans.first
         slots = first[:-1, None, None] + np.arange(np.diff(first).max())
         return np.where(slots < first[1:, None, None], slots, first[-1])
+
+    def resumed(self, closest: Array | None) -> Self:
+        """A copy in which `closest` is each row's squared distance to the chosen centres, if there are any."""
+        coverage = copy(self)
+        if closest is not None:
+            coverage._closest = closest
+            coverage._span_masses = self.backend.span_sums(self.block, closest[None])[0]
+        return coverage
 
     def sample(self, fractions: np.ndarray) -> np.ndarray:
         """The positions at which each segment's running mass passes `fractions`, of shape (segments, draws)."""

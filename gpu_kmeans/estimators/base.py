@@ -22,7 +22,7 @@ from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.datasets.loading import Metric, is_compressed
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.distributed import block_by_block, fitting_on_cluster, is_distributed
+from gpu_kmeans.estimators.distributed import ShuffledRowsError, block_by_block, fitting_on_cluster, is_distributed
 from gpu_kmeans.estimators.exchange import Unwrapped, device_name, is_dask, own_device, to_numpy, unwrap
 from gpu_kmeans.estimators.gradients import costs_with_gradients, distances_with_gradients, wants_gradients
 from gpu_kmeans.estimators.identity import ClusterIdentity, LocalIdentity
@@ -188,6 +188,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         before = dict(vars(self))
         try:
             self.__dict__.pop("features_", None)  # an earlier table's columns and scaling do not describe X
+            self.__dict__.pop("_fitted_on_shuffled_rows", None)
             yield
         except BaseException:
             self.__dict__ = before
@@ -279,6 +280,11 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "labels_" and "_fitted_on_shuffled_rows" in vars(self):
+            raise ShuffledRowsError("The fit's X", "labels_")
+        return object.__getattribute__(self, name)
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles hold NumPy arrays, so that they load without CuPy or PyTorch."""

@@ -4,6 +4,7 @@ import ctypes
 import os
 import pickle
 import platform
+import re
 import uuid
 from asyncio import run_coroutine_threadsafe
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ import numpy as np
 from distributed import Client, get_client, wait
 
 from gpu_kmeans.datasets.distributed.lineage import BlockStep
-from gpu_kmeans.estimators.distributed import Blocks
+from gpu_kmeans.estimators.distributed import Blocks, ShuffledRowsError
 from gpu_kmeans.estimators.exchange import is_dask
 from gpu_kmeans.estimators.inputs import check_rows, check_weights
 
@@ -28,6 +29,14 @@ RESULTS_AT_ONCE = 4
 # Of glibc's allocator. Left alone, it raises its threshold from the default to the largest as it sees need.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 DEFAULT_MMAP_THRESHOLD, LARGEST_MMAP_THRESHOLD = 1 << 17, 1 << 25
+# The names of the tasks that deal a table's rows out in a shuffle, sort or merge. A persisted table has none left.
+_SHUFFLE_TASK = re.compile(r"shuffle-(transfer|partition)-|hash-join-transfer-|split-(\w+shuffle|stage)-")
+
+
+def is_shuffled(blocks: list[Any]) -> bool:
+    """Whether computing these delayed blocks takes a shuffle of rows."""
+    names = {key[0] if isinstance(key, tuple) else key for key in blocks[0].__dask_graph__()}
+    return any(_SHUFFLE_TASK.search(str(name)) for name in names)
 
 
 def check_columns(X: Any, model: Any, *, reset: bool) -> np.dtype:
@@ -72,7 +81,12 @@ class DaskBlocks(Blocks):
             self._client = _current_client()
         except ValueError:
             raise RuntimeError("Dask data needs a running client: start one with distributed.Client(...).") from None
-        self._values = self._client.compute(row_blocks(X)[0])
+        blocks = row_blocks(X)[0]
+        if sample_weight is not None and not np.isscalar(sample_weight) and is_shuffled(blocks):
+            raise ShuffledRowsError("X", "weights")
+        if is_dask(sample_weight) and is_shuffled(row_blocks(sample_weight)[0]):
+            raise ShuffledRowsError("sample_weight", "weights")
+        self._values = self._client.compute(blocks)
         self._weights = [None] * len(self._values) if sample_weight is None else self._aligned(sample_weight)
         self._homes: dict[int, tuple[str, Any]] = {}  # each block's worker and shelf
 

@@ -8,7 +8,8 @@ import dask.array as da
 import numpy as np
 from sklearn.utils._set_output import _get_output_config
 
-from gpu_kmeans.estimators.dask_blocks import DaskBlocks, check_columns, row_blocks
+from gpu_kmeans.estimators.dask_blocks import DaskBlocks, check_columns, is_shuffled, row_blocks
+from gpu_kmeans.estimators.distributed import ShuffledRowsError
 from gpu_kmeans.estimators.exchange import to_numpy
 from gpu_kmeans.estimators.portable import PortableModel
 from gpu_kmeans.estimators.table_models import fitted_columns
@@ -49,6 +50,8 @@ def _prepare(model: Any, X: Any) -> tuple[PortableModel, Any, np.dtype]:
 def _lazily(method: str, portable: PortableModel, X: Any, *empties: np.ndarray) -> tuple[da.Array, ...]:
     """The method's results, chunked like the rows of `X`. `empties` are those of a block without rows."""
     blocks, sizes = row_blocks(X)
+    if is_shuffled(blocks):
+        raise ShuffledRowsError("X", "results")
     shared, first_rows = dask.delayed(portable, traverse=False), np.append(0, np.cumsum(sizes)).tolist()
     answers = [
         dask.delayed(_answer)(shared, method, block, number, first_rows[number], empties)

@@ -15,9 +15,10 @@ from scipy.sparse import csr_array
 from gpu_kmeans.datasets.distributed.block import Piece
 from gpu_kmeans.datasets.distributed.lineage import BlockStep, Shelf, checked
 from gpu_kmeans.datasets.distributed.loading import load_distributed
-from gpu_kmeans.datasets.loading import Metric, is_compressed, load_dataset
+from gpu_kmeans.datasets.loading import Metric, count_values, is_compressed, load_dataset
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.exchange import device_name, is_dask, to_numpy
+from gpu_kmeans.estimators.exchange import Unwrapped, device_name, is_dask, to_numpy
+from gpu_kmeans.estimators.identity import row_checksums
 from gpu_kmeans.estimators.inputs import (
     backend_for,
     check_rows,
@@ -31,7 +32,6 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 # Blocks may mix sparse and dense rows. They all become sparse if they store less than this share of their values.
 SPARSE_SHARE = 0.25
-FINGERPRINT_ROWS = 64
 
 
 class Blocks(ABC):
@@ -48,6 +48,16 @@ class Blocks(ABC):
     @abstractmethod
     def close(self) -> None:
         """Free what the cluster holds for our sake."""
+
+
+class ShuffledRowsError(ValueError, AttributeError):
+    """Takes the name of the input, and of what would be matched to its rows by position."""
+
+    def __str__(self) -> str:
+        return (
+            "{} comes from a shuffle, sort or merge, so its rows can come in another order each time it is computed, "
+            "and {} could be matched to other rows. Call persist() on the table first."
+        ).format(*self.args)
 
 
 def is_distributed(X: Any) -> bool:
@@ -85,7 +95,11 @@ def fitting_on_cluster(model: Any, X: Any, sample_weight: Any) -> Iterator[Datas
         with data.backend.activate():
             yield data
     if is_dask(X):
-        model.labels_ = dask_queries.predict(model, X)
+        try:
+            model.labels_ = dask_queries.predict(model, X)
+        except ShuffledRowsError:  # the centres are sound, so only reading the labels is an error
+            vars(model).pop("labels_", None)
+            model._fitted_on_shuffled_rows = True
 
 
 def placed(refusal: Exception, number: int, first_row: float) -> ValueError:
@@ -110,18 +124,19 @@ class _Survey(NamedTuple):
 
 def _survey(number: int, block: Any, shelf: Shelf) -> _Survey | Exception:
     try:
-        values = block[0]
-        return _measure(check_rows(values).array) if values.shape[0] else _Survey(0)
+        values, weights = block
+        return _measure(check_rows(values), weights) if values.shape[0] else _Survey(0)
     except ValueError as refusal:
         return placed(refusal, number, np.nan)
 
 
-def _measure(values: Any) -> _Survey:
-    n_rows, n_features = values.shape
-    sample = values[:: -(-n_rows // FINGERPRINT_ROWS)]
-    n_stored, sample = (values.nnz, sample.data) if is_compressed(values) else (n_rows * n_features, sample)
-    fingerprint = zlib.crc32(to_numpy(sample).tobytes())
-    return _Survey(n_rows, n_features, n_stored, values.dtype == np.float64, fingerprint)
+def _measure(rows: Unwrapped, weights: Any) -> _Survey:
+    """The fingerprint covers every value and weight, so that a block that comes back different is always noticed."""
+    values = rows.array
+    fingerprint = zlib.crc32(row_checksums(rows).tobytes())
+    if weights is not None:
+        fingerprint = zlib.crc32(np.asarray(to_numpy(weights), np.float64).tobytes(), fingerprint)
+    return _Survey(values.shape[0], values.shape[1], count_values(values), values.dtype == np.float64, fingerprint)
 
 
 def _load(model: Any, blocks: Blocks) -> Dataset:

@@ -80,12 +80,7 @@ class LocalIdentity(Identity):
         self.stamp = _settled_stamp(values)
 
     def _checksums(self) -> np.ndarray:
-        values, device = self._rows.array, self._rows.device
-        xp = np if device is None else import_cupy()
-        if is_compressed(values):
-            values = Compressed(values.data, values.indices, values.indptr, values.shape[1])
-        with self._rows.kind.streams(), nullcontext() if device is None else xp.cuda.Device(device):
-            return _value_checksums(xp, values)
+        return row_checksums(self._rows)
 
     def _place(self, found: np.ndarray, before: np.ndarray) -> str:
         values = self._rows.array
@@ -117,6 +112,16 @@ class ClusterIdentity(Identity):
 
 class MismatchError(ValueError):
     pass
+
+
+def row_checksums(rows: Unwrapped) -> np.ndarray:
+    """Checksums of every value, worked out where the rows are."""
+    values, device = rows.array, rows.device
+    xp = np if device is None else import_cupy()
+    if is_compressed(values):
+        values = Compressed(values.data, values.indices, values.indptr, values.shape[1])
+    with rows.kind.streams(), nullcontext() if device is None else xp.cuda.Device(device):
+        return _value_checksums(xp, values)
 
 
 def _value_checksums(xp: Any, values: Any) -> np.ndarray:

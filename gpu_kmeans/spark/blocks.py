@@ -4,6 +4,7 @@ import pickle
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -17,7 +18,7 @@ from pyspark.sql import DataFrame, functions, types
 from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.datasets.distributed.lineage import SOURCE, BlockStep, Shelf
 from gpu_kmeans.estimators.distributed import Blocks, placed, renumbered
-from gpu_kmeans.spark.shelves import deposit, deposit_of, discard, shelf_of
+from gpu_kmeans.spark.shelves import abandon, deposit, deposit_of, discard, shelf_of
 from gpu_kmeans.spark.vectors import from_column, from_vectors, stacked
 
 BATCH_ROWS = 10_000  # as Spark's own Arrow batches
@@ -101,12 +102,21 @@ class SparkBlocks(Blocks):
         if self._tickets is None:
             return
         try:
-            if self._swept:  # after a failed job, the files go when the application ends
-                self._tickets.mapPartitionsWithIndex(partial(_discard, self._name)).collect()
+            if self._swept:
+                self._tickets.mapPartitions(partial(_clean, discard, self._name)).collect()
+            else:
+                self._abandon()
         finally:
             self._tickets.unpersist()
             self._packed.unpersist()
             self._tickets = None
+
+    def _abandon(self) -> None:
+        """After a failed job the tickets may fail too, so a task goes to every core of the cluster instead."""
+        context = self._packed.context
+        with suppress(Exception):  # the first error matters more, and Spark removes the files when it stops
+            n_tasks = 2 * max(context.defaultParallelism, self._packed.getNumPartitions())
+            context.parallelize([], n_tasks).mapPartitions(partial(_clean, abandon, self._name)).collect()
 
 
 def _collect(results: RDD, numbers: Sequence[int]) -> dict[int, Any]:
@@ -156,8 +166,8 @@ def _deposit(name: str, number: int, packed: Iterable[bytes]) -> list[bool]:
     return [True]
 
 
-def _discard(name: str, number: int, ticket: Iterable[bool]) -> list[bool]:
-    discard(name, number)
+def _clean(remove: Callable[[str], None], name: str, ticket: Iterable[bool]) -> list[bool]:
+    remove(name)
     return list(ticket)
 
 

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from pyspark import SparkFiles
 
 from gpu_kmeans.datasets.distributed.lineage import Shelf
 
@@ -25,8 +24,17 @@ CACHE_BYTES = 1 << 28
 _cached: OrderedDict[tuple[str, int], tuple[Shelf, int]] = OrderedDict()
 
 
+def _local_folder() -> Path:
+    """The executor's scratch folder, which Spark removes with it, unlike a standalone cluster's work folder."""
+    return Path(os.environ["SPARK_LOCAL_DIRS"].split(",")[0])
+
+
 def _folder(fit: str, number: int) -> Path:
-    return Path(SparkFiles.getRootDirectory(), f"gpu-kmeans-{fit}-{number}")
+    return _local_folder() / f"gpu-kmeans-{fit}-{number}"
+
+
+def _abandoned_mark(fit: str) -> Path:
+    return _local_folder() / f"abandoned-{fit}"
 
 
 def deposit_of(fit: str, number: int) -> Path:
@@ -36,12 +44,22 @@ def deposit_of(fit: str, number: int) -> Path:
 def deposit(fit: str, number: int, rows: Any) -> None:
     _folder(fit, number).mkdir(exist_ok=True)
     _write(deposit_of(fit, number), lambda stream: pickle.dump(rows, stream, protocol=5))
+    if _abandoned_mark(fit).exists():  # a task can outlive its failed job
+        discard(fit)
 
 
-def discard(fit: str, number: int) -> None:
-    shutil.rmtree(_folder(fit, number), ignore_errors=True)
+def discard(fit: str) -> None:
+    """Remove all that this executor holds for a fit."""
+    for folder in _local_folder().glob(f"gpu-kmeans-{fit}-*"):
+        shutil.rmtree(folder, ignore_errors=True)
     for key in [key for key in _cached if key[0] == fit]:
         del _cached[key]
+
+
+def abandon(fit: str) -> None:
+    """As `discard`, while some of the fit's tasks may still be running."""
+    _abandoned_mark(fit).touch()
+    discard(fit)
 
 
 @contextmanager

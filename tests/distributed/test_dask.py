@@ -249,3 +249,26 @@ def test_a_finished_checkpoint_gives_lazy_labels(tmp_path):
     resident = clone(model).fit(X)
     for _ in range(2):
         assert_same_model(model.set_params(checkpoint=tmp_path).fit(da.from_array(X, CHUNKS)), resident)
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize("method", ["p2p", "disk", "tasks"])
+def test_labels_and_weights_are_never_matched_to_shuffled_rows(method):
+    table, model = dd.from_pandas(FRAME.assign(e=np.arange(600) % 50), 3), KMeans(3, random_state=0).fit(FRAME)
+    merged = table.merge(table[["e"]], on="e", shuffle_method=method)
+    for shuffled in (table.shuffle("e", shuffle_method=method), merged):
+        for use in (model.predict, model.transform, lambda rows: model.score(rows, sample_weight=rows.e)):
+            with pytest.raises(ValueError, match=r"persist\(\) on the table"):
+                use(shuffled)
+
+
+@pytest.mark.usefixtures("client")
+def test_a_shuffled_table_is_fitted_and_once_persisted_is_labelled():
+    table = dd.from_pandas(FRAME, 3).shuffle("a")
+    model = KMeans(3, init=X[::200]).fit(table)
+    np.testing.assert_array_equal(model.cluster_centers_, clone(model).fit(FRAME).cluster_centers_)
+    with pytest.raises(ValueError, match=r"persist\(\) on the table"):
+        table.assign(cluster=model.labels_)
+    table = table.persist()
+    labelled = table.assign(cluster=model.fit(table).labels_).compute()
+    np.testing.assert_array_equal(labelled.cluster, model.predict(labelled[list("abcde")]))

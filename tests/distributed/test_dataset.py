@@ -192,3 +192,25 @@ def test_a_block_that_comes_back_different_is_refused():
 
     with pytest.raises(ValueError, match="Block 4 was computed again"):
         KMeans(3).fit(Shuffling(blobs()))
+
+
+def test_the_traffic_of_k_means_plus_plus_grows_with_k_and_not_its_square():
+    def traffic(k):
+        cluster = Loop(blobs())
+        KMeans(k, init="k-means++", n_init=1, max_iter=1, random_state=0).fit(cluster)
+        return sum(cluster.traffic)
+
+    assert traffic(80) < 4.5 * traffic(20)
+
+
+@pytest.mark.parametrize("part", [0, 1], ids=["value", "weight"])
+def test_one_change_in_a_block_that_is_made_again_is_noticed(part):
+    class Changing(Loop):
+        def sweep(self, step):
+            if len(self.traffic) == 4:
+                self.blocks[4][part][101] += 1
+                self.shelves[4][0].clear()
+            return super().sweep(step)
+
+    with pytest.raises(ValueError, match="Block 4 was computed again"):
+        KMeans(4, random_state=0).fit(Changing(blobs(), some_weights()))

@@ -18,14 +18,12 @@ pytest.importorskip("pyspark")
 if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
     pytest.skip("Spark needs Java", allow_module_level=True)
 
-from pyspark import SparkFiles
 from pyspark.ml.linalg import Vectors
 from pyspark.mllib import clustering, linalg
 from pyspark.sql import Row
 
 from gpu_kmeans.spark import KMeansModel, train
 from gpu_kmeans.spark.blocks import SparkBlocks
-from gpu_kmeans.spark.shelves import deposit_of
 
 pytestmark = pytest.mark.xdist_group("spark")
 
@@ -43,6 +41,12 @@ def spark():
 @pytest.fixture(scope="module")
 def model():
     return KMeansModel(KMeans(5, random_state=0).fit(X))
+
+
+@pytest.fixture(scope="module")
+def scratch(spark):
+    """The executor's own folder, which Spark removes when it stops."""
+    return Path(spark.sparkContext.parallelize([0], 1).map(lambda _: os.environ["SPARK_LOCAL_DIRS"]).first())
 
 
 def in_partitions(spark, rows, cuts=(250, 600)):
@@ -101,7 +105,7 @@ def test_bisecting_gives_the_in_memory_tree(spark):
     assert ours.predict(rdd).collect() == theirs.labels_.tolist()
 
 
-def test_a_killed_worker_and_a_task_without_its_file_change_nothing(spark, monkeypatch, tmp_path):
+def test_a_killed_worker_and_a_task_without_its_file_change_nothing(spark, scratch, monkeypatch, tmp_path):
     sweep, rounds, mark = SparkBlocks.sweep, [], tmp_path / "killed"
 
     def sweep_and_kill(blocks, step):
@@ -112,14 +116,14 @@ def test_a_killed_worker_and_a_task_without_its_file_change_nothing(spark, monke
             return step(number, block, shelf)
 
         rounds.append(step)
-        if len(rounds) == 7:  # in local mode, the executor's folder is the driver's
-            deposit_of(blocks._name, 1).unlink()
+        if len(rounds) == 7:
+            next(scratch.glob(f"gpu-kmeans-{blocks._name}-1/rows")).unlink()
         return sweep(blocks, dying if len(rounds) == 6 else step)
 
     monkeypatch.setattr(SparkBlocks, "sweep", sweep_and_kill)
     ours = train(in_partitions(spark, list(X)), 5, 3, init=X[:5], tol=0)
     assert mark.exists()
-    assert not list(Path(SparkFiles.getRootDirectory()).glob("gpu-kmeans-*"))
+    assert not list(scratch.glob("gpu-kmeans-*"))
     assert_same_model(ours, KMeans(5, max_iter=3, init=X[:5], tol=0).fit(X))
 
 
@@ -173,3 +177,15 @@ def test_bad_arguments_are_named(spark, model):
     ]:
         with pytest.raises(error, match=message):
             use()
+
+
+def test_a_failed_job_leaves_no_rows_behind(spark, scratch):
+    def fail_last(number, rows):
+        if number == 2:
+            assert list(scratch.glob("gpu-kmeans-*/rows"))
+            raise OSError("the source is gone")
+        return rows
+
+    with pytest.raises(Exception, match="the source is gone"):
+        train(in_partitions(spark, list(X), (200, 400, 600)).mapPartitionsWithIndex(fail_last), 5)
+    assert not list(scratch.glob("gpu-kmeans-*"))

@@ -1,14 +1,15 @@
 """Values that stay beside their block, each with the recipe that makes it again.
 
 A worker keeps what it has made on a shelf. Every step carries the recipes of all that it needs, so a shelf is only a
-cache: one that is lost, stale or in another process costs time and changes no result.
+cache: one that is lost, stale or in another process costs time and changes no result. A long chain of recipes
+is left out of a step, and sent only if a shelf turns out to need it.
 """
 
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 Shelf: TypeAlias = dict[int, Any]
 BlockStep: TypeAlias = Callable[[int, Any, Shelf], Any]
@@ -44,6 +45,11 @@ class _Recipe:
     arguments: tuple[Any, ...]
     parents: list["_Recipe"]
     made: bool = False
+    cached: bool = False
+
+
+class _CacheMiss:
+    """The answer of a shelf that lacks a value whose recipe was not sent."""
 
 
 class Remote:
@@ -52,6 +58,11 @@ class Remote:
     def __init__(self, session: "Session", recipe: _Recipe) -> None:
         self.session, self.recipe = session, recipe
         session.handles[id(self)] = self
+
+    def cached(self) -> Self:
+        """Once it is made, steps expect to find this value, and do not carry its recipe or those behind it."""
+        self.recipe.cached = True
+        return self
 
 
 class Session:
@@ -73,14 +84,22 @@ class Session:
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """As `derive`, but now, and with the results brought here."""
-        return checked(self._cluster.sweep(self._step(function, *arguments)))
+        target = self.recipe(function, *arguments)
+        results = self._cluster.sweep(self._step(target, trust_caches=True))
+        if any(result is _CacheMiss for result in results):
+            results = self._cluster.sweep(self._step(target, trust_caches=False))
+        return checked(results)
 
     def trickle(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
         """As `run`, for results that are too large to hold together."""
-        return (checked([result])[0] for result in self._cluster.trickle(self._step(function, *arguments)))
+        step = self._step(self.recipe(function, *arguments), trust_caches=False)
+        return (checked([result])[0] for result in self._cluster.trickle(step))
 
-    def _step(self, function: Callable[..., Any], *arguments: Any) -> BlockStep:
-        recipes = _ancestry([self.recipe(function, *arguments)], lambda recipe: True)
+    def _step(self, target: _Recipe, *, trust_caches: bool) -> BlockStep:
+        def is_sent(recipe: _Recipe) -> bool:
+            return not (trust_caches and recipe.cached and recipe.made)
+
+        recipes = list(filter(is_sent, _ancestry([target], is_sent)))
         for recipe in recipes:
             recipe.made = True
         kept = _ancestry([handle.recipe for handle in self.handles.values()], lambda recipe: not recipe.made)
@@ -129,6 +148,8 @@ class _Step:
                 for argument in self.calls[key][1]:
                     if isinstance(argument, _Key):
                         last_users.setdefault(argument, key)
+        if last_users.keys() - shelf.keys() - self.calls.keys():
+            return _CacheMiss
         for key in shelf.keys() - self.kept - last_users.keys():
             del shelf[key]
 
