@@ -16,6 +16,7 @@ from gpu_kmeans.estimators.table_models import fitted_columns, scaled_rows
 from gpu_kmeans.features import Features, for_prepared_rows
 from gpu_kmeans.files.paths import PathLike, atomic_output
 from gpu_kmeans.scaling import refuse_scaled
+from gpu_kmeans.text import printable
 
 try:
     import matplotlib.pyplot as plt
@@ -89,8 +90,8 @@ def clusters(
     shown = f"a sample of {len(labels):,} of {n_rows:,}" if len(labels) < n_rows else f"{n_rows:,}"
     ax.set_title(f"{k:,} {'cluster' if k == 1 else 'clusters'}, {shown} rows")
     # A column may have dollar signs in its name.
-    ax.set_xlabel(plane.titles[0], parse_math=False)
-    ax.set_ylabel(plane.titles[1], parse_math=False)
+    ax.set_xlabel(printable(plane.titles[0]), parse_math=False)
+    ax.set_ylabel(printable(plane.titles[1]), parse_math=False)
     if not plane.titles[1]:
         ax.set_yticks([])
     return ax

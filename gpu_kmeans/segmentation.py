@@ -136,7 +136,7 @@ def segment(
     Parameters
     ----------
     source : a file name, shards, the result of `read_table`, a DataFrame, an Arrow table or a NumPy array.
-    model : an estimator of this package, which is fitted in place, or the number of clusters for a `KMeans`.
+    model : an estimator of this package, which is fitted in place, or k for `KMeans(k, algorithm="auto")`.
         It gets the columns and scaling as `features_`, which `save` keeps. It then takes rows in the table's units.
     columns : names, or positions from 1 as text. By default, every numeric column that is not an id.
     exclude : columns to leave out.
@@ -146,7 +146,7 @@ def segment(
     client : a Dask client, on whose workers the rows are then fitted and labelled.
     """
     if isinstance(model, Integral):
-        model = gpu_kmeans.KMeans(int(model), random_state=0)
+        model = gpu_kmeans.KMeans(int(model), algorithm="auto", random_state=0)
     table, held = as_table(source), _held_bytes(model.memory_limit, client)
     prepared = prepare(
         table, columns=columns, exclude=exclude, weights=weights, scale=scale, missing=missing, held_bytes=held

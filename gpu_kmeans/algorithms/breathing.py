@@ -8,6 +8,7 @@ import numpy as np
 from gpu_kmeans.algorithms.lloyd import Stopping, lloyd
 from gpu_kmeans.algorithms.restarts import Run
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.grouping import total_weights
 from gpu_kmeans.datasets.masses import draw_rows, utilities
 from gpu_kmeans.datasets.neighbors import nearest_others
 from gpu_kmeans.datasets.partition import Step
@@ -61,7 +62,9 @@ def breathe(
     stage = data.journal.stage("breathing", Breaths)
     best, run, depth, failures = stage.start(Breaths(start, start, depth, 0))
     best, run = best.labelled(data), run.labelled(data)
-    while depth > 0 and best.sse > 0:
+    if best.sse <= (noise := _rounding_noise(data)):
+        return best
+    while depth > 0 and best.sse > noise:
         run = settle(_breathe_in(data, run, depth, generator), GAIN_AFTER_ADDING * best.sse)
         run = settle(_breathe_out(data, run, k), GAIN_AFTER_REMOVING * best.sse)
         if not run.sse < best.sse * (1 - tol):
@@ -71,6 +74,13 @@ def breathe(
         best = better(best, run)
         stage.reach(Breaths(best, run, depth, failures))
     return better(best, settle(best.centers, stop.cost_tol))
+
+
+def _rounding_noise(data: Dataset) -> float:
+    """The SSE that rounding alone leaves where each cluster's rows have one direction. No breath can gain on that."""
+    if not data.block.spherical:
+        return 0.0
+    return float((4 * np.finfo(data.block.precision).eps) ** 2 * total_weights(data)[0])
 
 
 def _breathe_in(data: Dataset, run: Run, depth: int, generator: np.random.RandomState) -> Array:

@@ -21,6 +21,8 @@ from gpu_kmeans.cli.fit import fit
 from gpu_kmeans.cli.info import info
 from gpu_kmeans.cli.predict import predict
 from gpu_kmeans.cli.quantize import quantize
+from gpu_kmeans.cli.signals import exiting_on_sigterm
+from gpu_kmeans.text import printable
 
 _INTERRUPTED = 130
 
@@ -40,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Column names may not fit the terminal's encoding.
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), exiting_on_sigterm():
         warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
         try:
             return program.main(arguments, "gpu-kmeans", standalone_mode=False) or 0
@@ -62,4 +64,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _say(kind: str, message: object) -> None:
-    click.echo(f"{kind}: {' '.join(line.strip() for line in str(message).splitlines())}", err=True)
+    one_line = " ".join(line.strip() for line in str(message).splitlines())
+    click.echo(f"{kind}: {printable(one_line)}", err=True)

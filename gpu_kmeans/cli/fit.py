@@ -14,10 +14,18 @@ from gpu_kmeans.cli.shard_order import files_argument
 from gpu_kmeans.cli.signals import stoppable
 
 # Spelled out, because importing the library's own lists would slow `--help`. A test keeps them equal.
-ESTIMATORS = {"lloyd": "KMeans", "breathing": "KMeans", "bisecting": "BisectingKMeans", "minibatch": "MiniBatchKMeans"}
+ESTIMATORS = {
+    "auto": "KMeans",
+    "lloyd": "KMeans",
+    "breathing": "KMeans",
+    "bisecting": "BisectingKMeans",
+    "minibatch": "MiniBatchKMeans",
+}
 SEEDINGS = ("auto", "k-means++", "k-means||", "bisecting", "random", "uniform")
 STRATEGIES = ("biggest_inertia", "largest_cluster", "best_gain")
 _SHELL_SAFE = {"parallel": "k-means||"}
+# Whoever gives one of these is steering Lloyd's algorithm, and gets just that.
+_LLOYD_OPTIONS = {"init", "n_init", "max_iter", "tol", "cost_tol"}
 
 _OWN_OPTIONS = (
     click.Option(
@@ -62,8 +70,9 @@ _OWN_OPTIONS = (
 @click.option(
     "--algorithm",
     type=click.Choice(list(ESTIMATORS)),
-    default="lloyd",
-    help="breathing finds better clusters, bisecting grows a tree, and minibatch learns from samples.",
+    default="auto",
+    help="breathing finds better clusters than lloyd, bisecting grows a tree, and minibatch learns from samples. "
+    "auto breathes unless the job is large.",
 )
 @options.out_option
 @click.option("--model", type=Path, metavar="FILE", help="Save the model, with its columns and scaling, for predict.")
@@ -118,12 +127,18 @@ def fit(
 def _estimator(algorithm: str, n_clusters: int, parameters: Keywords) -> Any:
     """The estimator for these options. One that it would ignore or refuse is a mistake, found before any reading."""
     import gpu_kmeans
+    from gpu_kmeans.estimators.checkpoint import saved_facts
 
     estimator = getattr(gpu_kmeans, ESTIMATORS[algorithm])(n_clusters)
     for option in _OWN_OPTIONS:
         if option.name in parameters and option.name not in estimator.get_params():
             raise click.UsageError(f"{option.opts[0]} does not go with --algorithm {algorithm}")
-    estimator.set_params(**parameters, **({"algorithm": algorithm} if algorithm == "breathing" else {}))
+    estimator.set_params(**parameters)
+    # A checkpoint says which algorithm its fit began with.
+    begun = saved_facts(parameters["checkpoint"]) if "checkpoint" in parameters else {}
+    steered = bool(_LLOYD_OPTIONS & parameters.keys()) or begun.get("algorithm") == repr("lloyd")
+    if algorithm == "breathing" or (algorithm == "auto" and not steered):
+        estimator.set_params(algorithm=algorithm)
     offered = estimator._parameter_constraints["init"][0].options
     if estimator.init not in offered:
         choices = ", ".join(name for name in SEEDINGS if name in offered)

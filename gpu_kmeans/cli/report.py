@@ -22,6 +22,7 @@ from gpu_kmeans.estimators.inputs import parse_bytes
 from gpu_kmeans.files.paths import check_not_gathered
 from gpu_kmeans.files.reading import input_files, read_tables
 from gpu_kmeans.files.shards import SHARD_FORMATS
+from gpu_kmeans.text import printable
 
 if TYPE_CHECKING:
     from gpu_kmeans.features import Prepared
@@ -40,7 +41,7 @@ _GAP = 2
 
 def step(doing: str, show: bool) -> AbstractContextManager[Any]:
     """A spinner for work that has no measure of progress."""
-    return Console(stderr=True).status(Text(doing)) if show else nullcontext()
+    return Console(stderr=True).status(Text(printable(doing))) if show else nullcontext()
 
 
 def inputs(names: Sequence[Path], parameters: Keywords) -> list[Path]:
@@ -58,7 +59,7 @@ def read(names: Sequence[Path], reading: Keywords, parameters: Keywords) -> Tabl
     with step(f"Reading {names[0]}" + " and others" * (len(names) > 1), parameters["verbose"]):
         table = read_tables(names, parse_bytes(parameters.get("memory_limit")), **reading)
     for note in table.notes:
-        click.echo(note, err=True)
+        click.echo(printable(note), err=True)
     return table
 
 
@@ -91,7 +92,7 @@ def print_columns(prepared: Prepared, *, with_reasons: bool = True) -> None:
     for name, reason in prepared.left_out.items() if with_reasons else ():
         by_reason[reason].append(name)
     for reason, names in by_reason.items():
-        click.echo(f"Left out ({reason}): {_listing(names)}")
+        click.echo(f"Left out ({printable(reason)}): {_listing(names)}")
 
 
 def print_fit(result: Segmentation) -> None:
@@ -121,7 +122,7 @@ def print_first_rows(result: Segmentation) -> None:
     rows, first = range(len(kept)), table.names[0]
     columns = [["row", *(str(row + 1) for row in rows)]]
     if first in result.prepared.left_out:
-        columns.append([_printable(first), *(_printable(str(table.cell(row, first)))[:_LONGEST_ID] for row in rows)])
+        columns.append([printable(first), *(printable(str(table.cell(row, first)))[:_LONGEST_ID] for row in rows)])
     results = (list(map(str, result.labels[:_MOST_ROWS])), _formatted(np.nan_to_num(result.distances[:_MOST_ROWS])))
     for name, cells in zip(RESULT_COLUMNS, results, strict=True):
         columns.append([name, *np.where(kept, cells, "-").tolist()])
@@ -140,7 +141,7 @@ def print_clusters(result: Segmentation) -> None:
     room = Console().width - _width(lead)
     pages: list[list[list[str]]] = [[]]
     for index, name in enumerate(shown):
-        column = [_printable(name), *_formatted(centers[:, index])]
+        column = [printable(name), *_formatted(centers[:, index])]
         if pages[-1] and _width([*pages[-1], column]) > room:
             pages.append([])
         pages[-1].append(column)
@@ -198,14 +199,9 @@ def _formatted(values: np.ndarray) -> list[str]:
     return [f"{value:z.{max(decimals, 0)}f}" for value in values]
 
 
-def _printable(name: str) -> str:
-    """A name from a file, without the line breaks and control codes that would disturb a terminal."""
-    return "".join(character if character.isprintable() else " " for character in name)
-
-
 def _listing(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(_printable, names[:_MOST_NAMES])) + more
+    return ", ".join(map(printable, names[:_MOST_NAMES])) + more
 
 
 def _counted(count: int, noun: str) -> str:

@@ -1,4 +1,4 @@
-"""Stopping a fit that has a checkpoint."""
+"""Stopping a command on SIGTERM. Process 1, as in a container, ignores a signal that it has no handler for."""
 
 from __future__ import annotations
 
@@ -12,24 +12,29 @@ import click
 
 
 @contextmanager
-def stoppable(checkpoint: Path | None) -> Iterator[None]:
-    """Treat SIGTERM as Ctrl-C, on which a fit saves as it unwinds, and end with the signal's usual status."""
-    if checkpoint is None or threading.current_thread() is not threading.main_thread():
+def exiting_on_sigterm() -> Iterator[None]:
+    """Unwind on SIGTERM, so that a fit saves its checkpoint and no temporary file is left, with the usual status."""
+    if threading.current_thread() is not threading.main_thread():
         yield
         return
-    status = 128 + signal.SIGINT
 
     def terminate(number: int, frame: object) -> None:
-        nonlocal status
-        status = 128 + number
-        signal.signal(number, signal.SIG_IGN)  # supervisors repeat it, which must not cut the save short
-        raise KeyboardInterrupt
+        signal.signal(number, signal.SIG_IGN)  # supervisors repeat it, which must not cut a save short
+        raise SystemExit(128 + number)
 
     before = signal.signal(signal.SIGTERM, terminate)
     try:
         yield
-    except KeyboardInterrupt:
-        click.echo(f"Stopped. The same command goes on from whatever is saved in {checkpoint}", err=True)
-        raise click.exceptions.Exit(status) from None
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL if before is None else before)
+
+
+@contextmanager
+def stoppable(checkpoint: Path | None) -> Iterator[None]:
+    """Tell whoever stops a fit that has a checkpoint how to go on."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit) as stop:
+        if checkpoint is not None:
+            click.echo(f"Stopped. The same command goes on from whatever is saved in {checkpoint}", err=True)
+        raise click.exceptions.Exit(128 + (signal.SIGTERM if isinstance(stop, SystemExit) else signal.SIGINT)) from None

@@ -21,7 +21,8 @@ from gpu_kmeans.estimators.identity import Identity, MismatchError
 from gpu_kmeans.estimators.saving import check_version, entries_checked
 from gpu_kmeans.estimators.states import Packer, typed, unpack
 from gpu_kmeans.files.archive import open_archive, write_archive
-from gpu_kmeans.files.checkpoint_folder import claimed
+from gpu_kmeans.files.checkpoint_folder import checkpoint_path, claimed
+from gpu_kmeans.files.paths import PathLike
 
 FORMAT, VERSION = "gpu-kmeans checkpoint", 1
 # After a save, the fit works this many times as long as that took, and for LEAST_SECONDS at least.
@@ -55,6 +56,14 @@ def fit_resumably(
                 checkpoint.finish(estimator, data)
     if estimator.random_state is not None or not checkpoint.resumed:
         given.set_state(generator.get_state(legacy=False))
+
+
+def saved_facts(folder: PathLike) -> dict[str, str]:
+    """The parameters, in words, of the fit that has its checkpoint in `folder`. Empty if none can be read."""
+    path = checkpoint_path(folder)
+    with suppress(OSError, ValueError, KeyError, TypeError), open_archive(path, "checkpoint") as archive:
+        return dict(archive.document()["fit"]["facts"])
+    return {}  # the fit itself says what is wrong with a damaged one
 
 
 class Checkpoint(Journal):

@@ -18,6 +18,12 @@ from gpu_kmeans.estimators.exchange import Unwrapped
 from gpu_kmeans.estimators.progress import iteration_bar
 
 RESTARTS = 10
+# algorithm="auto" breathes up to this rows * (features + 8) * clusters, which takes seconds at most on a CPU.
+BREATHING_WORK = 1 << 28
+
+
+def breathes_by_default(n_rows: int, n_features: int, k: int) -> bool:
+    return n_rows * (n_features + 8) * k <= BREATHING_WORK
 
 
 class KMeans(BaseKMeans):
@@ -38,10 +44,11 @@ class KMeans(BaseKMeans):
         Stop when the centres' summed squared shift is at most `tol` times the mean column variance.
     cost_tol : float or None
         Stop when an iteration changes the SSE by less than this.
-    algorithm : {"lloyd", "elkan", "breathing"}
+    algorithm : {"lloyd", "elkan", "breathing", "auto"}
         Elkan's method gives Lloyd's result, so both run the same code. "breathing" goes on from that result, and
         moves centres to where they are more use while that lowers the SSE by more than the share `tol`. `max_iter`
         then limits each of its runs of Lloyd's algorithm, and `history_` joins those that gave a new best.
+        "auto" is "breathing" unless the job is large or distributed.
     metric : {"euclidean", "cosine"} or callable
         A callable takes (rows, centers) as the backend's arrays and returns their (rows, centers) distances.
     device : {"auto", "cpu", "cuda", "cuda:N"}, or a device of PyTorch or CuPy
@@ -70,7 +77,7 @@ class KMeans(BaseKMeans):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseKMeans._parameter_constraints,
         "cost_tol": [NOT_NEGATIVE, None],
-        "algorithm": [StrOptions({"lloyd", "elkan", "breathing"})],
+        "algorithm": [StrOptions({"lloyd", "elkan", "breathing", "auto"})],
         "checkpoint": [str, os.PathLike, None],
         "copy_x": ["boolean"],
     }
@@ -128,7 +135,8 @@ class KMeans(BaseKMeans):
                 return lloyd(runs, seeds, stop, on_step)
 
             best = best_run(data, k, n_runs, solve)
-            if self.algorithm == "breathing":
+            cheap = not data.distributed and breathes_by_default(data.block.n_rows, data.n_features, k)
+            if self.algorithm == "breathing" or (self.algorithm == "auto" and cheap):
                 best = breathe(data, best, stop, self.tol, generator, on_step)
             centers, labels, _ = used_clusters_first(data, best.centers, best.labels)
             self._keep(data, rows, centers, labels, best.sse)

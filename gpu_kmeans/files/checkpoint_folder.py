@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -13,12 +14,20 @@ from gpu_kmeans.files.paths import PathLike, check_output, remove_leftovers
 NAME = "gpu-kmeans.checkpoint"
 
 
+def checkpoint_path(folder: PathLike) -> Path:
+    name = os.fspath(folder)
+    if not name:
+        raise ValueError("checkpoint must name a folder, and is empty")
+    # A `Path` has turned a URL's two slashes into one. A scheme has two letters at least, unlike a Windows drive.
+    if re.match(r"[A-Za-z][\w+.-]+(::[\w+.:-]+)?:([/\\]|$)", name):
+        raise ValueError(f"cannot keep a checkpoint in {name}: it is a URL, so give a local or mounted folder")
+    return Path(name).expanduser().absolute() / NAME
+
+
 @contextmanager
 def claimed(folder: PathLike) -> Iterator[Path]:
     """Make and lock the folder, and give its checkpoint's path. The lock ends with the process, however that ends."""
-    if os.fspath(folder) == "":
-        raise ValueError("checkpoint must name a folder, and is empty")
-    path = Path(folder).expanduser().absolute() / NAME
+    path = checkpoint_path(folder)
     if path.parent.exists() and not path.parent.is_dir():
         raise ValueError(f"cannot keep a checkpoint in {folder}: it is a file, not a folder")
     path.parent.mkdir(parents=True, exist_ok=True)

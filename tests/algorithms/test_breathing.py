@@ -1,5 +1,7 @@
 """`KMeans(algorithm="breathing")`."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -105,3 +107,13 @@ def test_no_room_to_breathe():
     with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(2\)") as caught:
         assert fit(col([2, 2, 2, 6, 6]), 4).inertia_ == 0
     assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("ignore:Number of distinct clusters")
+def test_no_breath_is_spent_on_rounding_noise():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(5, 8))[rng.integers(5, size=20_000)] * rng.uniform(0.5, 9, (20_000, 1))
+    with mock.patch("gpu_kmeans.algorithms.breathing.lloyd") as further_runs:
+        model = KMeans(15, algorithm="breathing", metric="cosine", random_state=0).fit(rows)
+    further_runs.assert_not_called()
+    assert model.inertia_ < 1e-25

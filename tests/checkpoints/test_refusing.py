@@ -264,3 +264,13 @@ def test_checkpoints_of_earlier_releases_open(name, resume):
     expected = json.loads((folder / "expected.json").read_text())[name]
     assert "".join(map(str, model.labels_)) == expected["labels"]
     assert model.inertia_ == pytest.approx(expected["inertia"], rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "url", ["memory://bucket/run", Path("s3://bucket/run"), "dbfs:/run", "cache::gs://b", "file:///r"]
+)
+def test_a_url_is_not_taken_for_a_local_folder(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="it is a URL"):
+        KMeans(3, checkpoint=url).fit(X)
+    assert not list(tmp_path.iterdir())

@@ -54,7 +54,7 @@ def test_the_report_counts_each_algorithms_own_work(run):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ("--strategy best_gain", "--strategy does not go with --algorithm lloyd"),
+        ("--strategy best_gain", "--strategy does not go with --algorithm auto"),
         ("--algorithm bisecting --batch-size 9", "--batch-size does not go with"),
         ("--algorithm minibatch --cost-tol 1", "--cost-tol does not go with"),
         ("--algorithm bisecting --init parallel", "choose auto, k-means++, random, uniform"),

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gpu_kmeans.segmentation import choose_k_table
@@ -39,3 +40,18 @@ def test_json_is_what_python_gives(run):
 )
 def test_mistakes(mistake, options, expected):
     assert expected in mistake(f"choose-k points.csv {options}")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_fit_reaches_the_sse_that_choose_k_showed(run, seed):
+    """One run of Lloyd's algorithm mostly ends far above it on these clusters, which are too many rows for ten runs."""
+    rng = np.random.default_rng(0)
+    np.save("x.npy", rng.normal(size=(10_000, 3)) + 4 * rng.normal(size=(12, 3))[rng.integers(12, size=10_000)])
+    shown = json.loads(run(f"choose-k x.npy -k 11-12 --seed {seed} --json").out)["scores"][1]["sse"]
+    assert json.loads(run(f"fit x.npy -k 12 --seed {seed} --json").out)["sse"] < 1.005 * shown
+
+
+def test_fit_goes_on_with_the_algorithm_of_its_checkpoint(run):
+    np.save("x.npy", np.random.default_rng(0).normal(size=(300, 3)))
+    first = run("fit x.npy -k 9 --algorithm lloyd --checkpoint run --json")
+    assert run("fit x.npy -k 9 --checkpoint run --json").out == first.out != ""

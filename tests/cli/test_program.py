@@ -1,6 +1,11 @@
 import json
+import signal
 import subprocess
 import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
 
 from gpu_kmeans.backends.select import describe_backend
 
@@ -34,3 +39,23 @@ def test_the_example_has_four_clusters_and_replaces_nothing(run, mistake):
     centers = json.loads(run("fit example.csv -k 4 --json").out)["centers"]
     assert sorted([round(x), round(y)] for x, y in centers) == [[-3, -3], [-3, 3], [3, -3], [3, 3]]
     assert "exists already" in mistake("example")
+
+
+def test_sigterm_ends_a_fit_that_would_ignore_it_as_process_1_does(run, monkeypatch):
+    run("example")
+    monkeypatch.setattr("gpu_kmeans.KMeans._fit", lambda *_: signal.raise_signal(signal.SIGTERM))
+    before = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        assert run("fit example.csv -k 4").status == 143
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.filterwarnings("always")
+def test_control_characters_in_names_stay_text(run):
+    Path("t.csv").write_text("a\x1b]0;title\x07,b\x08\ufffe\n1.5,2.5\n3.5,4.5\n9.5,7.5\n", "utf-8")
+    result = run("fit t.csv -k 2 --plot p.svg")
+    assert result.status == 0
+    assert ElementTree.parse("p.svg").getroot().tag.endswith("svg")
+    shown = result.out + result.err + run("fit missing\x1b]0;.csv -k 2").err
+    assert shown.replace("\n", "").isprintable()
