@@ -11,7 +11,7 @@ from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, choose_k, fit_m
 from gpu_kmeans.backends import staging
 from gpu_kmeans.datasets import placement
 from tests import fake_cupy
-from tests.conftest import UNINTERPRETED_DEVICES, running_on
+from tests.conftest import DEVICES, UNINTERPRETED_DEVICES, running_on
 from tests.oracle import blobs
 from tests.streaming.conftest import WatchedSource
 
