@@ -15,6 +15,7 @@ from collections.abc import Sequence
 import click
 
 from gpu_kmeans import __version__
+from gpu_kmeans.cli.check import check
 from gpu_kmeans.cli.choose_k import choose_k
 from gpu_kmeans.cli.example import example
 from gpu_kmeans.cli.fit import fit
@@ -28,7 +29,7 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[fit, predict, choose_k, quantize, info, example],
+    commands=[fit, predict, choose_k, quantize, info, check, example],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
 )
 @click.version_option(__version__)

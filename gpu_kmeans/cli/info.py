@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 import click
 
 from gpu_kmeans.cli import options
+
+if TYPE_CHECKING:
+    from gpu_kmeans.backends.select import BackendInfo
 
 
 @click.command()
@@ -20,7 +24,11 @@ def info(device: str, as_json: bool) -> None:
     found = describe_backend(device)
     if as_json:
         click.echo(json.dumps(asdict(found)))
-        return
+    else:
+        print_backend(found)
+
+
+def print_backend(found: BackendInfo) -> None:
     lines = {
         "Backend": found.backend,
         "Device": f"{found.device} ({found.card})" if found.card else found.device,
