@@ -1,9 +1,12 @@
 """What makes two fits the same one: their parameters, rows and weights. A difference is named."""
 
 import hashlib
+import inspect
+import sys
 import time
 from abc import ABC, abstractmethod
 from contextlib import closing, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,6 +43,12 @@ class Identity(ABC):
         self.facts = {
             "the estimator": type(estimator).__name__,
             **{name: _describe(value) for name, value in parameters.items()},
+            # Bytecode differs between versions of Python, so under another this fact is not compared.
+            **{
+                f"the code and values of {name} in {sys.implementation.cache_tag}": _short(_contents(value))
+                for name, value in parameters.items()
+                if callable(value)
+            },
             "the shape of X": " x ".join(f"{size:,}" for size in shape),
             ORDER_FACT: "natural",
             **data_facts,
@@ -186,11 +195,40 @@ def _describe(value: Any) -> str:
         code = getattr(value, "__code__", None)
         if code is None:
             return f"the function {name}"
-        # Every lambda has the same name. Bytecode would tell more, but changes with the version of Python.
+        # Every lambda has the same name.
         constants = [each for each in code.co_consts if isinstance(each, int | float)]
         return f"the function {name} ({_short((code.co_names, constants))})"
     points = host_centers(value, "init")
     return f"an array ({digest(np, points.astype(np.float64))})"
+
+
+def _contents(value: Any, depth: int = 4) -> Any:
+    """A function's bytecode, and the numbers, text, arrays and functions that it takes from elsewhere."""
+    if value is None or isinstance(value, str | int | float | np.generic):
+        return _describe(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return value.shape, digest(np, value)
+    if not depth:
+        return None
+    if inspect.isfunction(value):
+        taken = inspect.getclosurevars(value)
+        named = {**taken.globals, **taken.nonlocals, **(value.__kwdefaults__ or {})}
+        if "append" in value.__code__.co_names:  # its lists are logs, which an interrupted fit has filled
+            named = {name: each for name, each in named.items() if not isinstance(each, list)}
+        parts = [value.__code__, value.__defaults__, *(named[name] for name in sorted(named))]
+    elif inspect.iscode(value):
+        parts = [value.co_code.hex(), *value.co_names, *value.co_consts]
+    elif inspect.ismethod(value):
+        parts = [value.__func__, *getattr(value.__self__, "__dict__", {}).values()]
+    elif isinstance(value, partial):
+        parts = [value.func, *value.args, *sorted(value.keywords.items())]
+    elif isinstance(value, tuple | list):
+        parts = list(value)
+    elif callable(value) and not inspect.isclass(value):
+        parts = list(getattr(value, "__dict__", {}).values())
+    else:
+        return None
+    return [_contents(part, depth - 1) for part in parts]
 
 
 def _short(value: Any) -> str:

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -274,3 +275,21 @@ def test_a_url_is_not_taken_for_a_local_folder(url, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="it is a URL"):
         KMeans(3, checkpoint=url).fit(X)
     assert not list(tmp_path.iterdir())
+
+
+def minkowski(rows, centers, power=1):
+    return (abs(rows[:, None] - centers) ** power).sum(axis=2) ** (1 / power)
+
+
+def stretched(factors):
+    return lambda rows, centers: minkowski(rows * factors, centers * factors)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda value: partial(minkowski, power=value), stretched, lambda value: stretched(np.array([1, 1, value]))],
+)
+def test_a_metric_that_holds_other_values_is_another_fit(model, refusal, make):
+    expected = bits(model.set_params(metric=make(2)).fit(X))
+    assert "the code and values of metric" in refusal(clone(model).set_params(metric=make(3)), X)
+    assert bits(clone(model).set_params(metric=make(2)).fit(X)) == expected
