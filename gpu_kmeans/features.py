@@ -13,8 +13,8 @@ import numpy as np
 from gpu_kmeans.backends.source import ConvertedSource, RowSource
 from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.datasets.loading import MAX_MAGNITUDE
-from gpu_kmeans.files.layout import quoted
-from gpu_kmeans.files.table import EMPTY, Table, feature_names, some_names
+from gpu_kmeans.files.spelling import is_blank
+from gpu_kmeans.files.table import EMPTY, Table, feature_names, quoted, some_names
 from gpu_kmeans.scaling import ScaledArray, ScaledSource
 from gpu_kmeans.scanning import gaps_by_row, row_blocks, scan, survey
 
@@ -243,7 +243,9 @@ def _listed(names: Sequence[str]) -> Sequence[str]:
 def _width(table: Table, name: str) -> int:
     column = table.column(name)
     if not column.width:
-        raise ValueError(f"column {name!r} does not hold numbers ({column.remark})")
+        raise ValueError(
+            f"column {name!r} does not hold numbers{' that can be read' * column.doubtful} ({column.remark})"
+        )
     return column.width
 
 
@@ -281,6 +283,8 @@ def _usable_rows(
     if missing not in ("stop", "drop", "mean"):
         raise ValueError(f"missing must be 'stop', 'drop' or 'mean', not {missing!r}")
     or_exclude = ", or leave the column out with --exclude" if can_exclude else ""
+    if gaps.any() and not (gaps == values.shape[1]).all():
+        _check_columns_read(table, names, values, gaps, or_exclude)
     if missing == "stop" and gaps.any():
         row = int(gaps.astype(bool).argmax())
         owners = np.repeat(names, [table.column(name).width for name in names])
@@ -288,7 +292,7 @@ def _usable_rows(
         if row == 0 and gaps[0] == values.shape[1] and table.cell(row, name):
             raise ValueError(
                 f"{_describe_gap(table, row, name)}, and that row has no numbers at all: "
-                "if it holds units or more column names, give --missing drop, or --skip-rows for lines above it"
+                "if it holds units or more column names, give --header-rows 2, or --missing drop"
             )
         count = np.count_nonzero(gaps)
         raise ValueError(
@@ -302,6 +306,19 @@ def _usable_rows(
     if not kept.any():
         raise ValueError(f"every row has a cell that is not a number: try --missing mean{or_exclude}")
     return kept
+
+
+def _check_columns_read(table: Table, names: Sequence[str], values: Any, gaps: np.ndarray, or_exclude: str) -> None:
+    """`missing` mends cells. Refuse a column with no number at all, unless it is one blank cell."""
+    if not gaps.all():
+        return
+    read = np.logical_or.reduce(list(scan(values, lambda rows: np.isfinite(values[rows]).any(axis=0))))
+    for name in np.repeat(names, [table.column(name).width for name in names])[~read].tolist():
+        if table.n_rows > 1 or not is_blank(str(table.cell(0, name))):
+            raise ValueError(
+                f"{_describe_gap(table, 0, name)}, and no row has a number there. "
+                f"--missing does not fill a whole column: mend it{or_exclude}"
+            )
 
 
 def _describe_gap(table: Table, row: int, name: str) -> str:

@@ -42,13 +42,14 @@ def _progress(context: click.Context, option: click.Parameter, wanted: bool | No
 
 reading_options = option_group(
     "reading",
-    click.Option(["--delimiter"], metavar="CHAR", help="What separates cells: one character, tab or space."),
+    click.Option(["--delimiter"], metavar="CHAR", help="What separates cells: one character, tab, space or none."),
     click.Option(["--decimal"], type=click.Choice([".", ","]), help="The decimal mark."),
     click.Option(["--header/--no-header"], default=None, help="Whether the table's first line names its columns."),
+    click.Option(["--header-rows"], type=click.IntRange(1), metavar="N", help="How many lines the header has."),
     click.Option(["--skip-rows"], type=click.IntRange(0), metavar="N", help="Lines to pass over above the table."),
-    click.Option(["--encoding"], default="utf-8", metavar="NAME", help="The text's encoding, such as cp1252."),
+    click.Option(["--encoding"], metavar="NAME", help="The text's encoding, such as cp1251 or shift-jis."),
     click.Option(["--quotes/--no-quotes"], default=None, help="Whether double quotes enclose cells or are plain text."),
-    click.Option(["--totals/--no-totals"], default=None, help="Whether the last row holds totals, to be left out."),
+    click.Option(["--totals/--no-totals"], default=None, help="Whether to leave out rows of totals, or keep them."),
 )
 """Keywords of `read_table`."""
 

@@ -20,8 +20,7 @@ from gpu_kmeans.cli.options import Keywords
 from gpu_kmeans.columns import RESULT_COLUMNS
 from gpu_kmeans.estimators.inputs import parse_bytes
 from gpu_kmeans.files.paths import check_not_gathered
-from gpu_kmeans.files.reading import input_files, read_tables
-from gpu_kmeans.files.shards import SHARD_FORMATS
+from gpu_kmeans.files.reading import gathered_formats, input_files, read_tables
 from gpu_kmeans.text import printable
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ def inputs(names: Sequence[Path], parameters: Keywords) -> list[Path]:
 
 def check_apart(names: Sequence[Path], *outputs: Path | None) -> None:
     """Refuse an output that the same command would read as a shard the next time."""
-    check_not_gathered([path for path in outputs if path is not None], names, SHARD_FORMATS)
+    check_not_gathered([path for path in outputs if path is not None], names, gathered_formats(names))
 
 
 def read(names: Sequence[Path], reading: Keywords, parameters: Keywords) -> Table:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
@@ -16,9 +16,12 @@ import pyarrow.parquet
 from gpu_kmeans.backends.source import JoinedSource, stored_type
 from gpu_kmeans.backends.staging import READERS
 from gpu_kmeans.columns import choose_columns
-from gpu_kmeans.files.arrow_table import ArrowTable, is_text
+from gpu_kmeans.files.arrow_table import ArrowTable
+from gpu_kmeans.files.column_types import is_text
+from gpu_kmeans.files.folders import PARTITION, partition_columns
 from gpu_kmeans.files.shards import FileShard, naming
 from gpu_kmeans.files.table import feature_names
+from gpu_kmeans.files.vectors import element_type
 
 HEAD_ROWS = 1000
 # For each column that is read. Without it, Arrow loads a row group's column whole.
@@ -26,15 +29,40 @@ BUFFER_BYTES = 1 << 14
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
+def _opened(path: Path, whole: bool = False) -> Iterator[pyarrow.parquet.ParquetFile]:
     try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=BUFFER_BYTES, pre_buffer=False) as file:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=0 if whole else BUFFER_BYTES, pre_buffer=whole) as file:
             yield file
     except pa.ArrowException as error:
         raise ValueError(f"it is damaged, or not a Parquet file ({error})") from error
 
 
-def batches(path: Path, size: int, start: int = 0, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+def read_parquet(paths: Sequence[Path], source: Path) -> ArrowTable:
+    """One file, or all those of the folder `source`, whole."""
+    parts, added = [], set()
+    for path, partitions in zip(paths, [{}] if source.is_file() else partition_columns(paths), strict=True):
+        with _opened(path, whole=True) as file:
+            cells = file.read()
+        added |= set(partitions) - set(cells.column_names)
+        parts.append(_with_partitions(cells, partitions))
+    cells = parts[0] if len(parts) == 1 else pa.concat_tables(parts, promote_options="permissive")
+    return as_table(cells, added, source)
+
+
+def _with_partitions(cells: pa.Table, partitions: Mapping[str, pa.Scalar]) -> pa.Table:
+    for name, value in partitions.items():
+        if name not in cells.column_names:
+            cells = cells.append_column(name, pa.repeat(value, cells.num_rows))
+    return cells
+
+
+def batches(
+    path: Path,
+    size: int,
+    start: int = 0,
+    columns: Sequence[str] | None = None,
+    partitions: Mapping[str, pa.Scalar] | None = None,
+) -> Iterator[pa.Table]:
     """The rows from `start` on. Those before it in its row group have to be decoded too."""
     with _opened(path) as file:
         for group in range(file.num_row_groups):
@@ -44,7 +72,7 @@ def batches(path: Path, size: int, start: int = 0, columns: Sequence[str] | None
             # One group at a time, since Arrow holds on to what it has read until its reader ends.
             for batch in file.iter_batches(size, [group], columns, use_threads=False):
                 if start < len(batch):
-                    yield pa.table(batch.slice(start))
+                    yield _with_partitions(pa.table(batch.slice(start)), partitions or {})
                 start = max(0, start - len(batch))
 
 
@@ -54,7 +82,7 @@ def survey(paths: Sequence[Path]) -> tuple[pa.Schema, list[int], int]:
     for path in paths:
         with naming(path):
             with _opened(path) as file:
-                own, footer = file.schema_arrow.remove_metadata(), file.metadata
+                own, footer = file.schema_arrow, file.metadata
             sizes.append(footer.num_rows)
             if not footer.num_rows:
                 continue
@@ -73,8 +101,9 @@ def survey(paths: Sequence[Path]) -> tuple[pa.Schema, list[int], int]:
     return schema, sizes, row_bytes
 
 
-def as_table(cells: pa.Table) -> ArrowTable:
-    return ArrowTable(cells, cells.column_names)
+def as_table(cells: pa.Table, partitions: Collection[str] = (), path: Path | None = None) -> ArrowTable:
+    remarks = {position: PARTITION for position, name in enumerate(cells.column_names) if name in partitions}
+    return ArrowTable(cells, cells.column_names, path, remarks=remarks)
 
 
 class Cursor:
@@ -95,8 +124,11 @@ class ParquetShard(FileShard):
 
     sequential = True
 
-    def __init__(self, path: Path, columns: Sequence[str] | None, cursor: Cursor) -> None:
+    def __init__(
+        self, path: Path, columns: Sequence[str] | None, cursor: Cursor, partitions: Mapping[str, pa.Scalar]
+    ) -> None:
         self.columns, self._cursor = columns, cursor
+        self._partitions = {} if columns is None else partitions  # they are never chosen unasked
         super().__init__(path)
 
     def _read_header(self) -> tuple[tuple[int, int], np.dtype]:
@@ -105,7 +137,7 @@ class ParquetShard(FileShard):
         self.group_ends = np.cumsum(sizes, dtype=np.int64)
         if not sum(sizes):
             return (0, 0), np.dtype(np.float64)
-        head = as_table(next(batches(self.path, HEAD_ROWS)))
+        head = as_table(next(batches(self.path, HEAD_ROWS, partitions=self._partitions)))
         names = choose_columns(head)[0] if self.columns is None else [head.find(name) for name in self.columns]
         kinds = head.to_arrow().select(names).schema.types
         for name, kind in zip(names, kinds, strict=True):
@@ -113,7 +145,7 @@ class ParquetShard(FileShard):
                 raise ValueError(f"column {name!r} does not hold numbers ({head.column(name).remark or 'text'})")
         self.columns, self._fields = names, [(head.header or head.names)[head.positions[name]] for name in names]
         self.feature_names = feature_names(names, [head.column(name).width for name in names])
-        rows, values = head.matrix(names), {getattr(kind, "value_type", kind) for kind in kinds}
+        rows, values = head.matrix(names), {element_type(kind) for kind in kinds}
         narrow = values in ({pa.int8()}, {pa.uint8()})
         return (sum(sizes), rows.shape[1]), stored_type(values.pop().to_pandas_dtype() if narrow else rows.dtype)
 
@@ -125,7 +157,7 @@ class ParquetShard(FileShard):
             groups = np.searchsorted(self.group_ends, [cursor.start + len(cursor.rows), start], side="right")
             if cursor.path is not self.path or start < cursor.start or groups[0] < groups[1]:
                 cursor.start, cursor.rows = start, cursor.rows[:0]
-                cursor.rest = batches(self.path, self.batch_rows, start, self._fields)
+                cursor.rest = batches(self.path, self.batch_rows, start, self._fields, self._partitions)
             cursor.path = None  # should this read fail, the next starts afresh
             while len(out):
                 while start >= cursor.start + len(cursor.rows):
@@ -152,8 +184,8 @@ class ParquetShards(JoinedSource):
     def __init__(self, paths: Sequence[Path], columns: Sequence[str] | None) -> None:
         cursor, shards, edges = Cursor(), [], [0]
         columns = [columns] if isinstance(columns, str) else columns
-        for path in paths:
-            shards.append(shard := ParquetShard(path, columns, cursor))
+        for path, partitions in zip(paths, partition_columns(paths), strict=True):
+            shards.append(shard := ParquetShard(path, columns, cursor, partitions))
             columns = shard.columns
             edges += (edges[-1] + shard.group_ends).tolist()
         super().__init__(shards, list(map(str, paths)))

@@ -17,17 +17,24 @@ from typing import TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-PARQUET_FORMATS = (".parquet", ".pq")
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+PARQUET_FORMATS = (".parquet", ".pq", ".parq")
+_COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
+# These are read and not written. After .parquet, any of them names the compression inside the file.
+_OTHER_COMPRESSIONS = (".zip", ".xz", ".snappy", ".brotli", ".lz4")
 
 
 def compression_of(path: Path) -> str | None:
+    """The name that Arrow has for the file's compression, if it has one."""
     return _COMPRESSIONS.get(path.suffix.lower())
+
+
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in (*_COMPRESSIONS, *_OTHER_COMPRESSIONS)
 
 
 def format_of(path: Path) -> str:
     """The extension in lower case, under any that names a compression: `.csv` for `DATA.CSV.GZ`."""
-    return (path.with_suffix("") if compression_of(path) else path).suffix.lower()
+    return (path.with_suffix("") if is_compressed(path) else path).suffix.lower()
 
 
 def natural_sorted(paths: Iterable[Path]) -> list[Path]:
@@ -61,6 +68,12 @@ def is_hidden(parts: Sequence[str]) -> bool:
     return any(part[0] in "._" for part in parts)
 
 
+def files_in(folder: Path) -> list[Path]:
+    """The files at any depth of a folder, in order, without the hidden ones."""
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return natural_sorted(path for path in found if not is_hidden(path.relative_to(folder).parts))
+
+
 def check_not_gathered(targets: Sequence[Path], names: Sequence[PathLike], formats: Sequence[str]) -> None:
     """Raise a ValueError if a glob among the input's names, or a folder of `formats`, would take in a target."""
     for name in names:
@@ -71,7 +84,7 @@ def check_not_gathered(targets: Sequence[Path], names: Sequence[PathLike], forma
             if not (resolved := target.resolve()).is_relative_to(folder):
                 continue
             parts = resolved.relative_to(folder).parts
-            listed = resolved.suffix.lower() in formats and not is_hidden(parts)
+            listed = format_of(resolved) in formats and not is_hidden(parts)
             if _matches(parts, pattern) if pattern else listed:
                 raise ValueError(f"cannot write {target}: it would become a shard of {name}, so choose another place")
 

@@ -12,9 +12,13 @@ import pyarrow as pa
 from gpu_kmeans.backends.source import BATCH_BYTES, ConvertedSource, JoinedSource
 from gpu_kmeans.files import parquet_shards
 from gpu_kmeans.files.array_table import ArrayTable
-from gpu_kmeans.files.arrow_table import is_text
+from gpu_kmeans.files.column_types import is_text
+from gpu_kmeans.files.folders import partition_columns
 from gpu_kmeans.files.shards import ShardNames, find_shards, naming, open_shards
-from gpu_kmeans.files.table import Column, Table
+from gpu_kmeans.files.table import EMPTY, Column, Table, file_rows
+from gpu_kmeans.identifiers import why_label
+
+_SEARCH_ROWS = 1 << 14
 
 
 class ShardTable(Table):
@@ -27,17 +31,40 @@ class ShardTable(Table):
             self._rows = open_shards(paths)
             sizes, self._batch_rows = self._rows.sizes, self._rows.batch_rows
         else:
-            self._schema, sizes, row_bytes = parquet_shards.survey(paths)
+            stored, sizes, row_bytes = parquet_shards.survey(paths)
             self._batch_rows = max(1, BATCH_BYTES // row_bytes)
-        ends = np.cumsum(sizes).tolist()
-        self.files = [(path, slice(end - size, end)) for path, size, end in zip(paths, sizes, ends, strict=True)]
-        self._head = next(self._batches(slice(0, ends[-1]), parquet_shards.HEAD_ROWS))
-        super().__init__((ends[-1], len(self._head.names)), self._head.header, paths[0])
+            self._partitions = dict(zip(paths, partition_columns(paths), strict=True))
+            self._added = {
+                name: value for name, value in self._partitions[paths[0]].items() if name not in stored.names
+            }
+            fields = [pa.field(name, value.type) for name, value in self._added.items()]
+            self._schema = pa.schema([*stored, *fields], stored.metadata)
+        self.files = file_rows(paths, sizes)
+        self._head = next(self._batches(slice(0, sum(sizes)), parquet_shards.HEAD_ROWS))
+        super().__init__((sum(sizes), len(self._head.names)), self._head.header, paths[0])
+        self._columns: dict[str, Column] = {}
 
     def column(self, name: str) -> Column:
+        if self._rows is not None:
+            return self._head.column(name)
+        if name not in self._columns:
+            self._columns[name] = self._judge(name)
+        return self._columns[name]
+
+    def _judge(self, name: str) -> Column:
+        column, field = self._head.column(name), self._schema.field(self.positions[name])
+        if column.remark == EMPTY.remark:  # so far, but its values may begin further down
+            later = (
+                part for path in self.paths for part in parquet_shards.batches(path, _SEARCH_ROWS, 0, [field.name])
+            )
+            filled = (cells for part in later if len(cells := part.drop_null()))
+            column = next((parquet_shards.as_table(cells).column(name) for cells in filled), column)
+        if not is_text(self._head.to_arrow().column(name).type) or not column.width:
+            return column
         # Numbers written as text could be read one way in one batch and another way in the next.
-        text = self._rows is None and is_text(self._head.to_arrow().column(name).type)
-        return Column(0, "text") if text else self._head.column(name)
+        if column.remark or why_label(self._head, name):
+            return Column(0, column.remark or "text", doubtful=column.doubtful)
+        return Column(0, "numbers stored as text, which shards cannot have", doubtful=True)
 
     def matrix(self, names: Sequence[str]) -> Any:
         source: Any = self._rows
@@ -57,8 +84,7 @@ class ShardTable(Table):
         return next(self.parts(slice(row, row + 1))).cell(0, name)
 
     def describe_row(self, row: int) -> str:
-        path, rows = next(file for file in self.files if row < file[1].stop)
-        return f"row {row - rows.start + 1} of {path}"
+        return self._describe_row_in_file(row)
 
     def to_arrow(self) -> pa.Table:
         return pa.concat_tables(part.to_arrow() for part in self.parts(slice(0, self.n_rows)))
@@ -73,9 +99,8 @@ class ShardTable(Table):
                 yield from (ArrayTable(self._rows[at : min(at + size, stop)]) for at in range(start, stop, size))
             elif start < stop:
                 with naming(path):
-                    for cells in parquet_shards.batches(path, size, start - rows.start):
-                        yield parquet_shards.as_table(
-                            cells[: stop - start].select(self._schema.names).cast(self._schema)
-                        )
+                    for cells in parquet_shards.batches(path, size, start - rows.start, None, self._partitions[path]):
+                        own = cells[: stop - start].select(self._schema.names).cast(self._schema)
+                        yield parquet_shards.as_table(own, self._added)
                         if (start := start + len(cells)) >= stop:
                             break

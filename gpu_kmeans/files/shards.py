@@ -17,7 +17,8 @@ import numpy as np
 
 from gpu_kmeans.backends.source import ArraySource, JoinedSource, RowSource, require_exact, runs_of, stored_type
 from gpu_kmeans.files.archive import read_npy_header
-from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, is_hidden, natural_sorted
+from gpu_kmeans.files.folders import check_no_log
+from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, files_in, format_of, natural_sorted
 
 ShardNames: TypeAlias = PathLike | Sequence[PathLike]
 
@@ -33,7 +34,7 @@ def open_shards(names: ShardNames, *, columns: Sequence[str] | None = None) -> J
     columns : the Parquet columns to read. They are needed unless all hold measurements, or one holds embeddings.
     """
     paths = find_shards(names)
-    if paths[0].suffix.lower() in PARQUET_FORMATS:
+    if format_of(paths[0]) in PARQUET_FORMATS:
         from gpu_kmeans.files.parquet_shards import ParquetShards  # Arrow is slow to import
 
         return ParquetShards(paths, columns)
@@ -49,7 +50,7 @@ def as_source(X: Any, parquet_columns: Sequence[str] | None = None) -> RowSource
     parts = X if isinstance(X, list | tuple) else [X]
     if parts and all(isinstance(part, str | os.PathLike) for part in parts):
         paths = find_shards(parts)
-        return open_shards(paths, columns=parquet_columns if paths[0].suffix.lower() in PARQUET_FORMATS else None)
+        return open_shards(paths, columns=parquet_columns if format_of(paths[0]) in PARQUET_FORMATS else None)
     if parts is X and parts and all(isinstance(part, np.ndarray) and part.ndim == 2 for part in parts):
         names = [f"X[{number}]" for number in range(len(parts))]
         for part, name in zip(parts, names, strict=True):
@@ -62,25 +63,31 @@ def as_source(X: Any, parquet_columns: Sequence[str] | None = None) -> RowSource
 
 def find_shards(names: ShardNames) -> list[Path]:
     """The files that the names stand for, all of one format."""
-    paths = [path for name in ([names] if isinstance(names, str | os.PathLike) else names) for path in _expand(name)]
+    listed = [names] if isinstance(names, str | os.PathLike) else list(names)
+    paths = [path for name in listed for path in _expand(name)]
     if not paths:
         raise ValueError("The list of shards is empty.")
     for path in paths:
-        if path.suffix.lower() not in SHARD_FORMATS:
+        if not is_shard(path):
             raise ValueError(f"{path}: shards must be .npy or Parquet files")
         if (path.suffix.lower() == ".npy") != (paths[0].suffix.lower() == ".npy"):
             raise ValueError(f"{path} and {paths[0]} differ in format: shards must be all .npy or all Parquet")
+    if paths != [Path(name).expanduser() for name in listed[:1]]:  # One file, named in full, is all that is meant.
+        check_no_log(paths)
     return paths
+
+
+def is_shard(path: Path) -> bool:
+    return path.suffix.lower() == ".npy" or format_of(path) in PARQUET_FORMATS
 
 
 def _expand(name: PathLike) -> list[Path]:
     path = Path(name).expanduser()
     if path.is_dir():
-        inside = (each for each in path.rglob("*") if each.suffix.lower() in SHARD_FORMATS and each.is_file())
-        found = [each for each in inside if not is_hidden(each.relative_to(path).parts)]
+        found = list(filter(is_shard, files_in(path)))
         if not found:
             raise ValueError(f"{path}: it is a folder with no .npy or Parquet files")
-        return natural_sorted(found)
+        return found
     found = [path] if path.exists() else natural_sorted(map(Path, glob.glob(str(path), recursive=True)))
     if not found:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(name))

@@ -6,10 +6,11 @@ import difflib
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import pyarrow as pa
@@ -25,13 +26,23 @@ class Column:
     `width` is how many numbers a cell gives: 1, the length of an embedding, or 0 if the column is not numeric.
     `remark` says what it holds where that is a reason not to cluster it unasked. An `EMPTY` column has width 1,
     since in a few new rows for a saved model it is only a run of missing values.
+    A `doubtful` column looks like measurements, so it is not left out unasked either. `formatted` numbers have a
+    unit or thousands marks, which ids never do.
     """
 
     width: int
     remark: str | None = None
+    doubtful: bool = False
+    formatted: bool = False
 
 
 EMPTY = Column(1, "empty")
+INDEX = "an index"
+
+
+class NoRowsError(ValueError):
+    def __init__(self, message: str = "it has no rows") -> None:
+        super().__init__(message)
 
 
 class Table(ABC):
@@ -39,18 +50,20 @@ class Table(ABC):
 
     `header` holds the names as the file has them, or is None if it has none. `names` makes them distinct and
     calls a nameless column `column_3`. `notes` say what the reader passed over. `delimiter` and `decimal` are a
-    text file's conventions, for writing it back.
+    text file's conventions, for writing it back. `remarks` give, by position, the reasons to leave out the columns
+    that the file's form marks as labels.
     """
 
     delimiter: str | None = None
     decimal = "."
+    remarks: Mapping[int, str] = MappingProxyType({})
 
     def __init__(
         self, shape: tuple[int, int], header: Sequence[str] | None, path: Path | None, notes: Sequence[str] = ()
     ) -> None:
         self.n_rows, n_columns = shape
         if not self.n_rows or not n_columns:
-            raise ValueError("it has no rows")
+            raise NoRowsError
         self.header = header
         self.names = distinct_names(header or [""] * n_columns)
         self.path = path
@@ -76,7 +89,7 @@ class Table(ABC):
         """Every cell as the file has it, under `names`."""
 
     def expecting_numbers(self, names: Iterable[str]) -> Table:
-        """This table with the text in these columns taken for dirty cells, however few of them are numbers."""
+        """This table with a word or two in these columns taken for dirty cells, however few are numbers."""
         return self
 
     @cached_property
@@ -93,7 +106,11 @@ class Table(ABC):
         yield self
 
     def describe_row(self, row: int) -> str:
-        return f"row {row + 1}"
+        return self._describe_row_in_file(row) if len(self.files) > 1 else f"row {row + 1}"
+
+    def _describe_row_in_file(self, row: int) -> str:
+        path, rows = next(file for file in self.files if row < file[1].stop)
+        return f"row {row - rows.start + 1} of {path}"
 
     @cached_property
     def sample_runs(self) -> list[slice]:
@@ -143,6 +160,17 @@ def distinct_names(header: Iterable[str]) -> tuple[str, ...]:
 def some_names(names: Sequence[str]) -> str:
     """As many names as a message has room for."""
     return ", ".join(map(repr, names[:8])) + (", ..." if len(names) > 8 else "")
+
+
+def quoted(text: str, limit: int = 50) -> str:
+    """Text from a file, made short and safe for a one-line message."""
+    return repr(text if len(text) <= limit else text[: limit - 3] + "...")
+
+
+def file_rows(paths: Sequence[Path], sizes: Sequence[int]) -> list[tuple[Path, slice]]:
+    """`Table.files` for files of so many rows."""
+    ends = np.cumsum(sizes).tolist()
+    return [(path, slice(end - size, end)) for path, size, end in zip(paths, sizes, ends, strict=True)]
 
 
 def _folded(name: str) -> str:

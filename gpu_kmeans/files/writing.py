@@ -18,8 +18,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from gpu_kmeans.files.paths import PathLike, atomic_output, check_distinct, check_output, compression_of, format_of
-from gpu_kmeans.files.reading import PARQUET_FORMATS
+from gpu_kmeans.files.paths import (
+    PARQUET_FORMATS,
+    PathLike,
+    atomic_output,
+    check_distinct,
+    check_output,
+    compression_of,
+    format_of,
+)
 from gpu_kmeans.files.spelling import bytes_of, holds_any
 from gpu_kmeans.files.table import EMPTY, Table, distinct_names
 
@@ -33,8 +40,8 @@ _SIGNED_NUMBER = r"^ *[+-] ?[$€£¥₹]?[0-9.,][0-9.,'\x{a0}\x{202f}]*( [0-9]{
 def check_table_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
     """Raise now the ValueError that writing to `path` would raise after the work."""
     check_output(path, inputs)
-    kind = format_of(Path(path))
-    if kind not in _TEXT_DELIMITERS and (kind not in (".npy", *PARQUET_FORMATS) or compression_of(Path(path))):
+    kind = format_of(Path(path)) if compression_of(Path(path)) else None
+    if kind not in _TEXT_DELIMITERS and Path(path).suffix.lower() not in (*_TEXT_DELIMITERS, ".npy", *PARQUET_FORMATS):
         raise ValueError(f"cannot write {path}: the name must end in .csv, .tsv, .txt, .csv.gz, .parquet or .npy")
 
 
@@ -129,6 +136,8 @@ def _metadata(table: Table) -> dict[bytes, bytes]:
 
 def _as_numbers(table: Table, name: str) -> pa.ChunkedArray:
     cells = table.to_arrow().column(name)
+    if table.column(name).width > 1:
+        return cells
     numbers = table.matrix([name])[:, 0]
     # Beyond this a float64 rounds whole numbers, which matters where every digit was written.
     rounded = pc.any(pc.invert(pc.match_substring_regex(cells.filter(np.abs(numbers) >= 2**53), "[eE]"))).as_py()

@@ -125,7 +125,7 @@ def test_reading_options_reach_the_reader(run):
     ("arguments", "message"),
     [
         ("absent.csv -k 2", "absent.csv: No such file"),
-        (". -k 2", "it is a folder"),
+        ("empty -k 2", "it is a folder"),
         ("shops.csv", "'-k'"),
         ("shops.csv -k 0", "'-k'"),
         ("shops.csv -k 7", "7 clusters of 6 rows"),
@@ -138,6 +138,7 @@ def test_reading_options_reach_the_reader(run):
     ],
 )
 def test_mistakes(mistake, arguments, message):
+    Path("empty").mkdir()
     assert message in mistake(f"fit {arguments}")
     assert Path("shops.csv").read_text() == SHOPS
 

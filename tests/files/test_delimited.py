@@ -176,8 +176,6 @@ def test_a_company_called_total_is_a_row(saved):
         ('n,x\na,1\n",5\n",3\nb,4\n', "row 2 .*--no-quotes", {"quotes": False}, [[1], [5], [3], [4]]),
         ('x,n,y\n1,a,2\n5,",1\n3,",7\n', "row 2 .*--no-quotes", {"quotes": False}, [[1, 2], [5, 1], [3, 7]]),
         ('x,n\n1,"a\n5,b"\n3,c\n', "--quotes", {"quotes": True}, [[1], [3]]),
-        ("größe\n1\n2\n".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, [[1], [2]]),
-        (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}, VALUES),
     ],
 )
 def test_a_doubt_names_the_option_that_settles_it(saved, text, message, options, expected):
@@ -185,6 +183,14 @@ def test_a_doubt_names_the_option_that_settles_it(saved, text, message, options,
     with pytest.raises(ValueError, match=message):
         matrix(path)
     assert_array_equal(matrix(path, **options), expected)
+
+
+def test_another_encoding_far_down_names_the_option(saved, monkeypatch):
+    monkeypatch.setattr(delimited, "_ENCODING_BYTES", 100)
+    path = saved(("n,x\n" + "a,1.5\n" * 5000 + "é,2\n").encode("cp1252"))
+    with pytest.raises(ValueError, match="--encoding"):
+        read_table(path)
+    assert read_table(path, encoding="cp1252").cell(5000, "n") == "é"
 
 
 def test_another_column_settles_the_decimal_mark(saved):

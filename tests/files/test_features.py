@@ -76,9 +76,74 @@ def test_measurements_are_not_taken_for_ids(name, values):
 
 
 @pytest.mark.parametrize(("values", "doubt"), [(SCATTERED, "an id"), ([45306, 44624] * 6, "dates")])
-def test_a_possible_id_or_date_gets_a_warning(values, doubt):
+@pytest.mark.parametrize("scale", [True, False])
+@pytest.mark.filterwarnings("ignore:column .* of the variance")
+def test_a_possible_id_or_date_never_decides_unasked(values, doubt, scale):
+    rows = table(entry=values, x=MEASURED)
+    with pytest.raises(ValueError, match=f"'entry'.*{doubt}.*--exclude 1.*--columns"):
+        prepare(rows, scale=scale)
+    assert prepare(rows, columns=["entry", "x"]).features.columns == ("entry", "x")
     with pytest.warns(UserWarning, match=f"'entry'.*{doubt}.*--exclude"):
-        prepare(table(entry=values, x=MEASURED), scale=True)
+        prepare(table(entry=values, x=MEASURED * 1e6))
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("index", [0, 1, 0, 1]),
+        ("level_0", [0, 1, 0, 1]),
+        ("patientid", [50417, 50417, 81233, 4]),
+        ("MOVIEID", [5, 5, 8, 4]),
+        ("Order No", [17, 17, 18, 25]),
+        ("Kundennummer", [17, 17, 18, 25]),
+        ("Mobile", [4155551234, 4155559876, 2125550101, 4155551234]),
+        ("visit", [20240105, 20231231, 20240105, 20220704]),
+        ("created_at", [1700000000, 1700000500, 1690000000, 1710000000]),
+    ],
+)
+def test_labels_that_repeat_are_left_out(name, values):
+    assert prepare(table(**{name: values}, x=MEASURED[:4])).features.columns == ("x",)
+
+
+@pytest.mark.parametrize("name", ["days_to_date", "Price Index", "lipid", "bid", "population", "Umsatz"])
+def test_amounts_are_used_whatever_they_look_like(name):
+    assert prepare(table(**{name: SCATTERED}, x=MEASURED * (1e6 if "date" in name else 1)), scale=True).left_out == {}
+
+
+@pytest.mark.parametrize("n_rows", [5, 700])
+@pytest.mark.parametrize("position", [0, 9])
+def test_nameless_sample_numbers_stop_until_kept_or_excluded(n_rows, position):
+    random = np.random.default_rng(0)
+    scores, numbers = random.integers(1, 11, (n_rows, 9)), random.integers(10**6, 1_400_000, n_rows)
+    numbers[3] = numbers[2]
+    rows = as_table(np.insert(scores, position, numbers, axis=1))
+    with pytest.raises(ValueError, match=f"may hold an id.*--exclude {position + 1}"):
+        prepare(rows, scale=True)
+    assert_array_equal(prepare(rows, exclude=[str(position + 1)]).matrix, scores)
+    assert prepare(rows, columns=["1-10"], scale=True).matrix.shape == (n_rows, 10)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("n_classes", [0, 1])
+def test_nameless_whole_coordinates_are_used(n_classes):
+    random = np.random.default_rng(0)
+    points = np.c_[random.integers(10**5, 10**6, (500, 2)), random.integers(1, 9, (500, n_classes))]
+    assert_array_equal(prepare(as_table(points)).matrix, points)
+
+
+@pytest.mark.parametrize("words", [("True", "False"), ("TRUE", "FALSE"), ("t", "f"), ("yes", "no"), ("1", "0")])
+@pytest.mark.parametrize("missing", ["stop", "mean"])
+def test_a_boolean_column_of_a_fit_is_read_from_text(saved, words, missing):
+    fitted = prepare(table(x=[1.5, 2, 4], vip=[True, False, True]), columns=["x", "vip"], scale=True)
+    text = read_table(saved("x,vip\n1.5,{0}\n2,{1}\n4,{0}\n".format(*words)))
+    assert_array_equal(fitted.features.apply(text, missing).matrix, fitted.matrix)
+
+
+@pytest.mark.parametrize("cells", [["", ""], ["high", "low"], ["high"], ["one", "two", "three", "4"]])
+def test_missing_never_fills_a_whole_column(cells):
+    features = prepare(table(x=[1.5, 2], y=[1, 2])).features
+    with pytest.raises(ValueError, match=r"'y'.*(whole column|does not hold numbers)"):
+        features.apply(table(x=[1.5] * len(cells), y=cells), "mean")
 
 
 def test_a_column_that_decides_alone_gets_a_warning():
