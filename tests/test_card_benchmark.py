@@ -53,6 +53,7 @@ def test_steps_past_the_deadline_are_named(tmp_path):
 
 def test_each_test_is_reported_even_if_one_crashes(tmp_path):
     (tmp_path / "pytest.ini").write_text("[pytest]\nmarkers = gpu")
+    (tmp_path / "test_broken.py").write_text("import absent_module")
     (tmp_path / "test_some.py").write_text(
         "import os, pytest\n"
         "pytestmark = pytest.mark.gpu\n"
@@ -63,9 +64,11 @@ def test_each_test_is_reported_even_if_one_crashes(tmp_path):
     record = Record(tmp_path, quick=False)
     for result in results_of(tmp_path, Step("tests", partial(gpu_tests.run_tests, path=tmp_path, processes=1), 120)):
         record.add(result)
-    assert "2 failed, 1 passed" in record.report()
-    assert record.faults()[0].endswith("test_fails: assert 1 == 2")
-    assert "crashed" in record.faults()[1]
+    assert "3 failed, 1 passed" in record.report()
+    uncollected, failed, crashed = record.faults()
+    assert "No module named 'absent_module'" in uncollected
+    assert failed.endswith("test_fails: assert 1 == 2")
+    assert "crashed" in crashed
 
 
 def test_the_files_are_whole_after_every_result(tmp_path):

@@ -36,7 +36,8 @@ def run_tests(emit: Emit, path: Path, processes: int) -> None:
     """pytest-xdist replaces a process that crashes, and the others go on while one hangs."""
     import pytest
 
-    status = pytest.main([str(path), "-m", "gpu", "-q", "--tb=short", "-n", str(processes)], [_Reporter(emit)])
+    options = ["-m", "gpu", "-n", str(processes), "-q", "--tb=short", "--continue-on-collection-errors"]
+    status = pytest.main([str(path), *options], [_Reporter(emit)])
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         raise RuntimeError(f"pytest ended with {status!r}")
 
