@@ -13,12 +13,10 @@ from gpu_kmeans.datasets.masses import draw_rows
 from gpu_kmeans.datasets.neighbors import nearest_others
 from gpu_kmeans.estimators.inputs import check_rows, opened
 from tests import fake_cupy
-from tests.conftest import running_on
+from tests.conftest import UNINTERPRETED_DEVICES, running_on
 from tests.oracle import assert_exact, blobs, col, directions, groups, squared_distances
 
-array_code = pytest.mark.parametrize(
-    "device", ["numpy", "fake-arrays", pytest.param("gpu-kernels", marks=pytest.mark.gpu)], indirect=True
-)
+array_code = pytest.mark.parametrize("device", UNINTERPRETED_DEVICES, indirect=True)
 scaling = pytest.mark.parametrize("init", ["k-means||", "bisecting"])
 
 

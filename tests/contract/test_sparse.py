@@ -11,13 +11,12 @@ from scipy import sparse
 import gpu_kmeans
 from gpu_kmeans import KMeans
 from gpu_kmeans.backends.sparse_block import SparseBlock
+from tests.conftest import UNINTERPRETED_DEVICES
 from tests.oracle import assert_nearest, blobs
 
 ESTIMATORS = ["KMeans", "BisectingKMeans", "MiniBatchKMeans"]
 # Sparse rows go through array code on every backend.
-on_array_backends = pytest.mark.parametrize(
-    "device", ["numpy", "fake-arrays", pytest.param("gpu-kernels", marks=pytest.mark.gpu)], indirect=True
-)
+on_array_backends = pytest.mark.parametrize("device", UNINTERPRETED_DEVICES, indirect=True)
 
 
 def documents(dtype="f8", n=150, d=60):
@@ -116,7 +115,8 @@ def test_rows_are_never_dense_all_at_once(name):
 
 
 @pytest.mark.gpu
-def test_a_cupy_matrix_stays_on_its_device():
+@pytest.mark.parametrize("device", ["gpu-arrays", pytest.param("gpu-kernels", marks=pytest.mark.large)], indirect=True)
+def test_a_cupy_matrix_stays_on_its_device(device):
     import cupy
     from cupyx.scipy.sparse import csr_matrix
 

@@ -22,7 +22,9 @@ def install():
     cub.device_reduce = cub.device_segmented_reduce = _reduce
     cub.device_scan, cub.cub_histogram = _scan, _histogram
     thrust.sort, thrust.argsort, thrust.lexsort = _sort, _argsort, _lexsort
-    libs.cublas = sys.modules[f"{libs.__name__}.cublas"] = Cublas("cublas")
+    for library in (Cublas("cublas"), Cusparse("cusparse")):
+        setattr(libs, library.__name__, library)
+        sys.modules[f"{libs.__name__}.{library.__name__}"] = library
     cupy.random.default_rng = _default_rng
     # Reductions use CuPy's own kernels, as those that it builds on CUB take seconds each to compile.
     cupy._core.set_reduction_accelerators([])
@@ -131,3 +133,13 @@ class Cublas(types.ModuleType):
         addresses = [_view(table, [count], np.uintp).tolist() for table in (a, b, c)]
         for left, right, result in zip(*addresses, strict=True):
             _multiply(dtype, transa, transb, m, n, k, (left, lda, 0), (right, ldb, 0), (result, ldc, 0), 1)
+
+
+class Cusparse(types.ModuleType):
+    """Enough to make a sparse matrix. The project computes nothing with cuSPARSE."""
+
+    def createMatDescr(self):
+        return 1
+
+    def destroyMatDescr(self, descriptor):
+        pass
