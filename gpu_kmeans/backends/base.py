@@ -141,7 +141,8 @@ class Backend(ABC):
         result = xp.empty((block.n_rows, centers.shape[1]), block.precision)
 
         def store(positions: Positions, squares: Array) -> None:
-            result[positions] = (0.5 * squares if block.spherical else xp.sqrt(squares, out=squares)).T
+            distances = 0.5 * squares if block.spherical else xp.sqrt(squares, out=squares)
+            result[positions] = (block.to_precision(distances) if block.tiny else distances).T
 
         self.map_distances(store, block, Frame(origin, xp.ones(block.n_segments)), centers, np.float64, rtol)
         return result

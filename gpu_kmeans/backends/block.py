@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from gpu_kmeans.backends import subnormals
+
 Array: TypeAlias = Any
 """A NumPy or CuPy array, whichever the backend uses. `np.ndarray` marks those that are always on the host."""
 
@@ -94,6 +96,7 @@ class Block:
     inverse_norms: Array | None = None  # float64, by row of `values`: set to cluster the rows' directions
     metric: DistanceFunction | None = None
     bfloat16: bool = False  # `values` holds the bits as int16, as NumPy has no such type
+    tiny: bool = False  # float32 rows on a device, so small that CuPy's flushing of subnormal numbers would matter
 
     @property
     def n_rows(self) -> int:
@@ -119,7 +122,17 @@ class Block:
     @property
     def exact_type(self) -> np.dtype:
         """The narrowest float type that holds the rows and the centres without rounding."""
-        return np.dtype(np.float64) if self.spherical else self.precision
+        return np.dtype(np.float64) if self.spherical or self.tiny else self.precision
+
+    def to_precision(self, values: Array) -> Array:
+        """Float64 centres or distances, as a copy in the output's type."""
+        return subnormals.to_float32(self.xp, values) if self.tiny else values.astype(self.precision)
+
+    def to_float64(self, values: Array) -> Array:
+        """Centres or rows of any type, as a float64 copy."""
+        if self.tiny and values.dtype == np.float32:
+            return subnormals.to_float64(self.xp, values)
+        return values.astype(np.float64)
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -152,7 +165,9 @@ class Block:
         """Dense rows at their own length, in any type that array code is quick on. This too may be a view."""
         rows = pick(self.values, self.sources(positions))
         if self.bfloat16:
-            return (rows.astype(np.int32) << 16).view(np.float32)
+            rows = (rows.astype(np.int32) << 16).view(np.float32)
+        if self.tiny:
+            return self.to_float64(rows)
         return _widened(rows) if self.xp is np and rows.dtype == np.float16 else rows
 
     def gather(self, positions: np.ndarray) -> Array:

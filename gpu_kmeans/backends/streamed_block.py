@@ -75,7 +75,7 @@ class StreamedBlock(Block):
     def _resident(self, rows: Array, sources: Positions, offsets: np.ndarray, index: Array | None) -> Block:
         weights, norms = (None if part is None else part[sources] for part in (self.weights, self.inverse_norms))
         plain = Block(self.xp, rows, self.precision, offsets, index, weights, norms)
-        return replace(plain, metric=self.metric, bfloat16=self.bfloat16)
+        return replace(plain, metric=self.metric, bfloat16=self.bfloat16, tiny=self.tiny)
 
     def _cuts(self, active: np.ndarray | None) -> dict[int, Positions]:
         """For each window that holds any of the rows, their ascending positions."""

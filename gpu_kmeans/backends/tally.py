@@ -37,7 +37,7 @@ def round_centers(block: Block, centers: Array) -> Array:
     if block.spherical:
         lengths = block.xp.sqrt((centers * centers).sum(axis=-1, keepdims=True))
         centers = centers / block.xp.where(lengths > 0, lengths, 1.0)
-    return centers.astype(block.precision, copy=False).astype(np.float64)
+    return block.to_float64(block.to_precision(centers))
 
 
 class Tally:

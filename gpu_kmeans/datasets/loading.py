@@ -19,6 +19,8 @@ Metric: TypeAlias = str | DistanceFunction
 MAX_ROWS = 2**31 - 1
 # Squared distances between such values, and their sums, stay within float64's normal range.
 MAX_MAGNITUDE = 1e140
+# Beside a larger value, subnormal float32 numbers are beyond even float64's precision.
+TINY_MAGNITUDE = 2.0**-70
 
 
 def is_compressed(values: Array) -> bool:
@@ -71,6 +73,9 @@ def load_dataset(
     magnitudes = backend.magnitudes(block) if summed else backend.rough_magnitudes(block)
     if not magnitudes.largest <= MAX_MAGNITUDE:
         _refuse_first_bad_value(backend, block, values)
+    if backend.xp is not np and precision == np.float32 and magnitudes.largest < TINY_MAGNITUDE:
+        block = _as_tiny(block)
+        magnitudes = backend.magnitudes(block)  # the first look may have flushed them
     if metric == "cosine":
         block, magnitudes = _directions(backend, block, magnitudes, values)
     elif callable(metric):
@@ -78,6 +83,13 @@ def load_dataset(
     if weight_range is not None:
         _require_representable_sse(block, magnitudes, weight_range, summed=summed)
     return Dataset(backend, block, magnitudes, Grid.covering(block, magnitudes, weight_range))
+
+
+def _as_tiny(block: Block) -> Block:
+    block = replace(block, tiny=True)
+    if isinstance(block, SparseBlock):  # whose code computes on the stored values as they are
+        return replace(block, values=block.values._replace(data=block.to_float64(block.values.data)))
+    return block
 
 
 def _locate(given: Array, row: int) -> tuple[int, str]:

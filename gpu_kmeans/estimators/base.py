@@ -232,7 +232,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         options = {"sample_weight": sample_weight, "model_precision": fitted.dtype, "summed": summed}
         with self._open(rows, len(fitted), device, **options) as data:
             centers = data.backend.upload(to_numpy(fitted) if data.block.xp is np else fitted)
-            yield data, centers.astype(np.float64)[None], rows
+            yield data, data.block.to_float64(centers)[None], rows
 
     def _seeding(self, data: Dataset, rows: Unwrapped) -> Seeding:
         """`init` as a function that seeds each segment."""
@@ -270,7 +270,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
                 "Possibly due to duplicate points in X.",
                 ConvergenceWarning,
             )
-        self.cluster_centers_ = rows.kind.wrap(centers.astype(data.block.precision))
+        self.cluster_centers_ = rows.kind.wrap(data.block.to_precision(centers))
         if not data.distributed:  # there they are lazy
             self.labels_ = rows.kind.wrap(labels)
         self.inertia_ = sse

@@ -97,7 +97,7 @@ def fit_many(
         best = best_runs(data, n_init, solve)
         centers, labels = _used_clusters_first(data, best.centers, best.labels)
         labels = (labels % k).reshape(n_problems, n_rows)
-        return Fits(*map(given.kind.wrap, (centers.astype(data.block.precision), labels, best.sse, best.n_iter)))
+        return Fits(*map(given.kind.wrap, (data.block.to_precision(centers), labels, best.sse, best.n_iter)))
 
 
 def _unwrap_stack(values: Any, name: str) -> Unwrapped:

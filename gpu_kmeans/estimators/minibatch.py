@@ -216,7 +216,7 @@ class MiniBatchKMeans(BaseKMeans):
                 sse = float(data.sse(centers, labels)[0])
             self.labels_ = rows.kind.wrap(labels)
         self.inertia_ = sse
-        self.cluster_centers_ = rows.kind.wrap(centers[0].astype(data.block.precision))
+        self.cluster_centers_ = rows.kind.wrap(data.block.to_precision(centers[0]))
         self.device_ = data.backend.name
         # On the host, since the next batch may go to another device.
         self._published, self._means, self._counts = to_host(centers[0]), to_host(state.means), state.counts

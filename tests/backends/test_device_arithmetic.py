@@ -38,6 +38,25 @@ def test_rows_whose_differences_are_subnormal(device, flushing, d):
     assert_array_equal(seeds, expected)
 
 
+@pytest.mark.parametrize("device", DEVICES[1:], indirect=True)
+@pytest.mark.parametrize(
+    ("estimator", "d", "scale", "form"),
+    [
+        (KMeans, 3, 1e-37, np.asarray),
+        (KMeans, 9, 1e-42, np.asarray),
+        (KMeans, 3, 1e-39, sparse.csr_array),
+        (BisectingKMeans, 2, 1e-39, np.asarray),
+    ],
+)
+def test_rows_that_are_subnormal_themselves(device, estimator, d, scale, form):
+    X = (scale * np.random.default_rng(0).normal(size=(80, d))).astype("f4")
+    ours, cpu = (estimator(4, n_init=1, max_iter=3, random_state=0, device=on).fit(form(X)) for on in (device, "cpu"))
+    assert_array_equal(ours.cluster_centers_, cpu.cluster_centers_)
+    assert_array_equal(ours.labels_, cpu.labels_)
+    assert_array_equal(ours.predict(form(X)), cpu.labels_)
+    assert_allclose(ours.transform(form(X)), cpu.transform(X), rtol=1e-6, atol=2e-45)
+
+
 @pytest.mark.parametrize(
     ("variable", "kind", "d"),
     [("CUPY_TF32", "fake-arrays", 3), ("NVIDIA_TF32_OVERRIDE", "fake-arrays", 24), ("CUPY_TF32", "fake-kernels", 2)],

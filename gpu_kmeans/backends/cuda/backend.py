@@ -66,7 +66,7 @@ class TritonBackend(CupyBackend):
         plan = self._plan(block, k, reused)
         parts = (block.values, block.index, block.inverse_norms)
         pointers = (part is not None and (part.dtype, part.data.ptr % 16 == 0) for part in parts)
-        variant = (plan, block.n_features, block.precision, *pointers)
+        variant = (plan, block.n_features, block.precision, block.tiny, *pointers)
         if variant not in self._checked:
             self_check.check_variant(self, block, k, plan)
             self._checked.add(variant)

@@ -6,6 +6,7 @@ The error bounds assume things of the tensor cores that NVIDIA does not specify,
 import contextlib
 import hashlib
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -78,8 +79,8 @@ def _planted(like: Block, k: int) -> tuple[Block, np.ndarray, np.ndarray]:
     if like.index is not None:
         rows, index = rows[::-1], _upload_like(xp, np.arange(n)[::-1], like.index)
     stored = _upload_like(xp, values, like.values)
-    block = Block(xp, stored, like.precision, np.array([0, n]), index, None, inverse_norms, bfloat16=like.bfloat16)
-    return block, rows, centers
+    block = Block(xp, stored, like.precision, np.array([0, n]), index, None, inverse_norms)
+    return replace(block, bfloat16=like.bfloat16, tiny=like.tiny), rows, centers
 
 
 def _upload_like(xp: Any, array: np.ndarray, like: Array) -> Array:

@@ -30,7 +30,7 @@ class Piece(NamedTuple):
         return self.data.block.xp.asarray(by_segment[self.segments])
 
     def centers(self, centers: np.ndarray) -> Array:
-        return self.pick(centers).astype(np.float64, copy=False)
+        return self.data.block.to_float64(self.pick(centers))
 
     def framed(self, frame: Frame) -> Dataset:
         """Its rows in the frame of the whole, in which distances from different blocks can be compared."""
