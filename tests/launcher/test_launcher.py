@@ -10,10 +10,10 @@ import triton.language as tl
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans import KMeans
-from gpu_kmeans.backends.cuda import assigners
+from gpu_kmeans.backends.cuda import assigners, self_check
 from gpu_kmeans.backends.cuda.launch import launch, rehearsing
 from tests import fake_cupy
-from tests.conftest import running_on
+from tests.conftest import fresh_selection, running_on
 from tests.fake_cupy import cupy
 from tests.launcher.mock_driver import mock_driver
 from tests.oracle import blobs
@@ -113,3 +113,14 @@ def test_a_pruned_fit_on_the_tensor_cores(driver, monkeypatch):
     X = blobs(200, 32, 9, "f4")
     fit_beside_the_cpu(X, 70, init=X[:70])
     assert {"check_hot", "filter_rows", "settle_rows", "move_centers"} <= {each.name for each in driver.launches}
+
+
+def test_a_variant_that_passed_is_not_checked_by_the_next_process(driver, monkeypatch, tmp_path):
+    monkeypatch.setattr(self_check, "_records_folder", lambda: tmp_path)
+    X, counts = blobs(50, 3, 3, "f4"), []
+    for _ in range(2):
+        driver.launches.clear()
+        with fresh_selection():
+            fit_beside_the_cpu(X, 5, init=X[:5], max_iter=1)
+        counts.append(sum(each.name == "nearest_direct" for each in driver.launches))
+    assert (counts, len(list(tmp_path.iterdir()))) == ([3, 2], 1)

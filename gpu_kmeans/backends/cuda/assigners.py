@@ -55,8 +55,8 @@ BOUND_ROWS = 1024
 PRUNING_WORK, HOT_WORK = 1 << 33, 1 << 35
 # Hot centres: how few of all, and from which k. With fewer, reading a row costs more than leaving centres out saves.
 HOT_SHARE, HOT_CLUSTERS = 8, 512
-# Triton 3.6 cannot compile `filter_rows` with ONE_TILE for the cards that have tensor memory.
-ONE_TILE_FAILS_ON = range(100, 120) if triton.__version__.startswith("3.6.") else range(0)
+# Triton 3.6 and 3.7 cannot compile `filter_rows` with ONE_TILE for the cards that have tensor memory.
+ONE_TILE_FAILS_ON = range(100, 120) if triton.__version__.startswith(("3.6.", "3.7.")) else range(0)
 
 
 class FilterPlan(NamedTuple):
