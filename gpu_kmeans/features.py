@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from gpu_kmeans.backends.source import ConvertedSource, RowSource
+from gpu_kmeans.backends.source import ConvertedSource, RowSource, require_exact
 from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.datasets.loading import MAX_MAGNITUDE
 from gpu_kmeans.files.spelling import is_blank
@@ -192,6 +192,7 @@ def prepare(
             f"column {str(np.repeat(names, widths)[feature])!r}, {place} holds "
             f"{cells[largest]:g}, which is too large to square: mend it, or leave it out with --exclude"
         )
+    _refuse_rounded_integers(table, np.repeat(names, widths), kept, means, variances)
     spreads = np.where(variances > 0, np.sqrt(variances), 1.0)
     scales = tuple(spreads.tolist()) if scale else None
     features = Features(tuple(names), widths, tuple(means.tolist()), scales, len(table.names))
@@ -234,6 +235,17 @@ def _values(table: Table, names: Sequence[str], held_bytes: float) -> np.ndarray
     # The model refuses such a value, and only the shards can tell it which of them holds the row.
     largest = max(float(np.fmax.reduce(held, axis=None)), -float(np.fmin.reduce(held, axis=None)))
     return values if MAX_MAGNITUDE < largest < np.inf else held
+
+
+def _refuse_rounded_integers(
+    table: Table, owners: np.ndarray, kept: np.ndarray, means: np.ndarray, variances: np.ndarray
+) -> None:
+    """Stop at integers so large beside their spread that float64's rounding would show in the SSE."""
+    coarse = (np.abs(means) > 2**53) & (np.sqrt(variances) < 1e6 * np.spacing(np.abs(means)))
+    for name in dict.fromkeys(owners[coarse].tolist()):
+        for row in np.flatnonzero(kept)[:100].tolist():
+            if (cell := str(table.cell(row, name)).strip()).lstrip("+-").isdecimal():
+                require_exact(int(cell), f"column {name!r}")
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:

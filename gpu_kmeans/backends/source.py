@@ -87,6 +87,9 @@ class RowSource(ABC):
                 found[low:high] = run[distinct[low:high] - first]
         return found if np.array_equal(distinct, rows) else found[places]
 
+    def check_exact(self) -> None:  # noqa: B027
+        """Raise a ValueError if reading would round a stored integer."""
+
     def in_place(self) -> np.ndarray | None:
         """The whole matrix as a C-ordered array, if that takes no copy."""
         return None
@@ -155,6 +158,10 @@ class JoinedSource(RowSource):
     def whereabouts(self, row: int) -> str:
         number, row = self._locate(row)
         return f" (row {row} of {self._names[number]})"
+
+    def check_exact(self) -> None:
+        for part in self._parts:
+            part.check_exact()
 
     def files(self) -> list[tuple[Path, object]] | None:
         found = [part.files() for part in self._parts]

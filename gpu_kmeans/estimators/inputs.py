@@ -36,6 +36,8 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     given = _unwrap_compressed(X) if is_compressed(X) else unwrap_numbers(named_rows(X, fitted_names), "X")
     array = given.array
     named = column_names(array if given.device is None else X) is not None
+    if isinstance(array, RowSource):
+        array.check_exact()
     if _converts_in_parts(given):
         array = ArraySource(array, None if given.bfloat16 else stored_type(array.dtype))
     if given.device is None and not given.bfloat16 and not isinstance(array, RowSource) and not _is_plain(array):

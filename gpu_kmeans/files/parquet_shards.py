@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,16 +12,17 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.parquet
 
-from gpu_kmeans.backends.source import JoinedSource, stored_type
+from gpu_kmeans.backends.source import JoinedSource, require_exact, stored_type
 from gpu_kmeans.backends.staging import READERS
 from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.files.arrow_table import ArrowTable
 from gpu_kmeans.files.column_types import is_text
 from gpu_kmeans.files.folders import PARTITION, partition_columns
 from gpu_kmeans.files.shards import FileShard, naming
-from gpu_kmeans.files.table import feature_names
+from gpu_kmeans.files.table import feature_names, some_names
 from gpu_kmeans.files.vectors import element_type
 
 HEAD_ROWS = 1000
@@ -106,6 +108,13 @@ def as_table(cells: pa.Table, partitions: Collection[str] = (), path: Path | Non
     return ArrowTable(cells, cells.column_names, path, remarks=remarks)
 
 
+def _chosen_columns(head: ArrowTable) -> list[str]:
+    names, left_out = choose_columns(head)
+    if left_out:
+        warnings.warn(f"open_shards leaves out {some_names(list(left_out))}: give it columns to choose", stacklevel=1)
+    return names
+
+
 class Cursor:
     """Where the last read ended. A set of shards shares one, so that one file is open and one batch is held."""
 
@@ -138,7 +147,7 @@ class ParquetShard(FileShard):
         if not sum(sizes):
             return (0, 0), np.dtype(np.float64)
         head = as_table(next(batches(self.path, HEAD_ROWS, partitions=self._partitions)))
-        names = choose_columns(head)[0] if self.columns is None else [head.find(name) for name in self.columns]
+        names = _chosen_columns(head) if self.columns is None else [head.find(name) for name in self.columns]
         kinds = head.to_arrow().select(names).schema.types
         for name, kind in zip(names, kinds, strict=True):
             if is_text(kind) or not head.column(name).width:
@@ -146,8 +155,22 @@ class ParquetShard(FileShard):
         self.columns, self._fields = names, [(head.header or head.names)[head.positions[name]] for name in names]
         self.feature_names = feature_names(names, [head.column(name).width for name in names])
         rows, values = head.matrix(names), {element_type(kind) for kind in kinds}
+        fields = zip(self._fields, kinds, strict=True)
+        self._wide_integers = [field for field, kind in fields if element_type(kind) in (pa.int64(), pa.uint64())]
         narrow = values in ({pa.int8()}, {pa.uint8()})
         return (sum(sizes), rows.shape[1]), stored_type(values.pop().to_pandas_dtype() if narrow else rows.dtype)
+
+    def check_exact(self) -> None:
+        if not self._wide_integers:
+            return
+        with self.reading():
+            for cells in batches(self.path, self.batch_rows, 0, self._wide_integers, self._partitions):
+                for name in self._wide_integers:
+                    column = cells[name]
+                    while hasattr(column.type, "value_field"):
+                        column = pyarrow.compute.list_flatten(column)
+                    if pa.types.is_integer(column.type):
+                        require_exact(column.drop_null().to_numpy(), f"column {name!r}")
 
     def read_into(self, start: int, out: np.ndarray) -> None:
         # Whole row groups need nothing of the last read and leave nothing for the next, so any thread may take them.

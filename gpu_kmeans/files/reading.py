@@ -25,7 +25,7 @@ from gpu_kmeans.files.frames import array_table, frame_table
 from gpu_kmeans.files.parquet_shards import read_parquet
 from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, files_in, format_of, is_compressed, natural_sorted
 from gpu_kmeans.files.shard_table import ShardTable
-from gpu_kmeans.files.shards import SHARD_FORMATS, find_shards, is_shard, naming
+from gpu_kmeans.files.shards import SHARD_FORMATS, find_shards, is_shard, naming, unchanged
 from gpu_kmeans.files.table import Table
 from gpu_kmeans.files.text_parts import TEXT_FORMATS, list_text_parts, read_text_parts
 
@@ -68,7 +68,7 @@ def read_table(
     options = TextOptions(delimiter, decimal, header, skip_rows, encoding, quotes, totals, header_rows)
     if parts := _text_parts([path]):
         return read_text_parts(parts, options)
-    with naming(path):
+    with naming(path), unchanged(path):
         try:
             return _read(path, options)
         except pa.ArrowException as error:
@@ -169,8 +169,11 @@ def _read_matrix_market(path: Path) -> Table:
 
 def _read_array(path: Path) -> Table:
     try:
-        # Mapping the file never unpickles anything.
+        # Mapping the file checks its size, and never unpickles anything.
         array = np.lib.format.open_memmap(path, mode="r")
     except ValueError as error:
         raise ValueError(f"it is damaged, or not a .npy file of numbers ({error})") from error
-    return array_table(array, path)
+    # The mapping is not read: that would follow later writes, and end the process if the file shrank.
+    if array.dtype.names is None and _are_shards([path], None):
+        return ShardTable(path)
+    return array_table(np.load(path), path)

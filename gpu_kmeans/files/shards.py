@@ -15,7 +15,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpu_kmeans.backends.source import ArraySource, JoinedSource, RowSource, require_exact, runs_of, stored_type
+from gpu_kmeans.backends.source import (
+    BATCH_BYTES,
+    ArraySource,
+    JoinedSource,
+    RowSource,
+    require_exact,
+    runs_of,
+    stored_type,
+)
 from gpu_kmeans.files.archive import read_npy_header
 from gpu_kmeans.files.folders import check_no_log
 from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, files_in, format_of, natural_sorted
@@ -31,7 +39,7 @@ def open_shards(names: ShardNames, *, columns: Sequence[str] | None = None) -> J
     Parameters
     ----------
     names : a file, a folder, a glob, or a list of them. Folders and globs are sorted, `part-2` before `part-10`.
-    columns : the Parquet columns to read. They are needed unless all hold measurements, or one holds embeddings.
+    columns : the Parquet columns to read. By default those that `segment` would, with a warning of any others.
     """
     paths = find_shards(names)
     if format_of(paths[0]) in PARQUET_FORMATS:
@@ -50,7 +58,11 @@ def as_source(X: Any, parquet_columns: Sequence[str] | None = None) -> RowSource
     parts = X if isinstance(X, list | tuple) else [X]
     if parts and all(isinstance(part, str | os.PathLike) for part in parts):
         paths = find_shards(parts)
-        return open_shards(paths, columns=parquet_columns if format_of(paths[0]) in PARQUET_FORMATS else None)
+        if format_of(paths[0]) not in PARQUET_FORMATS:
+            return open_shards(paths)
+        from gpu_kmeans.files.shard_columns import estimator_columns  # Arrow is slow to import
+
+        return open_shards(paths, columns=parquet_columns or estimator_columns(paths))
     if parts is X and parts and all(isinstance(part, np.ndarray) and part.ndim == 2 for part in parts):
         names = [f"X[{number}]" for number in range(len(parts))]
         for part, name in zip(parts, names, strict=True):
@@ -179,6 +191,13 @@ class NpyShard(FileShard):
         with self.reading(), self.path.open("rb") as file:
             return self._gather(rows, partial(self._read, file))
 
+    def check_exact(self) -> None:
+        if self._stored.kind in "iu" and self._stored.itemsize > 4:
+            with self.reading(), self.path.open("rb") as file:
+                for run in runs_of(len(self) * self.shape[1], BATCH_BYTES // self._stored.itemsize):
+                    self._fill(file, run.start, values := np.empty(run.stop - run.start, self._stored))
+                    require_exact(values, "it")
+
     def _read(self, file: BufferedReader, start: int, out: np.ndarray) -> None:
         width = self.shape[1]
         if out.dtype == self._stored and not self._by_column:
@@ -190,7 +209,6 @@ class NpyShard(FileShard):
                     self._fill(file, column * len(self) + start + run.start, values)
             else:
                 self._fill(file, (start + run.start) * width, stored)
-            require_exact(stored, "it")
             out[run] = stored
 
     def _fill(self, file: BufferedReader, first: int, values: np.ndarray) -> None:
