@@ -33,15 +33,18 @@ def _resized(name: str, *rows: int) -> list[Workload]:
 
 # A threshold is timed from both sides, on sizes around it.
 BOTH_SIDES = [0, math.inf]
-# What takes the most time comes first. A tile is (rows, warps, stages).
+# What takes the most time comes first. A tile is (rows, warps, stages) and perhaps a limit on registers.
+# These fit an H100's shared memory. On a smaller card some fail to load, and are reported so.
 SWEEPS = [
     Sweep(
-        "assigners.HELD_TILES.packed", [(128, 4, 3), (128, 8, 3), (128, 4, 2), (256, 8, 3), (64, 4, 3)], named("E", "C")
+        "assigners.HELD_TILES.packed",
+        [(128, 8, 3, 128), (128, 8, 3), (128, 4, 2), (256, 8, 3), (64, 4, 3)],
+        named("E", "C"),
     ),
     Sweep("assigners.HELD_TILES.slots", [128], named("E")),
     Sweep("assigners.STREAMED_TILES.packed", [(128, 4, 3), (128, 8, 4), (256, 8, 3)], named("H")),
     Sweep("assigners.FEW_CENTER_TILES.packed", [(128, 4, 3), (64, 4, 1), (64, 2, 2)], named("B")),
-    Sweep("assigners.DIRECT_ROWS", [256, 512, 1024, 2048], named("A")),
+    Sweep("assigners.DIRECT_ROWS", [256, 1024], named("A")),
     Sweep("assigners.PRUNING_WORK", BOTH_SIDES, _resized("C", 60_000, 250_000, 1_000_000)),
     Sweep("assigners.HOT_WORK", BOTH_SIDES, _resized("D", 50_000, 200_000, 800_000)),
     Sweep("assigners.HOT_SHARE", [4, 16], named("D", "F")),
@@ -135,4 +138,6 @@ def _rows(bench: Bench, workload: Workload) -> Any:
 
 
 def _show(value: Any) -> str:
-    return str(tuple(value)) if isinstance(value, tuple) else f"{value:,}"
+    if isinstance(value, tuple):
+        return str(tuple(each for each in value if each is not None))
+    return f"{value:,}"

@@ -22,6 +22,7 @@ class Tile(NamedTuple):
     rows: int
     warps: int
     stages: int
+    registers: int | None = None  # at most, for each thread; None leaves it to the compiler
 
 
 class Tiles(NamedTuple):
@@ -255,7 +256,7 @@ class FilterAssigner:
 
     def _tile_constants(self, tile: Tile) -> dict[str, Any]:
         shape = {"ROWS": tile.rows, "SLOTS": self._lanes, "COLUMNS": self._columns}
-        return shape | {"num_warps": tile.warps, "num_stages": tile.stages}
+        return shape | {"num_warps": tile.warps, "num_stages": tile.stages, "maxnreg": tile.registers}
 
 
 def _columns(d: int) -> int:
