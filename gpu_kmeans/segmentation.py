@@ -24,6 +24,7 @@ from gpu_kmeans.features import Missing, Prepared, for_prepared_rows, prepare, p
 from gpu_kmeans.files.paths import PathLike, check_output
 from gpu_kmeans.files.reading import as_table
 from gpu_kmeans.files.writing import write_table
+from gpu_kmeans.scaling import refuse_scaled
 from gpu_kmeans.scanning import row_blocks
 
 if TYPE_CHECKING:
@@ -192,6 +193,8 @@ def predict_table(
     """
     model = gpu_kmeans.load(model) if isinstance(model, str | os.PathLike) else model
     check_is_fitted(model)
+    if hasattr(model, "features_") and model.features_.scales is not None:
+        refuse_scaled(source, model.cluster_centers_)
     prepared = prepare_for(model, as_table(source), columns, missing, _held_bytes(model.memory_limit, client))
     prepared.check_directions(getattr(model, "metric", None))
     assignment = None if client is None else _assign_on(client, model, _as_blocks(prepared, client))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_kmeans.algorithms.lloyd import Iteration
+from gpu_kmeans.algorithms.lloyd import Iteration, Stopping, lloyd
 from gpu_kmeans.algorithms.seeding import SEEDINGS, Seeding
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.frame import Frame
@@ -149,7 +149,9 @@ def checked_on_all_rows(
         return first
     del costs
     k = len(state.counts)
-    state = RunningMeans(SEEDINGS["auto"](data, k, [generator])[0], np.zeros(k))
+    # One exact iteration first, since a seed that is a single wide row can lose all its rows to the others' means.
+    start = lloyd(data, SEEDINGS["auto"](data, k, [generator]), Stopping(max_iter=1)).centers
+    state = RunningMeans(start[0], np.zeros(k))
     # A small cluster may have no row in the first batches, and must not lose its centre for that.
     history = minibatch(data, state, plan._replace(reassignment_ratio=0.0), generator, on_step)
     labels = data.nearest(centers := state.centers(data))

@@ -29,6 +29,10 @@ def require_exact(values: Any, name: str) -> None:
                 f"{name} holds {values}, which float64 cannot hold exactly. Subtract an offset, such as the column's "
                 "least value, or convert it to floats to accept the rounding."
             )
+    elif values.dtype.kind == "f" and values.dtype.itemsize > 8:
+        whole = values[(abs(values) > 2**53) & (abs(values) <= np.finfo(np.float64).max)]
+        for value in whole[whole.astype(np.float64) != whole][:1]:
+            require_exact(int(value), name)
     elif values.dtype.kind in "iu" and values.dtype.itemsize > 4 and values.size and values.ndim:
         for run in runs_of(len(values), max(1, BATCH_BYTES * len(values) // values.nbytes)):
             part = values[run]

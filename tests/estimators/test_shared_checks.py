@@ -92,6 +92,9 @@ def test_large_integers_in_files_and_sparse_rows(tmp_path):
     for rows in (tmp_path / "x.npy", mapped, [LARGE, LARGE], scipy.sparse.csr_array(LARGE)):
         with pytest.raises(ValueError, match=f"holds {OFFSET + 100}, which float64"):
             KMeans(2).fit(rows)
+    if np.finfo(np.longdouble).nmant > 52:
+        with pytest.raises(ValueError, match="float64 cannot hold exactly"):
+            KMeans(2).fit(LARGE.astype(np.longdouble))
     assert KMeans(2).fit(LARGE[:4] - LARGE.min()).inertia_ == 10_000
     assert KMeans(2).fit(col([0, 512, 4096, 4608]).astype(np.int64) + OFFSET).inertia_ == 4 * 256**2
 

@@ -1,6 +1,7 @@
 """A scaled model takes rows in its table's own units, and scales none twice."""
 
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, load, plot, segment
 from gpu_kmeans.files.shard_table import ShardTable
+from gpu_kmeans.segmentation import predict_table
 from tests.conftest import running_on
 from tests.oracle import blobs
 
@@ -67,7 +69,7 @@ def test_nothing_is_scaled_twice(found, tmp_path):
     with pytest.raises(AttributeError):
         model.predict(model.features_.transform(RAW))
     for rows in (scaled, scaled[:5].copy(), streamed, streamed[:5], model.cluster_centers_):
-        for use in (model.predict, model.score, lambda rows: plot.clusters(model, rows)):
+        for use in (model.predict, model.score, partial(plot.clusters, model), partial(predict_table, model)):
             with pytest.raises(ValueError, match="scaled already"):
                 use(rows)
 
