@@ -213,6 +213,8 @@ def prepare_for(
         names = table.select(_listed(columns))
     elif hasattr(model, "feature_names_in_"):
         names = _match(table, model.feature_names_in_)
+    elif table.header is None and sum(table.column(name).width for name in table.names) == model.n_features_in_:
+        names = [name for name in table.names if table.column(name).width]  # The model needs every one.
     else:
         names, _ = choose_columns(table)
     table = table.expecting_numbers(names)

@@ -23,6 +23,7 @@ _PHONE_WORDS = _words("phone telephone telefon telefono tel mobile cell fax cont
 _KEY_WORDS = _words("no nr num number key code index idx row ref # customer account")
 _INDEX_NAME = re.compile(r"index|idx|level\d+|row(no|num|number|index|names?)?|#")
 _PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+_PLACEHOLDER_NAME = re.compile(r"(?i)([a-z]|col|column|dim|feat|feature|var|attr)?[ _.]?\d*")
 _THINGS = (
     "account|article|batch|booking|card|case|client|cust|customer|device|emp|employee|invoice|item|lot|member|order|"
     "part|participant|patient|person|policy|post|postal|product|record|sample|serial|session|shop|station|store|"
@@ -92,8 +93,8 @@ def check_possible_labels(table: Table, names: Sequence[str]) -> None:
     samples = {name: _sample(table, name) for name in names}
     with np.errstate(over="ignore", invalid="ignore"):
         variances = {name: sample.var() if len(sample) else 0.0 for name, sample in samples.items()}
-    if table.header is None:
-        doubts = {name: doubt for name, doubt in doubts.items() if not _is_coordinate(name, samples)}
+    points = [name for name in doubts if _PLACEHOLDER_NAME.fullmatch(name) and _is_coordinate(name, samples)]
+    doubts = {name: doubt for name, doubt in doubts.items() if name not in points}
     if sum(variances[name] for name in doubts) > _DECISIVE_SHARE * sum(variances.values()):
         name = max(doubts, key=variances.__getitem__)
         raise ValueError(
@@ -127,7 +128,7 @@ def _possible_label(table: Table, name: str) -> str | None:
 
 
 def _is_coordinate(name: str, samples: dict[str, np.ndarray]) -> bool:
-    """Whether a nameless column is one of several of like size, as in a list of points, with at most a class beside."""
+    """Whether a column is one of several of like size, as in a list of points, with at most a class beside."""
     sizes = {other: np.abs(sample).max(initial=0) for other, sample in samples.items()}
     alike = sum(size * 30 > sizes[name] for size in sizes.values())
     if alike == len(samples):

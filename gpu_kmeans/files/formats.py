@@ -102,5 +102,6 @@ def check_is_text(head: bytes, encoding: str) -> None:
     for signature, suffix in _MISNAMED.items():
         if re.match(signature, head):
             raise ValueError(f"it holds a {suffix} file: unpack it if it is packed, or end its name in {suffix}")
-    if "\0" in head.decode(encoding, "replace"):
+    text = head.decode(encoding, "replace")
+    if "\0" in text and len(re.findall("[\0-\x08\x0e-\x1f]", text)) > max(1, len(text) // 20):  # not a stray one
         raise ValueError(f"it is binary data of an unknown kind: {_SAVE}, or give --encoding if it is text")

@@ -97,8 +97,13 @@ class _Columns:
         labels = [row[0] for row in self.split.rows]
         if record.stop != first.start or len(set(labels)) < len(labels):
             return False
-        if self.told or (record.opens_with_quote and first.opens_with_quote):
+        verdict = self.are_names(first)
+        if verdict:
+            return False  # A title above the header.
+        if (self.told and self.width > 2) or (record.opens_with_quote and first.opens_with_quote):
             return True
+        if verdict is None:
+            return False
         if not all(map(is_number, labels)):
             # Above labelled rows, one word is as likely a title, and `n d` is the size of word vectors.
             return self.width > 2 and not self.split.literal and len(set(map(is_number, record.cells))) == 1
@@ -148,6 +153,11 @@ class _Columns:
         rest = [cell for index in numbers for cell in below[index]]
         return not numbers or are_years([held[index] for index in numbers], rest) or None
 
+    def holds_years(self, record: Record) -> bool:
+        """Whether a record has years where the rows below it have other numbers."""
+        held = self.held(record)
+        return bool(held) and are_years(list(held.values()), [cell for at in held for cell in self.cells[at][-5:]])
+
     def tells_apart(self, cells: list[str]) -> bool:
         """Whether a header gives each numeric column its own name. The first may be an index, which has none."""
         names = [cells[index] for index in self.numeric if any(cells[: index + 1])]
@@ -165,6 +175,10 @@ def _find_start(split: Split, columns: _Columns) -> tuple[int, bool]:
     if worded:
         position = max(worded, key=lambda index: _header_rank(records, index, columns))
         header = columns.are_names(records[position])
+        # Words that stand apart from a line of years may be its title.
+        for below in records[first_row:][:1]:
+            if records[first_row - 1].stop < below.start and columns.holds_years(below):
+                position, header = first_row, columns.are_names(below) or None
     else:
         position, header = _find_start_without_words(records, columns)
     record = records[position]
@@ -228,9 +242,10 @@ def _find_levels(split: Split, position: int, columns: _Columns) -> tuple[int, i
             is_level = unnamed or followed or (not record.cells[0] and bool(columns.cells[0]))
         else:
             no_corner = not record.cells[0] and not levels[0][0]
-            verdict = columns.are_names(record) if unnamed or no_corner else False
-            is_level = bool(verdict) or (followed and not levels[0][0])
-            if verdict is None and not is_level:
+            expected = unnamed or no_corner or followed
+            verdict = columns.are_names(record) if expected or columns.holds_years(record) else False
+            is_level = (expected and bool(verdict)) or (followed and (unnamed or verdict is None))
+            if not is_level and (verdict or (expected and verdict is None)):
                 raise ValueError(
                     f"line {record.start + 1} ({preview(record, split.delimiter)}) could be more column names or a "
                     f"row of data: give --header-rows {len(levels) + 1} or --header-rows {len(levels)}"

@@ -65,6 +65,10 @@ READ = {
     "years between spaces": ("name 2020 2021\nA 1.5 10.25\nB 2.5 20.25\nC 3.5 30.25", XY),
     "a size line above decimals": ("3 2\n1.5 10.25\n2.5 20.25\n3.5 30.25", XY),
     "a first row at the origin": ("0,0\n1.5,10.25\n2.5,20.25\n3.5,30.25", [[0, 0], *XY]),
+    "a title apart from one year": ("Sales, north\n\ndistrict,2022\nA,1.5\nB,2.5\nC,3.5", X),
+    "a title a cell short": ("Sales, north\nname,a,b\nA,1.5,10.25\nB,2.5,20.25\nC,3.5,30.25", XY),
+    "a title a cell short of years": ("Sales, north\nland,2020,2021\nA,1.5,10.25\nB,2.5,20.25\nC,3.5,30.25", XY),
+    "a stray null": (beside("a\0", "b", "c"), X),
     "quarters": (beside("2024 Q1", "2024 Q2", "2024 Q3"), X),
     "months": (beside("01.2024", "02.2024", "12.2023"), X),
     "postcodes": (beside("1012 AB", "3511 CD", "9712 EF"), X),
@@ -105,6 +109,7 @@ def test_one_reading_explains_the_file(saved, text, expected):
         ("a,b\nx,1,50\ny,2,25\n", "a cell short", {"header": True}, [[1, 50], [2, 25]]),
         ("a,b\nkg,cm\n1.5,10.25\n2.5,20.25\n3.5,30.25", "--header-rows 2", {"header_rows": 2}, XY),
         ("a,a\n1,2\n1.5,10.25\n2.5,20.25\n3.5,30.25", "--header-rows 2", {"header_rows": 2}, XY),
+        ("Sales,north\ndistrict,2022\nA,1.5\nB,2.5\nC,3.5", "--header-rows 2", {"header_rows": 2}, X),
         ("n,x\nTotal,7.5\nA,1.5\nB,2.5\nC,3.5", "row 1 .*--totals", {"totals": True}, X),
         ("n,x\nA,1.5\nB,2.5\nC,3.5\n,7.5", "--totals", {"totals": True}, X),
         ("n,x\nA,1.5\nB,2.5\nC,3.5\nTotal,7.5\nAverage,2.5", "--totals", {"totals": True}, X),
@@ -210,6 +215,10 @@ def test_a_pandas_header_of_several_levels(saved, levels, names, index):
     prepared = prepare(read_table(saved(pd.DataFrame(XY, index, pd.MultiIndex.from_tuples(levels)).to_csv())))
     assert prepared.features.columns == names
     assert_array_equal(prepared.matrix, XY)
+
+
+def test_a_second_row_of_missing_values_is_not_the_name_of_an_index(saved):
+    assert read_table(saved(",x,y\nA,1.5,2\nB,,\nC,2.5,7\nD,4,3\n")).n_rows == 4
 
 
 def test_two_levels_with_no_index(saved):

@@ -56,7 +56,7 @@ def tables(draw, ambiguous):
     text = io.StringIO()
     ending, quoting = draw(st.sampled_from(["\n", "\r\n"])), draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
     writer = csv.writer(text, delimiter=delimiter, lineterminator=ending, quoting=quoting)
-    if kind == "words":
+    if kind != "none":
         text.write(draw(st.sampled_from(["", "", "Sales, by region; 2024" + 2 * ending])))
     writer.writerows([names] * (kind != "none") + list(zip(*columns, strict=True)))
     content = text.getvalue().encode(draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"])))

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gpu_kmeans import KMeans, predict_table
 from gpu_kmeans.features import Features, prepare
 from gpu_kmeans.files.reading import as_table, read_table
 
@@ -128,7 +129,14 @@ def test_nameless_sample_numbers_stop_until_kept_or_excluded(n_rows, position):
 def test_nameless_whole_coordinates_are_used(n_classes):
     random = np.random.default_rng(0)
     points = np.c_[random.integers(10**5, 10**6, (500, 2)), random.integers(1, 9, (500, n_classes))]
-    assert_array_equal(prepare(as_table(points)).matrix, points)
+    for source in (points, pd.DataFrame(points).add_prefix("V")):
+        assert_array_equal(prepare(as_table(source)).matrix, points)
+
+
+def test_a_model_of_an_array_takes_every_nameless_column_that_it_needs():
+    rows = np.c_[np.arange(12) * 7919 + 10**6, MEASURED]
+    model = KMeans(2, random_state=0).fit(rows)
+    assert_array_equal(predict_table(model, rows).labels, model.labels_)
 
 
 @pytest.mark.parametrize("words", [("True", "False"), ("TRUE", "FALSE"), ("t", "f"), ("yes", "no"), ("1", "0")])

@@ -197,6 +197,15 @@ def test_masked_values_are_missing(form):
     assert predict_table(result.model, rows, missing="drop").labels[4] == -1
 
 
+@pytest.mark.parametrize("missing", ["stop", "mean"])
+def test_a_fit_on_parquet_with_booleans_labels_the_same_rows_as_csv(tmp_path, missing):
+    rows = FRAME.assign(vip=[True, False, False, True])
+    rows.to_parquet(tmp_path / "t.parquet")
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    fit = segment(tmp_path / "t.parquet", 2, columns=["a", "vip"], scale=True)
+    assert_array_equal(predict_table(fit.model, tmp_path / "t.csv", missing=missing).distances, fit.distances)
+
+
 def test_polars_nulls_are_missing():
     polars = pytest.importorskip("polars")
     frame = polars.DataFrame({"x": [1, None, 8], "day": [0, None, 5], "kind": ["a", None, "b"]})
