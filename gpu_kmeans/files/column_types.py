@@ -124,7 +124,7 @@ def read_text(cells: pa.Array, reading: Reading, width: int) -> np.ndarray:
 
 def _quantities(texts: list[str]) -> list[Quantity]:
     """The cells that are numbers in a spelling of their own, without the codes and names that begin with digits."""
-    found = [quantity for text in texts if len(text) < _JUDGED_CHARACTERS and (quantity := quantity_of(text))]
+    found = [quantity for text in texts if (quantity := quantity_of(text))]
     names = {quantity.unit.name for quantity in found} - {""}
     if len(names) > _MOST_UNITS or (len(names) > 1 and all(name.istitle() and len(name) > 2 for name in names)):
         return [quantity for quantity in found if not quantity.unit.name]

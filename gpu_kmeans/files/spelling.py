@@ -17,7 +17,8 @@ BLANKS = ("", "-", "--", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "
 
 _OTHER_MARK = {".": ",", ",": "."}
 _GROUPING = " '\u2019"
-_MINUS_SIGNS = "[\u2212\u2013]"
+# Typographic ones, and the one after the apostrophe that keeps -5 kg from being a formula in our own output.
+_MINUS_SIGNS = "[\u2212\u2013]|^'-"
 # How a spreadsheet's accounting format shows zero when it has no currency sign.
 _PADDED_ZERO = " -   "
 _RESPELLINGS = (
@@ -44,7 +45,7 @@ def quantity_of(cell: str) -> Quantity | None:
     """The parts of a cell that is a number in some spelling. For a few cells: columns go through `NumberStyle`."""
     if ANY_NUMBER.match(cell):
         return Quantity(cell, PLAIN, True)
-    found = split_quantity(re.sub(_MINUS_SIGNS, "-", unicodedata.normalize("NFKC", cell)).strip())
+    found = split_quantity(re.sub(_MINUS_SIGNS, "-", unicodedata.normalize("NFKC", cell).strip()))
     if found is None:
         return None
     if found.digits.startswith("-"):

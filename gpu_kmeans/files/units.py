@@ -19,6 +19,7 @@ _QUANTITY = re.compile(
     r"(?P<digits>[.,]?[0-9](?:[0-9.,'\u2019 ]*[0-9])?[.,]?(?:[eEdD][+-][0-9]+|[eE][0-9]+)?|-(?:\?\?)?)-{0,2}\)?"
     rf"(?P<gap> *)(?:(?P<unit>{_UNIT})??) *(?P<after>{_CURRENCY})?[)-]?"
 )
+_LONGEST_QUANTITY = 64  # It bounds the backtracking.
 # After a number these make a date, a time, a rank or an address.
 _NOT_UNITS = re.compile(
     r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?"
@@ -60,7 +61,7 @@ class Quantity(NamedTuple):
 
 def split_quantity(cell: str) -> Quantity | None:
     """The parts of a trimmed cell that has the form of a number, with or without a unit."""
-    match = _QUANTITY.fullmatch(cell)
+    match = _QUANTITY.fullmatch(cell) if len(cell) <= _LONGEST_QUANTITY else None
     if not match:
         return None
     name = match["unit"] or match["percent"] or ""

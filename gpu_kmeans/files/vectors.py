@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_NUMBER = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf))"
+_NUMBER = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf))"
 _SEPARATOR = r"(?:\s*[,;|]\s*|\s+)"
 # What Python, NumPy, PyTorch, JSON and PostgreSQL write around the numbers.
 _WRAPPING = r",\s*(?:dtype|device|grad_fn)=.*|(?:np\.)?(?:array|tensor|DenseVector|float[0-9]+|int[0-9]+)\(|[][(){}]"

@@ -69,6 +69,8 @@ READ = {
     "a title a cell short": ("Sales, north\nname,a,b\nA,1.5,10.25\nB,2.5,20.25\nC,3.5,30.25", XY),
     "a title a cell short of years": ("Sales, north\nland,2020,2021\nA,1.5,10.25\nB,2.5,20.25\nC,3.5,30.25", XY),
     "a stray null": (beside("a\0", "b", "c"), X),
+    "many numbers that end in a word": (beside(*["123 " * 200 + "end"] * 3), X),
+    "our own output": ("n,x\na,'-1.5 kg\nb,2.5 kg\n", [[-1.5], [2.5]]),
     "quarters": (beside("2024 Q1", "2024 Q2", "2024 Q3"), X),
     "months": (beside("01.2024", "02.2024", "12.2023"), X),
     "postcodes": (beside("1012 AB", "3511 CD", "9712 EF"), X),
