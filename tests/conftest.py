@@ -11,23 +11,23 @@ import pytest
 
 from gpu_kmeans.backends import select
 from gpu_kmeans.backends.caches import ensure_writable_caches
+from gpu_kmeans.backends.cpu.select import selector
+from gpu_kmeans.backends.host import NumpyBackend
 from tests import fake_cupy
 from tests.simulator import simulated_card
 
 ensure_writable_caches()
 
-collect_ignore = ["launcher"]  # It loads a mock driver for good, so it runs only when named.
+collect_ignore = ["launcher", "processors"]  # They run only when named: one loads a mock driver, one is slow.
 
-DEVICES = [
-    "numpy",
-    "fake-arrays",
-    "fake-kernels",
-    pytest.param("gpu-arrays", marks=pytest.mark.gpu),
-    pytest.param("gpu-kernels", marks=pytest.mark.gpu),
-]
+GPU_ARRAYS, GPU_KERNELS = (pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu-arrays", "gpu-kernels"))
+CUPY_DEVICES, TRITON_DEVICES = ["fake-arrays", GPU_ARRAYS], ["fake-kernels", GPU_KERNELS]
+CUDA_DEVICES = CUPY_DEVICES + TRITON_DEVICES
+DEVICES = ["numpy", "cpu-kernels", *CUDA_DEVICES]
 # For tests that would take too long in Triton's interpreter.
 UNINTERPRETED_DEVICES = [
     "numpy",
+    "cpu-kernels",
     "fake-arrays",
     pytest.param("gpu-arrays", marks=pytest.mark.gpu),
     pytest.param("gpu-kernels", marks=[pytest.mark.gpu, pytest.mark.large]),
@@ -63,6 +63,12 @@ def pytest_runtest_setup(item):
         pytest.skip("too large for the simulated card")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def cpu_kernels():
+    """Loaded first, so that which code a small job runs on does not depend on the tests before it."""
+    assert selector.loader.load(compiles=True), selector.loader.failure
+
+
 @pytest.fixture(autouse=True)
 def seeded_global_generator():
     """An estimator with `random_state=None` draws from it, and must do the same in every run of a test."""
@@ -86,6 +92,8 @@ def running_on(name, **hardware):
         stack.enter_context(fresh_selection())
         # Otherwise a test of the kernels could pass on their fallback.
         stack.enter_context(warnings.catch_warnings(action="error", category=select.SlowPathWarning))
+        if name == "numpy":
+            stack.enter_context(mock.patch.object(selector, "select", return_value=NumpyBackend()))
         if name.startswith("fake"):
             stack.enter_context(fake_cupy.install(**hardware))
         if name.endswith("arrays"):
@@ -95,7 +103,7 @@ def running_on(name, **hardware):
             from tests.interpreter import interpreting
 
             stack.enter_context(interpreting())
-        yield "cpu" if name == "numpy" else "cuda"
+        yield "cpu" if name in ("numpy", "cpu-kernels") else "cuda"
 
 
 @pytest.fixture(params=DEVICES)

@@ -85,6 +85,8 @@ def descend(data: Dataset, tree: Tree) -> Array:
 
     The nodes of one level that any row has reached are the segments of one assignment.
     """
+    if tree.n_leaves == 1:  # there is no step down, but an assignment checks the rows
+        return data.nearest(data.block.xp.asarray(tree.centers[None], np.float64))
     grouping = Grouping(data)
     reached = np.array([[0, 0, data.sizes[0]]])  # node, start in the grouping, rows
     arrived = []

@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 
 # Matrix products slow down on fewer rows than this.
 LEAST_CHUNK_ROWS = 256
+WIDE_CHUNKS = 4  # even so, a chunk of very wide rows takes no more than this many usual ones
 
 
 class Labeller(Protocol):
@@ -37,6 +38,7 @@ class Backend(ABC):
     xp: Any
     chunk_bytes: int
     runs_ahead = False  # whether an assignment returns before it is done
+    checks_while_labelling = False  # whether an assignment calls `Block.check_values` only if it meets a bad value
     screen_type: Any = np.float32  # of the first, fast product in array code
     spare_bytes: float = np.inf  # what `memory_limit` leaves for scratch and packed copies
 
@@ -77,6 +79,7 @@ class Backend(ABC):
     def chunk_rows(self, row_bytes: int, least: int = LEAST_CHUNK_ROWS) -> int:
         """How many rows to take at once when each needs `row_bytes` of scratch."""
         most = self.most_scratch(self.spare_bytes) / row_bytes
+        least = min(least, WIDE_CHUNKS * self.chunk_bytes // row_bytes)
         return int(max(1, min(max(least, self.chunk_bytes // row_bytes), most)))
 
     def most_scratch(self, spare_bytes: float) -> float:
@@ -188,10 +191,6 @@ class Backend(ABC):
             np.array(self.map(scan, self.shared_chunks(block, self.chunk_rows(16 * block.row_width))))
         )
 
-    def rough_magnitudes(self, block: Block) -> Magnitudes:
-        """A range that is quick to find, and may be far too wide. Sums on its grid would be right, but slow."""
-        return self.magnitudes(block)
-
     def direct_distances(self, block: Block, positions: Positions, centers: Array, labels: Array) -> Array:
         """Squared distances from rows to the centres named, by float64 differences: the last word on a label."""
         differences = centers.reshape(-1, block.n_features).take(labels, axis=0)
@@ -208,21 +207,13 @@ class Backend(ABC):
         self.map(measure, self.shared_chunks(block, self.chunk_rows(16 * block.row_width + 16)))
         return distances
 
-    def moments(self, block: Block, origin: Array) -> tuple[np.ndarray, Array]:
+    def moments(self, block: Block, origin: Array, grid: Grid) -> tuple[np.ndarray, Array]:
         """Each segment's column sums of `row - origin`, and each row's squared length from there."""
-        squares = self.xp.empty(block.n_rows)
-
-        def scan(chunk: Chunk) -> list[tuple[int, np.ndarray]]:
-            shifted = block.read(chunk.rows, block.exact_type) - block.spread(origin, chunk)
-            squares[chunk.rows] = squared_norms(self.xp, shifted)
-            ones = self.xp.ones(chunk.size)
-            return [(segment, self.to_host(ones[piece] @ shifted[piece])) for segment, piece in chunk.pieces]
-
-        sums = np.zeros(origin.shape)
-        for pieces in self.map(scan, block.chunks(self.chunk_rows(16 * block.row_width))):
-            for segment, part in pieces:
-                sums[segment] += part
-        return sums, squares
+        segments = self.xp.ascontiguousarray(self.by_row(block, self.xp.arange(block.n_segments, dtype=np.int32)))
+        tally = self.tally(block, grid, 1)
+        tally.record(segments, None, np.ones(block.n_segments, bool))
+        means, counts = grid.means(block, tally.totals())
+        return self.to_host((means - origin) * counts[:, None]), self.own_distances(block, origin, segments)
 
     def weighted_sums(self, block: Block, values: Array) -> np.ndarray:
         """Each segment's weighted sum of one value a row."""

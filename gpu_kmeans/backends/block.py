@@ -47,6 +47,10 @@ class Spans(NamedTuple):
     segment: np.ndarray
     first: np.ndarray  # each segment's first span, then the number of spans
 
+    def table(self) -> np.ndarray:
+        """Each span's start, stop and segment, as (spans, 3)."""
+        return np.array(self[:3], np.int64).T.copy()
+
 
 class Chunk(NamedTuple):
     """Rows that array code handles at once, and the (segment, slice of the chunk) pieces that they consist of."""
@@ -97,6 +101,7 @@ class Block:
     metric: DistanceFunction | None = None
     bfloat16: bool = False  # `values` holds the bits as int16, as NumPy has no such type
     tiny: bool = False  # float32 rows on a device, so small that CuPy's flushing of subnormal numbers would matter
+    check_values: Callable[[], object] | None = None  # if the values may be bad, this raises for the first that is
 
     @property
     def n_rows(self) -> int:
@@ -140,16 +145,24 @@ class Block:
 
     @cached_property
     def spans(self) -> Spans:
-        counts = -(-self.sizes // SPAN_ROWS)
-        first = np.concatenate([[0], np.cumsum(counts)])
-        segment = np.repeat(np.arange(self.n_segments), counts)
-        start = self.offsets[segment] + (np.arange(first[-1]) - first[segment]) * SPAN_ROWS
-        return Spans(start, np.minimum(start + SPAN_ROWS, self.offsets[segment + 1]), segment, first)
+        return self.cut(SPAN_ROWS)
+
+    def cut(self, size: int) -> Spans:
+        """Runs of at most `size` rows within one segment."""
+        if self.n_segments == 1:  # the same in a third of the time, which small jobs notice
+            edges = np.arange(0, self.n_rows + size, size)
+            edges[-1] = self.n_rows
+            return Spans(edges[:-1], edges[1:], np.zeros(len(edges) - 1, np.int64), np.array([0, len(edges) - 1]))
+        counts = -(-self.sizes // size)
+        first = np.concatenate([[0], counts.cumsum()])
+        segment = np.arange(self.n_segments).repeat(counts)
+        start = self.offsets[segment] + (np.arange(first[-1]) - first[segment]) * size
+        return Spans(start, np.minimum(start + size, self.offsets[segment + 1]), segment, first)
 
     @cached_property
     def span_table(self) -> Array:
         """Each span's start, stop and segment, on the device."""
-        return self.xp.asarray(np.stack(self.spans[:3], axis=1).astype(np.int64))
+        return self.xp.asarray(self.spans.table())
 
     def sources(self, positions: Positions) -> Positions:
         return positions if self.index is None else pick(self.index, positions)

@@ -27,6 +27,13 @@ def ensure_writable_caches() -> None:
             os.environ[variable] = str(parent / variable.partition("_")[0].lower())
 
 
+def cpu_kernel_cache() -> Path:
+    """The folder for the compiled CPU kernels: under NUMBA_CACHE_DIR if that is set, else the user's cache."""
+    parent = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    usual = Path(parent, "gpu_kmeans")
+    return usual if _can_write(usual) else _private_directory() / "cpu"
+
+
 def _can_write(directory: Path) -> bool:
     # With no HOME and no passwd entry, "~" stays as it is and would be made in the working directory.
     if directory.parts[0] == "~":

@@ -8,6 +8,8 @@ from gpu_kmeans.backends.block import Array, Block, Window
 
 SAMPLE_ROWS = 63
 SAMPLE_VALUES = 1 << 20
+# Golden-ratio steps do not fall into step with periodic rows.
+SAMPLE_FRACTIONS = np.arange(SAMPLE_ROWS) * 0.6180339887498949 % 1
 # Leaves rows 2,000 times farther out than usual within float16's range.
 TYPICAL_NORM_EXPONENT = 3
 # Up to here, a flushed difference stays far below the floor of the error bounds, 2^-80.
@@ -36,16 +38,16 @@ def shifting_type(block: Block, frame: Frame) -> np.dtype:
 def sample_positions(block: Block) -> np.ndarray:
     """A few positions from all over each segment, as (segments, count)."""
     count = min(max(SAMPLE_VALUES // (block.n_segments * block.n_features), 3), SAMPLE_ROWS)
-    # Golden-ratio steps do not fall into step with periodic rows.
-    fractions = np.arange(count) * 0.6180339887498949 % 1
-    return block.offsets[:-1, None] + (fractions * block.sizes[:, None]).astype(np.int64)
+    return block.offsets[:-1, None] + (SAMPLE_FRACTIONS[:count] * block.sizes[:, None]).astype(np.int64)
 
 
 def frame_around(sample: np.ndarray, largest: float, exact_type: np.dtype) -> Frame:
     """A host frame for a (segments, count, features) sample, from order statistics, which ignore outliers."""
     count = sample.shape[1]
-    origin = np.partition(sample, count // 2, axis=1)[:, count // 2]
-    radius = np.sort(np.linalg.norm(sample - origin[:, None], axis=2), axis=1)[:, count - 1 - count // 24]
+    origin = np.sort(sample, axis=1)[:, count // 2]
+    shifted = sample - origin[:, None]
+    shifted *= shifted
+    radius = np.sqrt(np.sort(shifted.sum(axis=2), axis=1)[:, count - 1 - count // 24])
     exponent = TYPICAL_NORM_EXPONENT - np.frexp(np.where(radius > 0, radius, largest))[1]
     limit = 120 if exact_type == np.float32 else 500
     return Frame(origin, np.ldexp(1.0, np.minimum(np.maximum(exponent, -limit), limit)))

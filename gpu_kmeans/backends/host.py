@@ -1,25 +1,21 @@
 """The NumPy backend: cache-sized chunks on a thread pool."""
 
 import math
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
-from joblib import cpu_count
 from scipy.sparse import csc_array
-from threadpoolctl import ThreadpoolController
 
 from gpu_kmeans.backends.base import Backend, Item, Result
-from gpu_kmeans.backends.block import Array, Block
-from gpu_kmeans.backends.fixed_point import EXACT_ROWS, Magnitudes
+from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
+from gpu_kmeans.backends.fixed_point import EXACT_ROWS
 from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.sparse_block import Compressed
+from gpu_kmeans.backends.threads import process_threads
 
 # Up to so many clusters, or clusters * rows * (columns + 16), a dense matrix of memberships is quicker (Zen 5).
 DENSE_CLUSTERS, DENSE_WORK = 4, 1 << 19
@@ -32,38 +28,6 @@ LEAST_SHARE = 0.5
 # On smaller chunks two threads are hardly faster than one, or slower (2-core Zen 3). So a limit takes threads first.
 THREADED_BYTES = 1 << 21
 CHUNKS_PER_THREAD = 4  # of memory, with the temporaries
-
-
-class _Threads:
-    """Takes over BLAS's threads while any call runs: chunks in parallel are faster, and give the same bits."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._blas = ThreadpoolController().select(user_api="blas")
-        self._cores = self.count = cpu_count()
-        self.pool = ThreadPoolExecutor(self._cores, thread_name_prefix="gpu_kmeans")
-
-    @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        with self._lock:
-            if self._users == 0:
-                self.count = min([self._cores, *(library.num_threads for library in self._blas.lib_controllers)])
-                self._limiter = self._blas.limit(limits=1)
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limiter.restore_original_limits()
-
-
-@cache
-def _threads_of(process: int) -> _Threads:
-    """One for each process, since threads do not survive a fork."""
-    return _Threads()
 
 
 @contextmanager
@@ -110,14 +74,14 @@ class NumpyBackend(Backend):
 
     @contextmanager
     def activate(self) -> Iterator[None]:
-        with _threads_of(os.getpid()).borrowed(), _quiet():
+        with process_threads().borrowed(), _quiet():
             yield
 
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item], *, parallel: bool = True) -> list[Result]:
-        if len(items) < 2 or not parallel or (n_threads := min(self._n_threads(), len(items))) < 2:
+        if len(items) < 2 or not parallel or (n_threads := min(self.n_threads(), len(items))) < 2:
             return list(map(work, items))
         results: list[Any] = [None] * len(items)
         remaining = list(enumerate(items))[::-1]
@@ -131,13 +95,14 @@ class NumpyBackend(Backend):
                         return
                     results[number] = work(item)
 
-        helpers = [_threads_of(os.getpid()).pool.submit(drain) for _ in range(n_threads - 1)]
+        helpers = [process_threads().pool.submit(drain) for _ in range(n_threads - 1)]
         try:
             drain()
         finally:
             remaining.clear()  # on an error or Ctrl-C, stop the helpers too
             started = [helper for helper in helpers if not helper.cancel()]
-            wait(started)
+            for helper in started:
+                helper.exception()  # waits
         for helper in started:
             helper.result()
         return results
@@ -156,18 +121,8 @@ class NumpyBackend(Backend):
     def shared(self, n_rows: int, step: int) -> int:
         if (n_threads := int(n_rows / (step * LEAST_SHARE))) < 2:
             return step
-        n_threads = min(n_threads, self._n_threads())
+        n_threads = min(n_threads, self.n_threads())
         return math.ceil(n_rows / (math.ceil(n_rows / step / n_threads) * n_threads))
-
-    def rough_magnitudes(self, block: Block) -> Magnitudes:
-        if block.values.dtype.char not in "fd":
-            return self.magnitudes(block)
-        flat = block.values.reshape(-1)
-        # One pass of BLAS. Squares that overflow, or vanish, tell nothing.
-        runs = runs_of(len(flat), self.chunk_bytes // flat.itemsize)
-        length = sum(self.map(lambda run: float(np.dot(flat[run], flat[run])), runs)) ** 0.5
-        smallest = float(np.finfo(flat.dtype).smallest_subnormal)
-        return Magnitudes(smallest, length) if 2.0**-40 < length < 2.0**60 else self.magnitudes(block)
 
     def compacted(self, block: Block) -> Block:
         values, index = block.values, block.index
@@ -180,10 +135,12 @@ class NumpyBackend(Backend):
         return replace(block, values=rows, index=None, weights=weights, inverse_norms=norms)
 
     def subset_sums(self, block: Block, positions: Array, values: Array) -> tuple[np.ndarray, np.ndarray]:
-        weights, bounds = block.weights_at(positions), positions.searchsorted(block.offsets.astype(positions.dtype))
-        counts = bounds[1:] - bounds[:-1]
+        # Row by row within a span, then span by span, as the CPU kernels add them.
+        weights, spans = block.weights_at(positions), block.spans
+        counts = np.diff(positions.searchsorted(spans.stop.astype(positions.dtype)), prepend=0)
         terms = values if weights is None else values * weights
-        return counts, np.bincount(np.arange(len(counts)).repeat(counts), terms, len(counts))
+        by_span = np.bincount(np.arange(len(counts)).repeat(counts), terms, len(counts))
+        return np.bincount(spans.segment, counts), np.bincount(spans.segment, by_span)
 
     def sum_rows(self, row_width: int) -> int:
         return min(super().sum_rows(row_width), EXACT_ROWS)
@@ -208,17 +165,23 @@ class NumpyBackend(Backend):
                 sums[place, touched] += change.astype(np.int64)
 
     def span_sums(self, block: Block, values: Array) -> np.ndarray:
-        weights = block.weights_at(slice(None))
-        if weights is None:
-            return np.add.reduceat(values, block.spans.start, axis=1).astype(np.float64)
-        return np.array([np.add.reduceat(line * weights, block.spans.start) for line in values])
+        spans, sums = block.spans, np.empty((len(values), len(block.spans.start)))
+
+        def add(run: slice) -> None:
+            rows = slice(spans.start[run.start], spans.stop[run.stop - 1])
+            weights = block.weights_at(rows)
+            terms = values[:, rows] if weights is None else values[:, rows] * weights
+            sums[:, run] = np.add.reduceat(terms, spans.start[run] - rows.start, axis=1)
+
+        self.map(add, runs_of(sums.shape[1], -(-self.chunk_rows(8 * len(values)) // SPAN_ROWS)))
+        return sums
 
     def sparse_product(self, rows: Compressed, table: Array) -> Array:
         if table.shape[1] == 2:  # two products with a vector take half the time of one with a matrix
             return np.stack([rows.for_scipy() @ column for column in table.T], axis=1)
         return rows.for_scipy() @ table
 
-    def _n_threads(self) -> int:
+    def n_threads(self) -> int:
         """As many as are allowed, and have room under the limit with one thread's share left over."""
         share = CHUNKS_PER_THREAD * min(self.chunk_bytes, max(1.0, self.most_scratch(self.spare_bytes)))
-        return int(max(1, min(_threads_of(os.getpid()).count, self.spare_bytes / share - 1)))
+        return int(max(1, min(process_threads().count, self.spare_bytes / share - 1)))

@@ -1,6 +1,5 @@
 """Distances by matrix product, each checked against a bound on its rounding error. See docs/exactness.md."""
 
-from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,18 +12,31 @@ from gpu_kmeans.backends.tables import flagged
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend
 
-FEW_FEATURES = 4  # up to here, adding whole columns takes half of einsum's time (Zen 5)
+LANES = 8
 FARTHEST = 2.0**200  # of squared distances behind a margin, which must fit float32
+
+
+def ordered_sum(xp: Any, values: Array) -> Array:
+    """Along the last axis. On the host the order is that of the CPU kernels, so that both give the same bits.
+
+    Column `c` is added to partial sum `c % LANES`. Those are then folded in half until one is left.
+    """
+    if xp is not np:
+        return values.sum(axis=-1)
+    if (width := values.shape[-1]) > LANES:
+        whole = width - width % LANES
+        lanes = values[..., :whole].reshape(*values.shape[:-1], whole // LANES, LANES).sum(axis=-2)
+        lanes[..., : width - whole] += values[..., whole:]
+        values = lanes
+    sums = [values[..., lane] for lane in range(values.shape[-1])]
+    for half in (4, 2, 1):
+        sums = [each + sums[at + half] if at + half < len(sums) else each for at, each in enumerate(sums[:half])]
+    return sums[0]
 
 
 def squared_norms(xp: Any, rows: Array) -> Array:
     """Along the last axis."""
-    if xp is not np:  # CuPy's einsum makes the product whole too, and is slower to start
-        return (rows * rows).sum(axis=-1)
-    if rows.shape[-1] > FEW_FEATURES:
-        return np.einsum("...j,...j->...", rows, rows)
-    squares = rows * rows
-    return reduce(np.add, (squares[..., column] for column in range(rows.shape[-1])))
+    return ordered_sum(xp, rows * rows)
 
 
 def distance_ceiling(dtype: Any) -> float:
@@ -55,6 +67,8 @@ class Scorer:
     reused = False  # whether it was made for many passes
 
     def __init__(self, backend: "Backend", block: Block, frame: Frame, dtype: Any) -> None:
+        if block.check_values:
+            block.check_values()
         self.backend, self.block, self.frame, self.xp = backend, block, frame, block.xp
         self.dtype = np.dtype(dtype)
         self._roundoff = (block.n_features + 8) * float(np.finfo(self.dtype).eps) / 2 * 1.02

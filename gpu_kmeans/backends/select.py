@@ -17,8 +17,8 @@ import numpy as np
 
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.caches import ensure_writable_caches
+from gpu_kmeans.backends.cpu.select import selector
 from gpu_kmeans.backends.device import CupyBackend
-from gpu_kmeans.backends.host import NumpyBackend
 
 SMALL_WORK = 2**25
 """With less work than this, host data is clustered on the CPU: it is done before CUDA could start."""
@@ -88,12 +88,12 @@ def select_backend(device: str, *, data_device: int | None, work: int) -> Backen
     """
     ordinal = _parse(device)
     if device == "cpu" or (device == "auto" and data_device is None and work < SMALL_WORK):
-        return NumpyBackend()
+        return _cpu_backend(work)
     probe = _probe(data_device if ordinal is None else ordinal)
     if probe.backend is None and device != "auto":
         raise RuntimeError(f"device={device!r} cannot be used: {probe.obstacle}")
     _warn_once(probe)
-    return probe.backend or NumpyBackend()
+    return probe.backend or _cpu_backend(work)
 
 
 def leave_full_card(work: int) -> Backend:
@@ -110,11 +110,17 @@ def describe_backend(device: str = "auto") -> BackendInfo:
     else:
         probe = _probe(ordinal)
     obstacle = probe.obstacle
+    kernels = "array code" if obstacle else "fused Triton kernels"
+    if probe.backend is None and (library := selector.loader.load(compiles=True)):
+        kernels = f"Numba vector kernels ({library.target.name})"
+    elif probe.backend is None and obstacle:
+        second = _without_numba()
+        obstacle = _Obstacle(f"{obstacle.reason}; also, {second.reason}", f"{second.cure} {obstacle.cure}")
     return BackendInfo(
         backend="CuPy" if probe.backend else "NumPy",
         device=probe.backend.name if probe.backend else "cpu",
         card=probe.card,
-        kernels="array code" if obstacle else "fused Triton kernels",
+        kernels=kernels,
         versions=_versions(),
         reason=obstacle.reason if obstacle else None,
         cure=obstacle.cure if obstacle else None,
@@ -160,13 +166,28 @@ def _parse(device: str) -> int | None:
     return None if match[1] is None else int(match[1])
 
 
-def _warn_once(probe: _Probe) -> None:
+def _cpu_backend(work: int) -> Backend:
+    backend = selector.select(work)
+    if selector.loader.failure:
+        _warn_once(_Probe(None, _without_numba()), "without its CPU kernels")
+    return backend
+
+
+def _without_numba() -> _Obstacle:
+    assert selector.loader.failure is not None
+    return _Obstacle(
+        f"the CPU kernels cannot be used ({_summary(selector.loader.failure)})",
+        "Run `pip install --upgrade numba`, and leave NUMBA_DISABLE_JIT unset.",
+    )
+
+
+def _warn_once(probe: _Probe, slow_path: str | None = None) -> None:
     obstacle = probe.obstacle
     with _lock:
         if obstacle is None or not obstacle.is_fault or obstacle in _warned:
             return
         _warned.add(obstacle)
-    slow_path = "without its fused GPU kernels" if probe.backend else "on the CPU"
+    slow_path = slow_path or ("without its fused GPU kernels" if probe.backend else "on the CPU")
     warnings.warn(f"gpu_kmeans is running {slow_path}: {obstacle}", SlowPathWarning, stacklevel=3)
 
 
@@ -319,7 +340,7 @@ def _summary(error: Exception) -> str:
 
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for name in ("gpu-kmeans", "numpy", "scikit-learn", "triton"):
+    for name in ("gpu-kmeans", "numpy", "numba", "scikit-learn", "triton"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
     if cupy := sys.modules.get("cupy"):  # Its distribution's name varies with the CUDA version.

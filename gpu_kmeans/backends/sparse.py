@@ -136,10 +136,10 @@ class SparseBackend(LayeredBackend):
             distances[part] = super().direct_distances(block, positions[part], centers, labels[part])
         return distances
 
-    def moments(self, block: Block, origin: Array) -> tuple[np.ndarray, Array]:
+    def moments(self, block: Block, origin: Array, grid: Grid) -> tuple[np.ndarray, Array]:
         """About zero, whatever the origin."""
         segments = self.by_row(block, self.xp.arange(block.n_segments, dtype=np.int32))
-        tally = self.tally(block, Grid.covering(block, self.magnitudes(block), None), 1)
+        tally = self.tally(block, grid, 1)
         tally.record(segments, origin, np.ones(block.n_segments, bool))
         means, counts = tally.grid.means(block, tally.totals())
         return self.to_host(means * counts[:, None]), self.squares(block, slice(None)).copy()

@@ -77,10 +77,10 @@ class StreamedBackend(LayeredBackend):
             distances[positions] = self.inner.own_distances(part, centers, labels[positions])
         return distances
 
-    def moments(self, block: Block, origin: Array) -> tuple[np.ndarray, Array]:
+    def moments(self, block: Block, origin: Array, grid: Grid) -> tuple[np.ndarray, Array]:
         sums, squares = np.zeros(origin.shape), self.xp.empty(block.n_rows)
         for window in self.windows(block):
-            part, squares[window.positions] = self.inner.moments(window.block, window.pick(origin))
+            part, squares[window.positions] = self.inner.moments(window.block, window.pick(origin), grid)
             sums[window.segments] += part
         return sums, squares
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_kmeans.backends.block import Array, Block, Positions
 from gpu_kmeans.backends.fixed_point import Grid, Tail
-from gpu_kmeans.backends.scoring import squared_norms
+from gpu_kmeans.backends.scoring import ordered_sum, squared_norms
 from gpu_kmeans.backends.source import runs_of
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Update(NamedTuple):
 def round_centers(block: Block, centers: Array) -> Array:
     """Centres as the user will get them: of unit length if spherical, and rounded to the output precision."""
     if block.spherical:
-        lengths = block.xp.sqrt((centers * centers).sum(axis=-1, keepdims=True))
+        lengths = block.xp.sqrt(squared_norms(block.xp, centers))[..., None]
         centers = centers / block.xp.where(lengths > 0, lengths, 1.0)
     return block.to_float64(block.to_precision(centers))
 
@@ -134,12 +134,16 @@ class Tally:
             table[0, clusters] = squared_norms(xp, step)
             means -= end
             means *= step
-            table[1, clusters] = weights * (table[0, clusters] + 2 * means.sum(axis=1))
+            table[1, clusters] = weights * (table[0, clusters] + 2 * ordered_sum(xp, means))
 
         self.backend.map(move, runs_of(len(old), self.backend.chunk_rows(32 * block.n_features, least=1)))
+        return self._finish_update(new.reshape(centers.shape), table)
+
+    def _finish_update(self, centers: Array, table: Array) -> Update:
+        """`table` is (3, clusters): each one's squared shift, its gain, and 1 if it is empty."""
         by_segment = self.backend.to_host(table.reshape(3, -1, self.k).sum(axis=2))
         figures = Figures(self._moved.copy(), self._gain.copy(), *by_segment)
-        return Update(new.reshape(centers.shape), lambda: figures)
+        return Update(centers, lambda: figures)
 
     def verify(self) -> bool:
         """False if kernels turn out to have gone wrong during this run. The backend then stops using them."""

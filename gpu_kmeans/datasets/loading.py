@@ -1,6 +1,7 @@
 """From checked arrays to a dataset, refusing values that cannot be clustered."""
 
 from dataclasses import replace
+from functools import cache, partial
 from typing import NoReturn, TypeAlias
 
 import numpy as np
@@ -21,6 +22,8 @@ MAX_ROWS = 2**31 - 1
 MAX_MAGNITUDE = 1e140
 # Beside a larger value, subnormal float32 numbers are beyond even float64's precision.
 TINY_MAGNITUDE = 2.0**-70
+# For rows that are never summed.
+UNMEASURED, NO_GRID = Magnitudes(0.0, 0.0), Grid(0, 0, 0.0, 0.0)
 
 
 def is_compressed(values: Array) -> bool:
@@ -70,9 +73,11 @@ def load_dataset(
     if weights is not None:
         block = replace(block, weights=backend.upload(weights))
         weight_range = _weight_range(backend, block.weights)
-    magnitudes = backend.magnitudes(block) if summed else backend.rough_magnitudes(block)
-    if not magnitudes.largest <= MAX_MAGNITUDE:
-        _refuse_first_bad_value(backend, block, values)
+    check = partial(_checked_magnitudes, backend, block, values)
+    if not summed and weights is None and metric == "euclidean" and backend.checks_while_labelling:
+        # A pass of its own would take as long as labelling the rows with a few centres.
+        return Dataset(backend, replace(block, check_values=cache(check)), UNMEASURED, NO_GRID)
+    magnitudes = check()
     if backend.xp is not np and precision == np.float32 and magnitudes.largest < TINY_MAGNITUDE:
         block = _as_tiny(block)
         magnitudes = backend.magnitudes(block)  # the first look may have flushed them
@@ -90,6 +95,13 @@ def _as_tiny(block: Block) -> Block:
     if isinstance(block, SparseBlock):  # whose code computes on the stored values as they are
         return replace(block, values=block.values._replace(data=block.to_float64(block.values.data)))
     return block
+
+
+def _checked_magnitudes(backend: Backend, block: Block, given: Array) -> Magnitudes:
+    magnitudes = backend.magnitudes(block)
+    if not magnitudes.largest <= MAX_MAGNITUDE:
+        _refuse_first_bad_value(backend, block, given)
+    return magnitudes
 
 
 def _locate(given: Array, row: int) -> tuple[int, str]:

@@ -147,7 +147,7 @@ class Dataset:
         """
         data, backend = self.weighted_part(), self.backend
         block = replace(data.block, weights=None)
-        sums, squares = backend.moments(block, data.frame.origin)
+        sums, squares = backend.moments(block, data.frame.origin, Grid.covering(block, self.magnitudes, None))
         mean_square = backend.weighted_sums(block, squares) / data.sizes
         variance = np.maximum(mean_square - ((sums / data.sizes[:, None]) ** 2).sum(axis=1), 0)
         spread_out = squares > backend.by_row(block, block.xp.asarray(1e-4 * variance))

@@ -59,7 +59,7 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     elif not reset and (features := getattr(estimator, "features_", None)) is not None:
         if array.shape[1] != len(features.means):  # any names have been matched already
             raise ValueError(f"X has {array.shape[1]} features, but the fit had {reprlib.repr(features.names)}.")
-    elif estimator is not None:
+    elif estimator is not None and (reset or named or fitted_names or array.shape[1] != _fitted_width(estimator)):
         validate_data(estimator, X if named else array, reset=reset, skip_check_array=True)
         if reset and names and len(_columns_of(names) or ()) > 1:  # a lone column cannot be out of order
             estimator.feature_names_in_ = np.array(names, object)
@@ -84,6 +84,10 @@ def unwrap_numbers(values: Any, name: str) -> Unwrapped:
 def _is_plain(array: Any) -> bool:
     """Whether scikit-learn's check would return this as it is. That takes as long as labelling 5,000 rows."""
     return type(array) is np.ndarray and array.ndim == 2 and array.size > 0 and array.dtype in STORED_TYPES
+
+
+def _fitted_width(estimator: Any) -> int | None:
+    return getattr(estimator, "n_features_in_", None)
 
 
 def fitted_names_of(estimator: Any) -> list[str] | None:

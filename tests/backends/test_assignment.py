@@ -11,7 +11,7 @@ from gpu_kmeans import KMeans
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.dense_scoring import DenseScorer
 from gpu_kmeans.backends.host import NumpyBackend
-from gpu_kmeans.backends.scoring import Scorer
+from gpu_kmeans.backends.scoring import Scorer, ordered_sum
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.datasets.loading import load_dataset
 from tests.oracle import assert_exact, blobs
@@ -39,8 +39,10 @@ KINDS = {
 }
 
 
-def nearest(X, centers):
-    return np.stack([((X.astype("f8") - center) ** 2).sum(axis=1) for center in centers]).argmin(axis=0)
+def nearest(X, centers, device="cpu"):
+    """Added in the backend's own order, so that even ties in the last bit must fall the same way."""
+    add = ordered_sum if device == "cpu" else lambda xp, squares: squares.sum(axis=1)
+    return np.stack([add(np, (X.astype("f8") - center) ** 2) for center in centers]).argmin(axis=0)
 
 
 @array_code
@@ -56,7 +58,7 @@ def test_labels_follow_centres_that_creep_and_jump(device, kind, n, d, k, segmen
         centers = X[rng.integers(n, size=(segments, k))].astype("f8")
         for step in range(7):
             labels = backend.to_host(assigner.assign(backend.upload(centers), np.ones(segments, bool)))
-            found = np.stack([nearest(X, own) for own in centers])
+            found = np.stack([nearest(X, own, device) for own in centers])
             assert_array_equal(labels.reshape(segments, n), found + k * np.arange(segments)[:, None])
             centers = centers.copy()
             for own, assigned in zip(centers, found, strict=True):

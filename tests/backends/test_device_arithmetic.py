@@ -9,7 +9,7 @@ from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, choose_k, kmean
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.backends.sparse_block import Compressed
 from tests import fake_cupy
-from tests.conftest import DEVICES, running_on
+from tests.conftest import CUDA_DEVICES, CUPY_DEVICES, running_on
 from tests.oracle import assert_centers_are_means, assert_exact, blobs
 
 
@@ -27,7 +27,7 @@ def flushing(monkeypatch):
     monkeypatch.setattr(fake_cupy, "_run", flushed)
 
 
-@pytest.mark.parametrize("device", [DEVICES[1], DEVICES[3]], indirect=True)
+@pytest.mark.parametrize("device", CUPY_DEVICES, indirect=True)
 @pytest.mark.parametrize("d", [3, 24])
 def test_rows_whose_differences_are_subnormal(device, flushing, d):
     X = (1e-37 + 5e-39 * np.random.default_rng(0).normal(size=(600, d))).astype("f4")
@@ -38,7 +38,7 @@ def test_rows_whose_differences_are_subnormal(device, flushing, d):
     assert_array_equal(seeds, expected)
 
 
-@pytest.mark.parametrize("device", DEVICES[1:], indirect=True)
+@pytest.mark.parametrize("device", CUDA_DEVICES, indirect=True)
 @pytest.mark.parametrize(
     ("estimator", "d", "scale", "form"),
     [
@@ -93,7 +93,7 @@ def multiply(backend, rows, table):
     return backend.sparse_product(compressed, table)
 
 
-@pytest.mark.parametrize("device", DEVICES[1:], indirect=True)
+@pytest.mark.parametrize("device", CUDA_DEVICES, indirect=True)
 @pytest.mark.parametrize(("width", "dtype"), [(1, "f8"), (35, "f4")])
 def test_a_sparse_rows_product_does_not_depend_on_the_other_rows(device, width, dtype):
     backend, rows = select_backend(device, data_device=None, work=0), sparse_rows(300, dtype)

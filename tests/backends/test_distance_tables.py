@@ -7,11 +7,11 @@ from numpy.testing import assert_allclose
 from gpu_kmeans.backends.scoring import distance_ceiling
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.datasets.loading import load_dataset
-from tests.conftest import DEVICES
+from tests.conftest import TRITON_DEVICES
 from tests.oracle import blobs, squared_distances
 
 
-@pytest.mark.parametrize("device", [DEVICES[2], DEVICES[4]], indirect=True)
+@pytest.mark.parametrize("device", TRITON_DEVICES, indirect=True)
 @pytest.mark.parametrize(("d", "k", "far"), [(3, 2, 1), (33, 66, 1), (5, 4, 1e30)])
 def test_tables_in_several_runs_of_reordered_rows(device, d, k, far):
     X = blobs(70, d, 3, "f4", spread=1e-3) + 100

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.datasets.loading import load_dataset
-from tests.conftest import DEVICES
+from tests.conftest import TRITON_DEVICES
 from tests.oracle import blobs
 
 K = 3
@@ -27,7 +27,7 @@ def steps(device, X, weights, sizes):
     return found
 
 
-@pytest.mark.parametrize("device", [DEVICES[2], DEVICES[4]], indirect=True)
+@pytest.mark.parametrize("device", TRITON_DEVICES, indirect=True)
 @pytest.mark.parametrize(
     ("d", "sizes", "weighted"),
     [(3, [1, 1100], False), (4, [40, 60], True), (32, [520, 20], False), (129, [60, 140], True)],

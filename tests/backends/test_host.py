@@ -1,6 +1,5 @@
 """How the NumPy backend shares a memory limit between chunks and threads."""
 
-import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from gpu_kmeans.backends.layered import LayeredBackend
 
 @pytest.fixture
 def many_cores(monkeypatch):
-    threads = host._threads_of(os.getpid())
+    threads = host.process_threads()
     with ThreadPoolExecutor(32) as pool:
         monkeypatch.setattr(threads, "count", 32)
         monkeypatch.setattr(threads, "pool", pool)

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from gpu_kmeans.backends import staging
 from gpu_kmeans.backends.device import CupyBackend
 from tests import fake_cupy
-from tests.conftest import DEVICES
+from tests.conftest import CUPY_DEVICES
 
 PIECE_BYTES = 4000
 
@@ -21,7 +21,7 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(staging, "LEAST_READ_BYTES", 500)
 
 
-@pytest.mark.parametrize("device", [DEVICES[1], DEVICES[3]], indirect=True)
+@pytest.mark.parametrize("device", CUPY_DEVICES, indirect=True)
 @pytest.mark.parametrize("shape", [(0,), (3, 0), (5,), (501,), (9001,), (1, 9001), (1201, 7), (50, 9, 11)])
 @pytest.mark.parametrize("order", "CF")
 def test_arrays_go_there_and_back(device, small_pieces, shape, order):

@@ -7,7 +7,7 @@ from sklearn.base import clone
 
 from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.algorithms import restarts
-from gpu_kmeans.backends.assignment import Assigner
+from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.streamed import StreamedAssigner
 from gpu_kmeans.datasets import resuming
 from gpu_kmeans.datasets.partition import Partition
@@ -164,7 +164,7 @@ def test_within_a_long_pass_no_row_is_labelled_twice(streamed, tmp_path, windows
     monkeypatch.setattr(resuming, "HOST_SLICE_WORK", 100 * 20 * 4)
     model = KMeans(4, init=X[:4], max_iter=3, memory_limit=windows_of(X, rows=100) if streamed else None)
     X = WatchedSource(X) if streamed else X
-    calls = counted(monkeypatch, *((StreamedAssigner, "label") if streamed else (Assigner, "assign")))
+    calls = counted(monkeypatch, *((StreamedAssigner, "label") if streamed else (KernelAssigner, "assign")))
     clone(model).set_params(checkpoint=tmp_path).fit(X)
     assert len(calls) == 16
     left = set()

@@ -8,7 +8,7 @@ from gpu_kmeans.backends import streamed
 from gpu_kmeans.backends.select import describe_backend
 from gpu_kmeans.datasets import placement
 from tests import fake_cupy
-from tests.conftest import DEVICES, fresh_selection, running_on
+from tests.conftest import CUPY_DEVICES, GPU_KERNELS, fresh_selection, running_on
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def failures(result):
     return {check["name"]: check["detail"] for check in json.loads(result.out)["checks"] if not check["passed"]}
 
 
-@pytest.mark.parametrize("device", [DEVICES[0], DEVICES[1], DEVICES[3], DEVICES[4]], indirect=True)
+@pytest.mark.parametrize("device", ["cpu-kernels", *CUPY_DEVICES, GPU_KERNELS], indirect=True)
 def test_a_sound_machine_passes_and_is_described(run, device, monkeypatch):
     passes, follow = [], streamed.StreamedTally.follow
     monkeypatch.setattr(streamed.StreamedTally, "follow", lambda *args: passes.append(follow(*args)))

@@ -11,10 +11,10 @@ from numpy.testing import assert_array_equal
 
 from gpu_kmeans import KMeans
 from tests import fake_cupy
-from tests.conftest import DEVICES
+from tests.conftest import CUDA_DEVICES
 from tests.oracle import blobs
 
-on_devices = pytest.mark.parametrize("device", DEVICES[1:], indirect=True)
+on_devices = pytest.mark.parametrize("device", CUDA_DEVICES, indirect=True)
 
 
 def cupy():
@@ -104,7 +104,7 @@ def test_large_fits_repeat_and_equal_the_cpus(device, n, d, k):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("device", DEVICES[:2], indirect=True)
+@pytest.mark.parametrize("device", ["numpy", "cpu-kernels", "fake-arrays"], indirect=True)
 @pytest.mark.parametrize("lone", [2047, 2048, 39_999])
 def test_a_cluster_of_one_late_row_counts_as_used(device, lone):
     X = np.zeros((40_000, 1))

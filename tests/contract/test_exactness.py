@@ -154,7 +154,7 @@ def test_rows_sorted_by_cluster_before_the_first_sum(device):
     assert_centers_are_means(model, X, weights)
 
 
-@pytest.mark.parametrize("device", ["numpy", "fake-arrays"], indirect=True)
+@pytest.mark.parametrize("device", ["numpy", "cpu-kernels", "fake-arrays"], indirect=True)
 @pytest.mark.parametrize(("d", "k"), [(2, 60), (30, 6)])
 @pytest.mark.parametrize("outlier", [1, 1e4, 1e30])
 def test_long_runs_skip_no_row_that_moves(device, d, k, outlier):

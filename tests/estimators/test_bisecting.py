@@ -22,7 +22,7 @@ from tests.conftest import running_on
 from tests.oracle import assert_centers_are_means, blobs, col, directions, groups
 
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
-in_array_code = pytest.mark.parametrize("device", ["numpy", "fake-arrays"], indirect=True)
+in_array_code = pytest.mark.parametrize("device", ["numpy", "cpu-kernels", "fake-arrays"], indirect=True)
 
 
 def fitted(X, k, weights=None, **options):

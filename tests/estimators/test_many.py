@@ -31,7 +31,7 @@ def test_each_problem_is_as_if_alone(device, d, dtype, metric):
         assert fits.n_iter[problem] == alone.n_iter_
 
 
-@pytest.mark.parametrize("device", ["numpy", "fake-arrays"], indirect=True)
+@pytest.mark.parametrize("device", ["numpy", "cpu-kernels", "fake-arrays"], indirect=True)
 @pytest.mark.parametrize("init", ["auto", "k-means++", "k-means||", "bisecting", "random", "uniform"])
 def test_every_seeding_gives_exact_labels(device, init):
     X = problems(3, 80, 3)

@@ -11,7 +11,11 @@ from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, choose_k, fit_m
 from gpu_kmeans.backends import staging
 from gpu_kmeans.datasets import placement
 from tests import fake_cupy
-from tests.conftest import DEVICES, UNINTERPRETED_DEVICES, running_on
+from tests.conftest import (
+    CUPY_DEVICES,
+    UNINTERPRETED_DEVICES,
+    running_on,
+)
 from tests.oracle import blobs
 from tests.streaming.conftest import WatchedSource
 
@@ -161,7 +165,7 @@ def test_host_rows_larger_than_the_device_stream_unasked(estimator, monkeypatch)
     assert_array_equal(model.labels_, estimator(**options, init="random", device="cpu").fit(X).labels_)
 
 
-@pytest.mark.parametrize("device", DEVICES[1:2] + DEVICES[3:4], indirect=True)
+@pytest.mark.parametrize("device", CUPY_DEVICES, indirect=True)
 def test_a_large_upload_goes_through_pinned_pieces(device, monkeypatch):
     import cupy
 

@@ -149,7 +149,7 @@ class TritonBackend(CupyBackend):
         return self._own_distances(block, centers, labels)
 
     @_or_array_code
-    def moments(self, block: Block, origin: Array) -> tuple[np.ndarray, Array]:
+    def moments(self, block: Block, origin: Array, grid: Grid) -> tuple[np.ndarray, Array]:
         sums = self.xp.empty((len(block.spans.start), block.n_features))
         launch(scan_kernels.column_sums, len(sums), *row_arguments(block), origin, sums, **tile_shape(block, 2048))
         squares = self._own_distances(block, origin, None)

@@ -44,9 +44,9 @@ class DistributedBackend(LayeredBackend):
     def weighted_sums(self, block: Block, values: Array) -> np.ndarray:
         return _distributed(block).by_segment(_weighted_sums, values, block.weights is not None).sum(axis=0)
 
-    def moments(self, block: Block, origin: Array) -> tuple[np.ndarray, Array]:
+    def moments(self, block: Block, origin: Array, grid: Grid) -> tuple[np.ndarray, Array]:
         rows = _distributed(block)
-        both = rows.derive(_moments, origin)
+        both = rows.derive(_moments, origin, grid)
         return rows.by_segment(part_of, both, 0).sum(axis=0), rows.per_row(part_of, both, 1)
 
 
@@ -68,5 +68,5 @@ def _weighted_sums(piece: Piece, values: Array, weighted: bool) -> np.ndarray:
     return piece.data.backend.weighted_sums(block if weighted else replace(block, weights=None), values)
 
 
-def _moments(piece: Piece, origin: np.ndarray) -> tuple[np.ndarray, Array]:
-    return piece.data.backend.moments(piece.data.block, piece.pick(origin))
+def _moments(piece: Piece, origin: np.ndarray, grid: Grid) -> tuple[np.ndarray, Array]:
+    return piece.data.backend.moments(piece.data.block, piece.pick(origin), grid)

@@ -1,0 +1,53 @@
+"""The NumPy backend with its hot operations taken over by compiled kernels, which give the same bits."""
+
+import numpy as np
+
+from gpu_kmeans.backends.base import Labeller
+from gpu_kmeans.backends.block import Block
+from gpu_kmeans.backends.cpu.arguments import Centers, Labels, Output, Packed, Tasks
+from gpu_kmeans.backends.cpu.assigner import KernelAssigner
+from gpu_kmeans.backends.cpu.launch import Launch, rows_of
+from gpu_kmeans.backends.cpu.library import Library
+from gpu_kmeans.backends.cpu.tally import KernelTally
+from gpu_kmeans.backends.cpu.workspace import workspace_bytes
+from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
+from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.host import NumpyBackend
+from gpu_kmeans.backends.tally import Tally
+
+# The filters' error bounds are derived for rows up to this wide.
+MAX_FILTER_FEATURES = 1 << 18
+
+
+class NumbaBackend(NumpyBackend):
+    checks_while_labelling = True
+
+    def __init__(self, library: Library) -> None:
+        super().__init__()
+        self.library = library
+
+    def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:
+        has_room = workspace_bytes(block.n_features, k, self.library.target.tile_rows) <= self.spare_bytes / 2
+        if block.metric is not None or block.n_features > MAX_FILTER_FEATURES or k == 1 or not has_room:
+            return super().assigner(block, frame, k, reused=reused)
+        return KernelAssigner(self, self.library, block, frame, k, reused=reused)
+
+    def tally(self, block: Block, grid: Grid, k: int) -> Tally:
+        return KernelTally(self, self.library, block, grid, k)
+
+    def magnitudes(self, block: Block) -> Magnitudes:
+        found = np.empty((len(block.span_table), 2))
+        self._scan("magnitudes", block, Packed(Output(found)))
+        return Magnitudes.over(found)
+
+    def own_distances(self, block: Block, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        distances = np.empty(block.n_rows)
+        packed_centers = Packed(Centers(np.ascontiguousarray(centers, np.float64), 0, None))
+        packed_labels = Packed(Labels(np.ascontiguousarray(labels, np.int32)))
+        self._scan("own_distances", block, packed_centers, packed_labels, Packed(Output(distances)))
+        return distances
+
+    def _scan(self, kernel: str, block: Block, *arguments: Packed) -> None:
+        shared = [Packed(Tasks(block.span_table)), rows_of(block), *arguments]
+        cycles = block.n_rows * (block.n_features + 12)
+        Launch(self.library, kernel, len(block.span_table), cycles, self.n_threads()).run(lambda _: shared)

@@ -1,0 +1,94 @@
+"""Compile the kernels to one object file: `python -m gpu_kmeans.backends.cpu.compiler > FILE`.
+
+Numba turns them into LLVM's language, and LLVM optimises all of them once. Loading the result takes no Numba, whose
+own cache would cost a second of imports in every process.
+"""
+
+import gc
+import sys
+from typing import Any, get_type_hints
+
+import numba
+import numpy as np
+from llvmlite import binding
+from numba import types
+
+from gpu_kmeans.backends.cpu import handover, packing, scans, summing, sweep
+from gpu_kmeans.backends.cpu.arguments import HANDOVER, KERNELS, NEXT_TASK, STOP, Schedule, field_types
+from gpu_kmeans.backends.cpu.memory import fetch_add, peek
+from gpu_kmeans.backends.cpu.simd import NOT_INLINED, TARGET, primitive
+
+FUNCTIONS = [sweep.sweep, packing.pack_centers, summing.move_centers, scans.magnitudes, scans.own_distances]
+
+
+def _numba_type(group: type) -> Any:
+    special = {int: types.int64, float: types.float64, np.dtype(bool): types.CPointer(types.uint8)}
+    fields = [special.get(kind) or types.CPointer(numba.from_dtype(kind)) for kind in field_types(group)]
+    return types.BaseTuple.from_types(fields, group)
+
+
+def _entry_point(kernel: Any) -> Any:
+    """A C function that takes a `Schedule` and the kernel's tuples end to end, and runs the kernel on tasks."""
+    groups = list(get_type_hints(kernel.py_func).values())[1:-1]
+    assert groups == KERNELS[kernel.__name__]
+    layout = types.Tuple([_numba_type(Schedule), types.Tuple(list(map(_numba_type, groups)))])
+
+    @primitive
+    def unpack(_: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            return builder.load(builder.bitcast(values[0], context.get_value_type(layout).as_pointer()), align=1)
+
+        return layout(address), generate
+
+    def run(address: Any) -> None:
+        schedule, arguments = unpack(address)
+        for _ in range(schedule.quota):
+            first = fetch_add(schedule.control + NEXT_TASK, schedule.batch)
+            for task in range(first, min(first + schedule.batch, schedule.n_tasks)):
+                kernel(task, *arguments)
+            if first + schedule.batch >= schedule.n_tasks or peek(schedule.control + STOP):
+                return
+
+    return numba.cfunc(types.void(types.voidptr), error_model="numpy")(run)
+
+
+def _plain_entry_point(function: Any) -> Any:
+    """A C function that takes a pointer to int64 and then integers."""
+    integers = [types.int64] * (HANDOVER[function.__name__] - 1)
+    return numba.cfunc(types.void(types.CPointer(types.int64), *integers), error_model="numpy")(function.py_func)
+
+
+def optimized_module(machine: Any) -> Any:
+    """An entry point for each kernel, under its name."""
+    entries = {kernel.__name__: _entry_point(kernel) for kernel in FUNCTIONS}
+    entries |= {name: _plain_entry_point(getattr(handover, name)) for name in HANDOVER}
+    module = binding.parse_assembly("")
+    for name, entry in entries.items():
+        part = binding.parse_assembly(entry.inspect_llvm())
+        part.triple, part.data_layout = machine.triple, str(machine.target_data)
+        part.get_function(entry.native_name).name = name
+        module.link_in(part)
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name not in entries:
+            value.linkage = "internal"
+            if value.is_function:
+                apart = any(f"{len(name)}{name}B" in value.name for name in NOT_INLINED)  # as Numba mangles them
+                value.add_function_attribute("noinline" if apart else "alwaysinline")
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False  # the vectors are explicit
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def target_machine() -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    options = {"cpu": TARGET.cpu, "features": TARGET.features, "opt": 3, "reloc": "pic", "codemodel": "small"}
+    return binding.Target.from_triple(TARGET.triple).create_target_machine(**options)
+
+
+if __name__ == "__main__":
+    gc.disable()  # it would take a tenth of the time
+    machine = target_machine()
+    sys.stdout.buffer.write(machine.emit_object(optimized_module(machine)))

@@ -1,0 +1,46 @@
+"""Newly compiled kernels must agree with array code before they are used, since no CI has every processor."""
+
+import numpy as np
+
+from gpu_kmeans.backends.base import Backend, Labeller
+from gpu_kmeans.backends.block import Block
+from gpu_kmeans.backends.cpu.arguments import FLOAT32, INT8, INT16
+from gpu_kmeans.backends.cpu.assigner import KernelAssigner
+from gpu_kmeans.backends.cpu.backend import NumbaBackend
+from gpu_kmeans.backends.cpu.library import Library
+from gpu_kmeans.backends.fixed_point import Grid
+from gpu_kmeans.backends.host import NumpyBackend
+
+N_ROWS, N_FEATURES, N_CLUSTERS = 300, 75, 9  # none fills its last tile or vector
+FILTERS = {"float32": FLOAT32, "int16": INT16, "int8": INT8}
+
+
+def check_kernels(library: Library) -> None:
+    """Raise unless each filter gives array code's bits, on rows that lie ever closer to the middle of two centres."""
+    random = np.random.default_rng(0)
+    centers = random.normal(size=(N_CLUSTERS, N_FEATURES)).astype(np.float32).astype(np.float64)
+    first, second = centers[random.integers(N_CLUSTERS, size=(2, N_ROWS))]
+    share = 0.5 + np.geomspace(0.5, 1e-8, N_ROWS)[:, None]
+    rows = (first * share + second * (1 - share)).astype(np.float32)
+    block = Block(np, rows, rows.dtype, np.array([0, N_ROWS]))
+    arrays, kernels = NumpyBackend(), NumbaBackend(library)
+    with arrays.activate():
+        frame = arrays.frame(block, arrays.magnitudes(block))
+        expected = _iterate(arrays, arrays.assigner(block, frame, N_CLUSTERS, reused=True), block, centers[None])
+        for name, kind in FILTERS.items():
+            assigner = KernelAssigner(kernels, library, block, frame, N_CLUSTERS, reused=True, first_filter=kind)
+            if not all(map(np.array_equal, _iterate(kernels, assigner, block, centers[None]), expected)):
+                raise RuntimeError(f"the {name} filter for {library.target.cpu} disagrees with array code")
+
+
+def _iterate(backend: Backend, assigner: Labeller, block: Block, centers: np.ndarray) -> list[np.ndarray]:
+    """The labels, distances and next centres of a few iterations."""
+    tally = backend.tally(block, Grid.covering(block, backend.magnitudes(block), None), N_CLUSTERS)
+    active, results = np.ones(1, bool), []
+    for _ in range(3):
+        tally.follow(assigner, centers, active)
+        labels = np.array(tally.labels)
+        distances = backend.own_distances(block, centers, labels)
+        centers = tally.update(centers, active).centers
+        results += [labels, distances, centers]
+    return results

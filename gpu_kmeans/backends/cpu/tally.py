@@ -1,0 +1,111 @@
+"""The update step on the CPU kernels: the sums' replicas, and the launches that keep them."""
+
+import numpy as np
+
+from gpu_kmeans.backends.base import Labeller
+from gpu_kmeans.backends.block import Block
+from gpu_kmeans.backends.cpu.arguments import (
+    LANES,
+    Bounds,
+    Centers,
+    Filter,
+    Labels,
+    Means,
+    Moves,
+    Output,
+    Packed,
+    Sums,
+    Tasks,
+    Workspace,
+    absent,
+    padded,
+)
+from gpu_kmeans.backends.cpu.assigner import KernelAssigner
+from gpu_kmeans.backends.cpu.launch import Launch, rows_of
+from gpu_kmeans.backends.cpu.library import Library
+from gpu_kmeans.backends.fixed_point import Grid
+from gpu_kmeans.backends.host import NumpyBackend
+from gpu_kmeans.backends.tally import Tally, Update
+
+# Each thread has its own replica of the sums while all take no more than this for each value of the rows. Larger sums
+# have many clusters, so threads that share them seldom meet at a cluster's lock.
+REPLICA_BYTES_PER_VALUE = 0.5
+
+
+class KernelTally(Tally):
+    backend: NumpyBackend
+    _moves: list[Packed]  # for each thread
+
+    def __init__(self, backend: NumpyBackend, library: Library, block: Block, grid: Grid, k: int) -> None:
+        self._library, self._max_threads = library, backend.n_threads()
+        super().__init__(backend, block, grid, k)
+        count, cycles = block.n_segments * k, 2 * self._sums.size + 4 * self._sums[0].size
+        self._move_centers = Launch(library, "move_centers", count, cycles, self._max_threads)
+        self._figures = np.empty((3, count))
+        kinds = block.n_features, block.precision == np.float32, block.spherical
+        scratch = np.empty((self._move_centers.n_threads, self._sums.shape[-1] + LANES))  # a cache line apart
+        self._means = [Packed(Means(self._figures, *kinds, row)) for row in scratch]
+
+    def totals(self) -> np.ndarray:
+        return np.ascontiguousarray(self._sums.sum(axis=0)[..., : self.block.n_features + 1].transpose(1, 0, 2))
+
+    def follow(self, assigner: Labeller, centers: np.ndarray, active: np.ndarray) -> None:
+        """In one sweep, while a span's rows are in the cache."""
+        if not (isinstance(assigner, KernelAssigner) and assigner.block is self.block and assigner.runs_on_spans):
+            return super().follow(assigner, centers, active)
+        active = self._begin(active, assigner.n_threads)
+        assigner.sweep(centers, active, self._packed_sums, self._moves.__getitem__)
+        self._end(active)
+
+    def record(self, labels: np.ndarray, centers: np.ndarray | None, active: np.ndarray) -> None:
+        block = self.block
+        cycles = block.n_rows * (2 * block.n_features + 24) / (1 if self.labels is None else 8)  # later, few rows move
+        sweep = Launch(self._library, "sweep", len(self._by_span), cycles, self._max_threads)
+        active = self._begin(active, sweep.n_threads)
+        shared = [
+            Packed(Tasks(block.span_table)),
+            rows_of(block),
+            Packed(Centers(None if centers is None else np.ascontiguousarray(centers), self.k, active)),
+            Packed(Labels(np.ascontiguousarray(labels, np.int32))),
+            *map(absent, (Filter, Bounds, Workspace)),
+            self._packed_sums,
+        ]
+        sweep.run(lambda thread: [*shared, self._moves[thread]])
+        self._end(active)
+
+    def update(self, centers: np.ndarray, active: np.ndarray) -> Update:
+        moved = np.empty(centers.shape)
+        old, new = Packed(Centers(np.ascontiguousarray(centers), self.k, active)), Packed(Output(moved))
+        self._move_centers.run(lambda thread: [old, self._packed_sums, self._means[thread], new])
+        return self._finish_update(moved, self._figures)
+
+    def _begin(self, active: np.ndarray, n_threads: int) -> np.ndarray:
+        """Prepare each thread's `Moves`, and return the segments to record: at first, all."""
+        is_first, n_replicas = self.labels is None, len(self._sums)
+        if is_first:
+            self.labels, active = np.empty(self.block.n_rows, np.int32), np.ones_like(active)
+        if len(self._moves) != n_threads or self._moves[0].group.is_first:
+            locks = self._locks if n_threads > n_replicas else None
+            shared = self.labels, is_first, self._by_span
+            self._moves = [Packed(Moves(*shared, thread % n_replicas, locks)) for thread in range(n_threads)]
+        return active
+
+    def _end(self, active: np.ndarray) -> None:
+        segments = self.block.spans.segment
+        np.copyto(self._moved, np.bincount(segments, self._by_span[:, 0]), where=active)
+        np.copyto(self._gain, np.bincount(segments, self._by_span[:, 1]), where=active)
+
+    def _prepare_rows(self) -> None:
+        super()._prepare_rows()
+        self._by_span = np.zeros((len(self.block.spans.start), 2))
+        self._moves = []
+
+    def _allocate(self) -> np.ndarray:
+        block, grid = self.block, self.grid
+        shape = block.n_segments * self.k, grid.n_digits, padded(block.n_features + 1, LANES)
+        room = min(REPLICA_BYTES_PER_VALUE * block.n_rows * block.n_features, self.backend.spare_bytes / 8)
+        n_replicas = int(max(1, min(self._max_threads, room // (8 * shape[0] * shape[1] * shape[2]))))
+        cells = np.zeros((n_replicas, *shape), np.int64)
+        self._locks = np.zeros(cells.shape[:2], np.int32)
+        self._packed_sums = Packed(Sums(cells, *cells.shape[:3], 2.0**grid.bits, grid.value_scale, grid.weight_scale))
+        return cells

@@ -1,0 +1,58 @@
+"""The processor that the kernels are compiled for."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class Target:
+    """In LLVM's terms, such as "x86_64-unknown-linux-gnu", "znver3" and "+avx2,+fma"."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @cached_property
+    def register_lanes(self) -> int:
+        """32-bit lanes in a vector register."""
+        return 16 if self.has("avx512bw") else 8 if self.has("avx2") else 4
+
+    @cached_property
+    def tile_rows(self) -> int:
+        """Rows that are scored at once. Their sums for four centres fill half of the registers."""
+        return 64 if self.register_lanes == 16 else 16
+
+    @cached_property
+    def has_vnni(self) -> bool:
+        """Whether one instruction adds products of bytes to int32 sums."""
+        return self.has({16: "avx512vnni", 8: "avxvnni"}.get(self.register_lanes, "none"))
+
+    @cached_property
+    def has_int16_sums(self) -> bool:
+        """Whether products of bytes are quick only if they are summed in int16."""
+        return self.register_lanes > 4 and not self.has_vnni
+
+    @cached_property
+    def name(self) -> str:
+        vectors = {16: "AVX-512", 8: "AVX2", 4: "portable vectors"}[self.register_lanes]
+        return f"{vectors} with VNNI" if self.has_vnni else vectors
+
+
+def current_target() -> Target:
+    """This processor, unless Numba's variables name another. GPU_KMEANS_TRIPLE tells the compiler of another system."""
+    from llvmlite import binding
+
+    if cpu := os.environ.get("NUMBA_CPU_NAME"):
+        features = "" if cpu == "generic" else binding.get_host_cpu_features().flatten()
+    else:
+        cpu, features = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    triple = os.environ.get("GPU_KMEANS_TRIPLE") or binding.get_process_triple()
+    return Target(triple, cpu, os.environ.get("NUMBA_CPU_FEATURES", features))

@@ -1,0 +1,61 @@
+"""The threads that help one calling thread with its kernels.
+
+Waking a thread and passing it Python's lock takes as long as a small pass over the rows, and threads would queue for
+that lock. So a helper stays in compiled code between launches, and goes back to the pool only when none comes.
+"""
+
+import os
+import threading
+
+import numpy as np
+
+from gpu_kmeans.backends.cpu.arguments import MAILBOX_WORDS, address
+from gpu_kmeans.backends.cpu.library import Library
+from gpu_kmeans.backends.threads import process_threads
+
+_local = threading.local()
+
+
+class Team:
+    def __init__(self, library: Library) -> None:
+        self.library, self.process, self._threads = library, os.getpid(), process_threads()
+        self._mailboxes = np.zeros((self._threads.n_cores, MAILBOX_WORDS), np.int64)
+        self._address = address(self._mailboxes)
+        self._awake = [False] * len(self._mailboxes)
+        self._jobs: object = None
+        self._n_offered = 0
+
+    def offer(self, jobs: list[bytes], arrays: object) -> None:
+        """Let helpers start on jobs of one size. Their `arrays` are kept alive until `collect`."""
+        self.collect()
+        assert len(jobs) <= len(self._mailboxes)
+        buffer = np.frombuffer(bytearray().join(jobs), np.uint8)
+        self._jobs, self._n_offered = (buffer, arrays), len(jobs)
+        self.library.functions["offer"](self._address, len(jobs), address(buffer), len(jobs[0]))
+        for helper in range(len(jobs)):
+            if not self._awake[helper]:
+                self._threads.pool.submit(self._serve, helper)
+                self._awake[helper] = True
+
+    def collect(self) -> None:
+        """Return once no helper works on a job."""
+        count, self._n_offered = self._n_offered, 0
+        if count:
+            self.library.functions["collect"](self._address, count)
+            self._jobs = None
+
+    def _serve(self, helper: int) -> None:
+        while True:
+            self._awake[helper] = True
+            self.library.functions["serve"](address(self._mailboxes[helper]))
+            self._awake[helper] = False
+            if not self._mailboxes[helper, 0]:  # a job that came just now was counted on this thread
+                return
+
+
+def own_team(library: Library) -> Team:
+    """The calling thread's. A forked child has none of its parent's helpers."""
+    team = getattr(_local, "team", None)
+    if team is None or team.process != os.getpid() or team.library is not library:
+        team = _local.team = Team(library)
+    return team
