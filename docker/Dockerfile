@@ -1,4 +1,4 @@
-# Build from the repository's root. docs/docker.md has the commands.
+# Build from the repository's root. docs/reference/docker.md has the commands.
 
 FROM python:3.13-slim-trixie AS python
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore

@@ -1,4 +1,4 @@
-# docs/docker.md describes the variables. Without a GPU, add compose.cpu.yaml.
+# docs/reference/docker.md describes the variables. Without a GPU, add compose.cpu.yaml.
 name: gpu-kmeans
 
 x-build: &build
