@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from benchmarks.timing import timed
-from gpu_kmeans.files.reading import read_table
+from gpu_kmeans.tables.reading import read_table
 
 # Each style's separator and decimal mark. "blanks" leaves one cell in a hundred empty.
 STYLES = {"plain": (",", "."), "blanks": (",", "."), "spaced": (", ", "."), "decimal-commas": (";", ",")}

@@ -11,19 +11,19 @@ if TYPE_CHECKING:
     from gpu_kmeans.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
     from gpu_kmeans.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
     from gpu_kmeans.estimators.saving import load as load
-    from gpu_kmeans.files.reading import read_table as read_table
-    from gpu_kmeans.files.shards import open_shards as open_shards
     from gpu_kmeans.quantization import quantize as quantize
     from gpu_kmeans.segmentation import choose_k_table as choose_k_table
     from gpu_kmeans.segmentation import predict_table as predict_table
     from gpu_kmeans.segmentation import segment as segment
+    from gpu_kmeans.tables.reading import read_table as read_table
+    from gpu_kmeans.tables.shards.opening import open_shards as open_shards
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that the command line starts without importing scikit-learn.
 _HOMES = {
-    "read_table": "files.reading",
-    "open_shards": "files.shards",
+    "read_table": "tables.reading",
+    "open_shards": "tables.shards.opening",
     "segment": "segmentation",
     "predict_table": "segmentation",
     "choose_k_table": "segmentation",

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_kmeans.files.paths import PathLike
-from gpu_kmeans.files.reading import as_table
-from gpu_kmeans.files.writing import write_table
+from gpu_kmeans.tables.reading import as_table
+from gpu_kmeans.tables.writing import write_table
 
 _CENTERS = ((-3.0, -3.0), (-3.0, 3.0), (3.0, -3.0), (3.0, 3.0))
 _ROWS = 400

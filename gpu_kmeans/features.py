@@ -11,12 +11,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from gpu_kmeans.backends.source import ConvertedSource, RowSource, require_exact
-from gpu_kmeans.columns import choose_columns
 from gpu_kmeans.datasets.loading import MAX_MAGNITUDE
-from gpu_kmeans.files.spelling import is_blank
-from gpu_kmeans.files.table import EMPTY, Table, feature_names, quoted, some_names
 from gpu_kmeans.scaling import ScaledArray, ScaledSource
-from gpu_kmeans.scanning import gaps_by_row, row_blocks, scan, survey
+from gpu_kmeans.tables.columns import choose_columns
+from gpu_kmeans.tables.numbers import is_blank
+from gpu_kmeans.tables.scanning import gaps_by_row, row_blocks, scan, survey
+from gpu_kmeans.tables.table import EMPTY, Table, feature_names, quoted, some_names
 
 Missing: TypeAlias = Literal["stop", "drop", "mean"]
 

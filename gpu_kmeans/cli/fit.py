@@ -100,8 +100,8 @@ def fit(
     from gpu_kmeans.cli import report
     from gpu_kmeans.files.figures import check_figure_output
     from gpu_kmeans.files.paths import check_distinct, check_output
-    from gpu_kmeans.files.writing import check_results_output
     from gpu_kmeans.segmentation import segment
+    from gpu_kmeans.tables.writing import check_results_output
 
     estimator, show_progress = _estimator(algorithm, n_clusters, parameters), parameters["verbose"]
     if scheduler is not None and algorithm == "minibatch":

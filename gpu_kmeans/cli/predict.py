@@ -49,8 +49,8 @@ def predict(
     """
     import gpu_kmeans
     from gpu_kmeans.cli import report
-    from gpu_kmeans.files.writing import check_results_output
     from gpu_kmeans.segmentation import predict_table
+    from gpu_kmeans.tables.writing import check_results_output
 
     if out is not None:
         report.check_apart(files, *check_results_output(out, report.inputs(files, parameters), [model]))

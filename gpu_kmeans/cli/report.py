@@ -17,17 +17,17 @@ from rich.console import Console
 from rich.text import Text
 
 from gpu_kmeans.cli.options import Keywords
-from gpu_kmeans.columns import RESULT_COLUMNS
 from gpu_kmeans.estimators.inputs import parse_bytes
 from gpu_kmeans.files.paths import check_not_gathered
-from gpu_kmeans.files.reading import gathered_formats, input_files, read_tables
+from gpu_kmeans.tables.columns import RESULT_COLUMNS
+from gpu_kmeans.tables.reading import gathered_formats, input_files, read_tables
 from gpu_kmeans.text import printable
 
 if TYPE_CHECKING:
     from gpu_kmeans.features import Prepared
-    from gpu_kmeans.files.table import Table
     from gpu_kmeans.quantization import Quantization
     from gpu_kmeans.segmentation import Segmentation
+    from gpu_kmeans.tables.table import Table
 
 # Beyond these a person reads nothing, and --json has it all.
 _MOST_NAMES = 30

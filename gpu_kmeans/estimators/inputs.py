@@ -27,7 +27,7 @@ from gpu_kmeans.datasets.placement import SMALL_BYTES, has_room
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.exchange import Unwrapped, device_name, own_device, to_numpy, unwrap
 from gpu_kmeans.estimators.numeric import as_numbers, column_names
-from gpu_kmeans.files.shards import as_source
+from gpu_kmeans.tables.shards.opening import as_source
 
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True, at_least: int = 1) -> Unwrapped:

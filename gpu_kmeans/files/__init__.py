@@ -1,1 +1,1 @@
-"""Reading tables and images as people save them, and writing results safely."""
+"""File names, safe writes and images."""

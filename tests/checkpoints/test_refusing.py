@@ -19,7 +19,7 @@ from gpu_kmeans.datasets.checksums import array_checksums
 from gpu_kmeans.estimators import checkpoint, identity
 from gpu_kmeans.files import checkpoint_folder
 from gpu_kmeans.files.checkpoint_folder import NAME, claimed
-from gpu_kmeans.files.shards import NpyShard, open_shards
+from gpu_kmeans.tables.shards.opening import NpyShard, open_shards
 from tests.checkpoints.conftest import bits, rows
 from tests.conftest import running_on
 from tests.streaming.conftest import write_shards

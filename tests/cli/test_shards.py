@@ -15,9 +15,9 @@ from gpu_kmeans import KMeans, predict_table
 from gpu_kmeans.backends import free_memory
 from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.features import prepare
-from gpu_kmeans.files import shard_table
-from gpu_kmeans.files.reading import as_table
-from gpu_kmeans.files.shards import NpyShard
+from gpu_kmeans.tables.reading import as_table
+from gpu_kmeans.tables.shards import shard_table
+from gpu_kmeans.tables.shards.opening import NpyShard
 from tests.oracle import blobs
 from tests.streaming.conftest import write_shards
 

@@ -13,8 +13,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, load, plot, segment
-from gpu_kmeans.files.shard_table import ShardTable
 from gpu_kmeans.segmentation import predict_table
+from gpu_kmeans.tables.shards.shard_table import ShardTable
 from tests.conftest import running_on
 from tests.oracle import blobs
 
