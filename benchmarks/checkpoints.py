@@ -20,8 +20,8 @@ from sklearn.base import clone
 from benchmarks.workloads import WORKLOADS, write_shards
 from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.datasets.placement import ROW_STATE_BYTES
-from gpu_kmeans.estimators.checkpoint import Checkpoint
-from gpu_kmeans.estimators.identity import Identity
+from gpu_kmeans.storage.checkpoint import Checkpoint
+from gpu_kmeans.storage.fingerprint import Fingerprint
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def measure(model: Any, X: Any, folder: Path, clock: Callable[[], float]) -> str
 
     clone(model).set_params(max_iter=1).fit(X)  # compiles kernels, and fills the page cache
     plain = seconds(None)
-    with timing(Checkpoint, "_save", clock) as saves, timing(Identity, "record", clock) as checksums:
+    with timing(Checkpoint, "_save", clock) as saves, timing(Fingerprint, "record", clock) as checksums:
         kept = seconds(folder)
     shares = f"{sum(checksums) / kept:9.1%} {sum(saves) / kept:7.1%} {len(saves):6}"
     return f"{plain:8.2f} {kept:10.2f} {shares} {seconds(folder):9.3f}"

@@ -16,7 +16,7 @@ from benchmarks.audit import audit, sparse_sse
 from benchmarks.cases import Bench, Case, Entry
 from benchmarks.memory import torch_peak
 from benchmarks.results import OURS, Targets
-from gpu_kmeans.estimators.exchange import to_numpy
+from gpu_kmeans.inputs.exchange import to_numpy
 
 SKLEARN = "scikit-learn"
 NO_TARGETS = Targets()

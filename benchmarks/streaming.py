@@ -24,7 +24,7 @@ from gpu_kmeans.backends.select import import_cupy
 from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.staging import stream
 from gpu_kmeans.datasets import placement
-from gpu_kmeans.estimators.exchange import to_numpy
+from gpu_kmeans.inputs.exchange import to_numpy
 
 # With few centres the upload is the bound, and with many the arithmetic.
 GPU_WORKLOADS = [Workload("few", "mix", 20_000_000, 128, 1024), Workload("many", "mix", 20_000_000, 128, 32768)]

@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from gpu_kmeans.estimators.many import fit_many as fit_many
     from gpu_kmeans.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
     from gpu_kmeans.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
-    from gpu_kmeans.estimators.saving import load as load
-    from gpu_kmeans.quantization import quantize as quantize
+    from gpu_kmeans.palette import quantize as quantize
     from gpu_kmeans.segmentation import choose_k_table as choose_k_table
     from gpu_kmeans.segmentation import predict_table as predict_table
     from gpu_kmeans.segmentation import segment as segment
+    from gpu_kmeans.storage.model_file import load as load
     from gpu_kmeans.tables.reading import read_table as read_table
     from gpu_kmeans.tables.shards.opening import open_shards as open_shards
 
@@ -27,12 +27,12 @@ _HOMES = {
     "segment": "segmentation",
     "predict_table": "segmentation",
     "choose_k_table": "segmentation",
-    "quantize": "quantization",
+    "quantize": "palette",
     "BisectingKMeans": "estimators.bisecting",
     "MiniBatchKMeans": "estimators.minibatch",
     "choose_k": "estimators.choosing",
     "fit_many": "estimators.many",
-    "load": "estimators.saving",
+    "load": "storage.model_file",
     "KMeans": "estimators.kmeans",
     "kmeans_plusplus": "estimators.plusplus",
 }

@@ -14,8 +14,8 @@ from scipy.spatial.distance import cdist
 from gpu_kmeans.backends.near_ties import count_wrong_labels, near_ties
 from gpu_kmeans.backends.select import SMALL_WORK, SlowPathWarning, describe_backend, select_backend
 from gpu_kmeans.backends.source import runs_of
-from gpu_kmeans.estimators.exchange import Kind, to_numpy
 from gpu_kmeans.estimators.kmeans import KMeans
+from gpu_kmeans.inputs.exchange import Kind, to_numpy
 
 # (rows on a GPU, columns, clusters): the direct kernel, one tile of centres, and hot centres on held and on wide rows.
 SHAPES = [(4_000_000, 3, 16), (2_000_000, 16, 64), (500_000, 128, 1024), (250_000, 200, 512)]

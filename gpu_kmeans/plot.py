@@ -10,11 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpu_kmeans import projection
 from gpu_kmeans.backends.source import RowSource
-from gpu_kmeans.estimators.exchange import to_numpy
-from gpu_kmeans.estimators.inputs import check_rows, fitted_names_of, named_rows
-from gpu_kmeans.estimators.table_models import fitted_columns, scaled_rows
 from gpu_kmeans.features import Features, for_prepared_rows
 from gpu_kmeans.files.paths import PathLike, atomic_output
+from gpu_kmeans.inputs.checks import check_rows, fitted_names_of, named_rows
+from gpu_kmeans.inputs.exchange import to_numpy
+from gpu_kmeans.inputs.table_models import fitted_columns, scaled_rows
 from gpu_kmeans.scaling import refuse_scaled
 from gpu_kmeans.text import printable
 

@@ -10,7 +10,7 @@ from sklearn.utils import _safe_indexing
 
 from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.datasets.loading import is_compressed
-from gpu_kmeans.estimators.exchange import to_numpy, unwrap
+from gpu_kmeans.inputs.exchange import to_numpy, unwrap
 
 POWER_ITERATIONS = 12
 # Centres whose spread in a direction is under this share of their widest do not span it.

@@ -17,10 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 
 import gpu_kmeans
 from gpu_kmeans.backends.free_memory import held_bytes
-from gpu_kmeans.estimators.exchange import to_numpy
-from gpu_kmeans.estimators.inputs import parse_bytes
 from gpu_kmeans.features import Missing, Prepared, for_prepared_rows, prepare, prepare_for
 from gpu_kmeans.files.paths import PathLike, check_output
+from gpu_kmeans.inputs.checks import parse_bytes
+from gpu_kmeans.inputs.exchange import to_numpy
 from gpu_kmeans.scaling import refuse_scaled
 from gpu_kmeans.tables.columns import RESULT_COLUMNS
 from gpu_kmeans.tables.reading import as_table

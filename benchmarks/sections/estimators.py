@@ -27,7 +27,7 @@ from benchmarks.contenders import (
 from benchmarks.results import OURS, Targets
 from benchmarks.sections.lloyd import generated
 from benchmarks.workloads import Workload, distant_clusters, named, share_found
-from gpu_kmeans.estimators.exchange import to_numpy
+from gpu_kmeans.inputs.exchange import to_numpy
 
 SEEDED = [
     *named("cpu1", "cpu2", "cpu3", "cpu11"),

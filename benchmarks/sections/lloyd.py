@@ -10,7 +10,7 @@ from benchmarks.cases import Bench, Case
 from benchmarks.contenders import lloyd_case, query_case
 from benchmarks.results import Targets
 from benchmarks.workloads import CPU_WORKLOADS, GPU_WORKLOADS, Workload, named
-from gpu_kmeans.estimators.exchange import to_numpy
+from gpu_kmeans.inputs.exchange import to_numpy
 
 GPU_SPEEDUPS = {"A": 8, "B": 2.5, "C": 2.5, "D": 2.5, "E": 2, "F": 2, "G": 3, "H": 3.5, "I": 3}
 AS_FAST_AND_AS_SMALL = Targets(speedup=1, no_more_memory=True)

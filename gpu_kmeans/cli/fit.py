@@ -127,7 +127,7 @@ def fit(
 def _estimator(algorithm: str, n_clusters: int, parameters: Keywords) -> Any:
     """The estimator for these options. One that it would ignore or refuse is a mistake, found before any reading."""
     import gpu_kmeans
-    from gpu_kmeans.estimators.checkpoint import saved_facts
+    from gpu_kmeans.storage.checkpoint import saved_facts
 
     estimator = getattr(gpu_kmeans, ESTIMATORS[algorithm])(n_clusters)
     for option in _OWN_OPTIONS:

@@ -21,12 +21,12 @@ def quantize(image: Path, out: Path, n_colors: int, as_json: bool, parameters: K
 
     Writes OUT as an indexed PNG and prints its palette.
     """
-    from gpu_kmeans import quantization
+    from gpu_kmeans import palette
     from gpu_kmeans.cli import report
     from gpu_kmeans.files.images import check_png_output
 
     check_png_output(out, [image])
-    result = quantization.quantize(image, n_colors, **parameters)
+    result = palette.quantize(image, n_colors, **parameters)
     result.save(out)
     if as_json:
         width, height = result.image.size

@@ -17,15 +17,15 @@ from rich.console import Console
 from rich.text import Text
 
 from gpu_kmeans.cli.options import Keywords
-from gpu_kmeans.estimators.inputs import parse_bytes
 from gpu_kmeans.files.paths import check_not_gathered
+from gpu_kmeans.inputs.checks import parse_bytes
 from gpu_kmeans.tables.columns import RESULT_COLUMNS
 from gpu_kmeans.tables.reading import gathered_formats, input_files, read_tables
 from gpu_kmeans.text import printable
 
 if TYPE_CHECKING:
     from gpu_kmeans.features import Prepared
-    from gpu_kmeans.quantization import Quantization
+    from gpu_kmeans.palette import Quantization
     from gpu_kmeans.segmentation import Segmentation
     from gpu_kmeans.tables.table import Table
 

@@ -23,13 +23,13 @@ from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.datasets.loading import Metric, is_compressed
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.distributed import ShuffledRowsError, block_by_block, fitting_on_cluster, is_distributed
-from gpu_kmeans.estimators.exchange import Unwrapped, device_name, is_dask, own_device, to_numpy, unwrap
-from gpu_kmeans.estimators.gradients import costs_with_gradients, distances_with_gradients, wants_gradients
-from gpu_kmeans.estimators.identity import ClusterIdentity, LocalIdentity
-from gpu_kmeans.estimators.inputs import check_centers, check_rows, host_centers, opened, parse_bytes
-from gpu_kmeans.estimators.parts import pairwise_for_host, parts_of
-from gpu_kmeans.estimators.table_models import fitted_columns, scaled_rows
+from gpu_kmeans.inputs.checks import check_centers, check_rows, host_centers, opened, parse_bytes
+from gpu_kmeans.inputs.exchange import Unwrapped, device_name, is_dask, own_device, to_numpy, unwrap
+from gpu_kmeans.inputs.gradients import costs_with_gradients, distances_with_gradients, wants_gradients
+from gpu_kmeans.inputs.parts import pairwise_for_host, parts_of
+from gpu_kmeans.inputs.table_models import fitted_columns, scaled_rows
 from gpu_kmeans.scaling import refuse_scaled
+from gpu_kmeans.storage.fingerprint import ClusterFingerprint, LocalFingerprint
 
 POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -140,7 +140,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def save(self, path: str | os.PathLike[str], **options: Any) -> None:
         """Write the fitted model to a file for `gpu_kmeans.load`. The options are `features` and `labels`."""
-        from gpu_kmeans.estimators.saving import save  # which imports this module
+        from gpu_kmeans.storage.model_file import save  # which imports this module
 
         save(self, path, **options)
 
@@ -175,10 +175,12 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             if self.checkpoint is None:
                 fit(stack.enter_context(load()), rows, check_random_state(self.random_state))
             else:
-                from gpu_kmeans.estimators.checkpoint import fit_resumably  # which imports this module
+                from gpu_kmeans.storage.checkpoint import fit_resumably  # which imports this module
 
-                identity = LocalIdentity(self, rows, sample_weight) if loaded is None else ClusterIdentity(self, loaded)
-                fit_resumably(self, fit, rows, identity, load)
+                fingerprint = (
+                    LocalFingerprint(self, rows, sample_weight) if loaded is None else ClusterFingerprint(self, loaded)
+                )
+                fit_resumably(self, fit, rows, fingerprint, load)
         return self
 
     @contextmanager

@@ -16,8 +16,8 @@ from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.base import BaseKMeans
-from gpu_kmeans.estimators.exchange import Unwrapped, is_dask, unwrap
-from gpu_kmeans.estimators.progress import iteration_bar
+from gpu_kmeans.inputs.exchange import Unwrapped, is_dask, unwrap
+from gpu_kmeans.reporting import iteration_bar
 
 
 class BisectingKMeans(BaseKMeans):

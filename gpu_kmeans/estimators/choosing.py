@@ -18,8 +18,8 @@ from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.panel import Panel
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans
-from gpu_kmeans.estimators.inputs import check_rows, opened
-from gpu_kmeans.estimators.progress import iteration_bar
+from gpu_kmeans.inputs.checks import check_rows, opened
+from gpu_kmeans.reporting import iteration_bar
 
 PANEL_ROWS, PANEL_ROWS_PER_CLUSTER, MAX_PANEL_ROWS = 3000, 30, 20_000
 

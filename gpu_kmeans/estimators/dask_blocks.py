@@ -19,8 +19,8 @@ from distributed import Client, get_client, wait
 
 from gpu_kmeans.datasets.distributed.lineage import BlockStep
 from gpu_kmeans.estimators.distributed import Blocks, ShuffledRowsError
-from gpu_kmeans.estimators.exchange import is_dask
-from gpu_kmeans.estimators.inputs import check_rows, check_weights
+from gpu_kmeans.inputs.checks import check_rows, check_weights
+from gpu_kmeans.inputs.exchange import is_dask
 
 # How long a step waits before it looks for lost workers.
 PATIENCE_SECONDS = 1.0

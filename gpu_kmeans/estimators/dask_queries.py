@@ -10,9 +10,9 @@ from sklearn.utils._set_output import _get_output_config
 
 from gpu_kmeans.estimators.dask_blocks import DaskBlocks, check_columns, is_shuffled, row_blocks
 from gpu_kmeans.estimators.distributed import ShuffledRowsError
-from gpu_kmeans.estimators.exchange import to_numpy
 from gpu_kmeans.estimators.portable import PortableModel
-from gpu_kmeans.estimators.table_models import fitted_columns
+from gpu_kmeans.inputs.exchange import to_numpy
+from gpu_kmeans.inputs.table_models import fitted_columns
 
 
 def predict(model: Any, X: Any) -> da.Array:

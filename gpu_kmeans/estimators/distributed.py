@@ -17,9 +17,7 @@ from gpu_kmeans.datasets.distributed.lineage import BlockStep, Shelf, checked
 from gpu_kmeans.datasets.distributed.loading import load_distributed
 from gpu_kmeans.datasets.loading import Metric, count_values, is_compressed, load_dataset
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.exchange import Unwrapped, device_name, is_dask, to_numpy
-from gpu_kmeans.estimators.identity import row_checksums
-from gpu_kmeans.estimators.inputs import (
+from gpu_kmeans.inputs.checks import (
     backend_for,
     check_rows,
     check_weights,
@@ -27,6 +25,8 @@ from gpu_kmeans.estimators.inputs import (
     refuse_tiny_values,
     require_rows,
 )
+from gpu_kmeans.inputs.exchange import Unwrapped, device_name, is_dask, to_numpy
+from gpu_kmeans.storage.fingerprint import row_checksums
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -14,8 +14,8 @@ from gpu_kmeans.datasets.journal import Tolerance
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.base import NOT_NEGATIVE, BaseKMeans, used_clusters_first
-from gpu_kmeans.estimators.exchange import Unwrapped
-from gpu_kmeans.estimators.progress import iteration_bar
+from gpu_kmeans.inputs.exchange import Unwrapped
+from gpu_kmeans.reporting import iteration_bar
 
 RESTARTS = 10
 # algorithm="auto" breathes up to this rows * (features + 8) * clusters, which takes seconds at most on a CPU.

@@ -9,7 +9,7 @@ from sklearn.utils._param_validation import validate_params
 from gpu_kmeans.algorithms.seeding import plusplus_positions
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans
-from gpu_kmeans.estimators.inputs import check_rows, opened
+from gpu_kmeans.inputs.checks import check_rows, opened
 
 _SHARED = ("n_clusters", "random_state", "metric", "device")
 

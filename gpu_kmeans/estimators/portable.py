@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 from gpu_kmeans.datasets.distributed.lineage import Shelf, checked
 from gpu_kmeans.datasets.loading import require_weight
 from gpu_kmeans.estimators.distributed import Blocks, placed
-from gpu_kmeans.estimators.exchange import device_name
-from gpu_kmeans.estimators.inputs import check_rows, check_weights, host_centers
+from gpu_kmeans.inputs.checks import check_rows, check_weights, host_centers
+from gpu_kmeans.inputs.exchange import device_name
 
 _NEEDED = ("metric", "inertia_", "memory_limit", "n_features_in_", "features_", "tree_", "_unpickled_on")
 

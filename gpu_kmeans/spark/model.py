@@ -12,13 +12,13 @@ from pyspark.sql import DataFrame, functions, types
 
 from gpu_kmeans.estimators.bisecting import BisectingKMeans
 from gpu_kmeans.estimators.distributed import placed, renumbered
-from gpu_kmeans.estimators.exchange import is_spark, to_numpy
 from gpu_kmeans.estimators.kmeans import KMeans
 from gpu_kmeans.estimators.portable import PortableModel
-from gpu_kmeans.estimators.saving import load
 from gpu_kmeans.files.paths import PathLike
+from gpu_kmeans.inputs.exchange import is_spark, to_numpy
 from gpu_kmeans.spark.blocks import SparkBlocks, batches, features_of
 from gpu_kmeans.spark.vectors import from_column, from_vectors
+from gpu_kmeans.storage.model_file import load
 
 ALGORITHMS = ("lloyd", "breathing", "bisecting")
 

@@ -11,7 +11,7 @@ from gpu_kmeans import KMeans
 from gpu_kmeans.algorithms.seeding import FEW_CLUSTERS, MANY_ROWS, SEEDINGS
 from gpu_kmeans.datasets.masses import draw_rows
 from gpu_kmeans.datasets.neighbors import nearest_others
-from gpu_kmeans.estimators.inputs import check_rows, opened
+from gpu_kmeans.inputs.checks import check_rows, opened
 from tests import fake_cupy
 from tests.conftest import UNINTERPRETED_DEVICES, running_on
 from tests.oracle import assert_exact, blobs, col, directions, groups, squared_distances

@@ -8,7 +8,7 @@ from gpu_kmeans.backends.coverage import RTOL
 from gpu_kmeans.backends.host import NumpyBackend
 from gpu_kmeans.backends.narrow import MAX_FEATURES
 from gpu_kmeans.backends.scoring import distance_ceiling
-from gpu_kmeans.estimators.inputs import check_rows, opened
+from gpu_kmeans.inputs.checks import check_rows, opened
 from tests.oracle import blobs, squared_distances
 
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import ExifTags, Image
 
-from gpu_kmeans.quantization import quantize
+from gpu_kmeans.palette import quantize
 
 
 def picture(pixels):

@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 
 from gpu_kmeans import KMeans, open_shards
 from gpu_kmeans.cli import main
-from gpu_kmeans.estimators import checkpoint, identity
 from gpu_kmeans.files.paths import natural_sorted
+from gpu_kmeans.storage import checkpoint, fingerprint
 
 X = np.random.default_rng(0).normal(size=(60, 2))
 NUMBERS = list(range(1, 13))
@@ -56,7 +56,7 @@ def test_a_checkpoint_in_text_order_says_how_to_go_on(folder, tmp_path, monkeypa
     as_text = sorted(folder.iterdir())
     model = KMeans(3, random_state=0, checkpoint=tmp_path / "run")
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(identity, "ORDER_FACT", "a fact that is not compared")
+        earlier_release.setattr(fingerprint, "ORDER_FACT", "a fact that is not compared")
         earlier_release.setattr(checkpoint.Checkpoint, "finish", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             model.fit(as_text)

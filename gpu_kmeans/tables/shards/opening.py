@@ -24,8 +24,8 @@ from gpu_kmeans.backends.source import (
     runs_of,
     stored_type,
 )
-from gpu_kmeans.files.archive import read_npy_header
 from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, files_in, format_of, natural_sorted
+from gpu_kmeans.storage.archive import read_npy_header
 from gpu_kmeans.tables.folders import check_no_log
 
 ShardNames: TypeAlias = PathLike | Sequence[PathLike]

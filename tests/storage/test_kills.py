@@ -16,9 +16,9 @@ from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.cli import main
 from gpu_kmeans.datasets import placement
 from gpu_kmeans.datasets.partition import Partition
-from gpu_kmeans.estimators import checkpoint
-from gpu_kmeans.files.checkpoint_folder import NAME
-from tests.checkpoints.conftest import bits, rows
+from gpu_kmeans.storage import checkpoint
+from gpu_kmeans.storage.checkpoint_folder import NAME
+from tests.storage.conftest import bits, rows
 from tests.streaming.conftest import write_shards
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")

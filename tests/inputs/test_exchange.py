@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from gpu_kmeans.backends.select import SlowPathWarning
-from gpu_kmeans.estimators.exchange import Kind, to_numpy, unwrap
+from gpu_kmeans.inputs.exchange import Kind, to_numpy, unwrap
 from tests import fake_cupy
 from tests.conftest import fresh_selection
 from tests.fake_cupy import cupy

@@ -11,10 +11,10 @@ import pyarrow as pa
 from PIL import Image
 
 import gpu_kmeans
-from gpu_kmeans.estimators.exchange import to_numpy
-from gpu_kmeans.estimators.numeric import refuse_masked
 from gpu_kmeans.files.images import read_image, write_png
 from gpu_kmeans.files.paths import PathLike
+from gpu_kmeans.inputs.exchange import to_numpy
+from gpu_kmeans.inputs.numeric import refuse_masked
 
 _MOST_COLORS = 256  # An indexed PNG has at most eight bits a pixel.
 _OPAQUE = 255

@@ -25,8 +25,8 @@ from gpu_kmeans.datasets.loading import (
 )
 from gpu_kmeans.datasets.placement import SMALL_BYTES, has_room
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.exchange import Unwrapped, device_name, own_device, to_numpy, unwrap
-from gpu_kmeans.estimators.numeric import as_numbers, column_names
+from gpu_kmeans.inputs.exchange import Unwrapped, device_name, own_device, to_numpy, unwrap
+from gpu_kmeans.inputs.numeric import as_numbers, column_names
 from gpu_kmeans.tables.shards.opening import as_source
 
 

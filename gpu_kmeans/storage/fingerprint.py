@@ -19,8 +19,8 @@ from gpu_kmeans.backends.streamed_block import StreamedRows
 from gpu_kmeans.datasets.checksums import PIECE_BYTES, array_checksums, checksums, digest, piece_rows
 from gpu_kmeans.datasets.loading import is_compressed
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.exchange import Unwrapped, unwrap
-from gpu_kmeans.estimators.inputs import check_weights, host_centers
+from gpu_kmeans.inputs.checks import check_weights, host_centers
+from gpu_kmeans.inputs.exchange import Unwrapped, unwrap
 
 # These say how a fit is run, and not what it works out. A lost machine may come back as another.
 FREE_PARAMETERS = ("checkpoint", "copy_x", "device", "memory_limit", "verbose")
@@ -35,7 +35,7 @@ _TEXT_ORDER_HINT = (
 )
 
 
-class Identity(ABC):
+class Fingerprint(ABC):
     stamp: str | None = None
 
     def __init__(self, estimator: Any, shape: tuple[int, ...], data_facts: dict[str, str]) -> None:
@@ -78,7 +78,7 @@ class Identity(ABC):
         """What a message can add about where the checksums differ."""
 
 
-class LocalIdentity(Identity):
+class LocalFingerprint(Fingerprint):
     """Made before the rows are loaded, which a finished fit then need not do."""
 
     def __init__(self, estimator: Any, rows: Unwrapped, sample_weight: Any) -> None:
@@ -102,7 +102,7 @@ class LocalIdentity(Identity):
         return f", first between row {first:,}{low} and row {last:,}{high}"
 
 
-class ClusterIdentity(Identity):
+class ClusterFingerprint(Fingerprint):
     """Each worker sums its own blocks. They must be cut alike, as their order fixes that of floating-point sums."""
 
     def __init__(self, estimator: Any, data: Dataset) -> None:

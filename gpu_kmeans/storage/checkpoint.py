@@ -16,13 +16,13 @@ from gpu_kmeans.algorithms.tree import Tree
 from gpu_kmeans.datasets.journal import Journal, Stage, State
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.base import Fit, warn_user
-from gpu_kmeans.estimators.exchange import Unwrapped
-from gpu_kmeans.estimators.identity import Identity, MismatchError
-from gpu_kmeans.estimators.saving import check_version, entries_checked
-from gpu_kmeans.estimators.states import Packer, typed, unpack
-from gpu_kmeans.files.archive import open_archive, write_archive
-from gpu_kmeans.files.checkpoint_folder import checkpoint_path, claimed
 from gpu_kmeans.files.paths import PathLike
+from gpu_kmeans.inputs.exchange import Unwrapped
+from gpu_kmeans.storage.archive import open_archive, write_archive
+from gpu_kmeans.storage.checkpoint_folder import checkpoint_path, claimed
+from gpu_kmeans.storage.fingerprint import Fingerprint, MismatchError
+from gpu_kmeans.storage.model_file import check_version, entries_checked
+from gpu_kmeans.storage.states import Packer, typed, unpack
 
 FORMAT, VERSION = "gpu-kmeans checkpoint", 1
 # After a save, the fit works this many times as long as that took, and for LEAST_SECONDS at least.
@@ -42,14 +42,18 @@ _RESULT = {
 
 
 def fit_resumably(
-    estimator: Any, fit: Fit, rows: Unwrapped, identity: Identity, load: Callable[[], AbstractContextManager[Dataset]]
+    estimator: Any,
+    fit: Fit,
+    rows: Unwrapped,
+    fingerprint: Fingerprint,
+    load: Callable[[], AbstractContextManager[Dataset]],
 ) -> None:
     """Set the estimator's fitted attributes, by as much of `fit` as its checkpoint leaves to do."""
     given = check_random_state(estimator.random_state)
     with claimed(estimator.checkpoint) as path:
         # The fit draws from a copy, so that an interrupted call leaves the caller's generator fit for the same call.
         generator = copy.deepcopy(given)
-        checkpoint = Checkpoint(path, identity, generator)
+        checkpoint = Checkpoint(path, fingerprint, generator)
         if not checkpoint.restore(estimator, rows):
             with load() as data, checkpoint.following(data) as followed:
                 fit(followed, rows, generator)
@@ -71,17 +75,17 @@ class Checkpoint(Journal):
 
     kept = True
 
-    def __init__(self, path: Path, identity: Identity, generator: np.random.RandomState) -> None:
+    def __init__(self, path: Path, fingerprint: Fingerprint, generator: np.random.RandomState) -> None:
         self._path, self._generator, self.resumed = path, generator, path.exists()
         self._opened, self._unsaved, self._warned, self._due = 0, False, False, np.inf
         self._xp: Any = np
         if not self.resumed:
-            start = {"fit": identity.record(), "random": self._random()}
+            start = {"fit": fingerprint.record(), "random": self._random()}
             self._content: dict[str, Any] = start | {"stages": [], "milestones": [], "result": None}
             return
         self._content = content = _read(path)
         try:
-            identity.compare(content["fit"])
+            fingerprint.compare(content["fit"])
         except MismatchError as error:
             raise ValueError(
                 f"The checkpoint in {path.parent} is from another fit: {error}. "
@@ -89,8 +93,8 @@ class Checkpoint(Journal):
             ) from None
         with entries_checked(path):
             generator.set_state(content["random"])
-        if identity.stamp not in (None, content["fit"]["stamp"]):  # spares the next run from reading the files
-            content["fit"]["stamp"] = identity.stamp
+        if fingerprint.stamp not in (None, content["fit"]["stamp"]):  # spares the next run from reading the files
+            content["fit"]["stamp"] = fingerprint.stamp
             self._save()
 
     def restore(self, estimator: Any, rows: Unwrapped) -> bool:

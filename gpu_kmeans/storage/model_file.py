@@ -12,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 import gpu_kmeans
 from gpu_kmeans.algorithms.tree import Tree, leaf_labels
 from gpu_kmeans.estimators.base import BaseKMeans, warn_user
-from gpu_kmeans.estimators.exchange import device_name, is_dask, to_numpy
-from gpu_kmeans.estimators.inputs import host_centers
-from gpu_kmeans.files.archive import Archive, DamagedFileError, open_archive, write_archive
 from gpu_kmeans.files.paths import PathLike
+from gpu_kmeans.inputs.checks import host_centers
+from gpu_kmeans.inputs.exchange import device_name, is_dask, to_numpy
+from gpu_kmeans.storage.archive import Archive, DamagedFileError, open_archive, write_archive
 
 if TYPE_CHECKING:
     from gpu_kmeans.features import Features

@@ -85,5 +85,5 @@ def test_bad_rows_are_refused(found):
 
 def test_a_scaled_model_of_release_0_1_0():
     """It was fitted with `scale=True` on the four rows below, and gave them the clusters 0, 0, 1, 1."""
-    model = load(Path(__file__).parent / "saved" / "scaled-1.kmeans")
+    model = load(Path(__file__).parents[1] / "storage" / "saved" / "scaled-1.kmeans")
     assert model.predict([[20.5, 1e3], [22, 2e3], [60, 8e3], [64, 9e3]]).tolist() == [0, 0, 1, 1]

@@ -11,9 +11,10 @@ from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.streamed import StreamedAssigner
 from gpu_kmeans.datasets import resuming
 from gpu_kmeans.datasets.partition import Partition
-from gpu_kmeans.estimators import base, checkpoint
-from tests.checkpoints.conftest import bits, rows
+from gpu_kmeans.estimators import base
+from gpu_kmeans.storage import checkpoint
 from tests.conftest import running_on
+from tests.storage.conftest import bits, rows
 from tests.streaming.conftest import WatchedSource
 
 

@@ -7,7 +7,7 @@ changes no value and supplies the derivatives.
 import sys
 from typing import Any
 
-from gpu_kmeans.estimators.exchange import is_tensor
+from gpu_kmeans.inputs.exchange import is_tensor
 
 
 def wants_gradients(model: Any, X: Any) -> bool:

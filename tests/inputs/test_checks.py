@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpu_kmeans import KMeans
-from gpu_kmeans.estimators.inputs import parse_bytes
+from gpu_kmeans.inputs.checks import parse_bytes
 from tests.oracle import col
 
 X = np.arange(12.0).reshape(6, 2)

@@ -16,12 +16,11 @@ from sklearn.base import clone
 import gpu_kmeans
 from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.datasets.checksums import array_checksums
-from gpu_kmeans.estimators import checkpoint, identity
-from gpu_kmeans.files import checkpoint_folder
-from gpu_kmeans.files.checkpoint_folder import NAME, claimed
+from gpu_kmeans.storage import checkpoint, checkpoint_folder, fingerprint
+from gpu_kmeans.storage.checkpoint_folder import NAME, claimed
 from gpu_kmeans.tables.shards.opening import NpyShard, open_shards
-from tests.checkpoints.conftest import bits, rows
 from tests.conftest import running_on
+from tests.storage.conftest import bits, rows
 from tests.streaming.conftest import write_shards
 
 X = rows(101)
@@ -118,7 +117,7 @@ def test_a_device_gives_the_hosts_checksums(array):
 
 
 def test_unchanged_shards_are_not_read_and_copies_are_compared(model, refusal, tmp_path, monkeypatch):
-    monkeypatch.setattr(identity, "SETTLING_SECONDS", -1)
+    monkeypatch.setattr(fingerprint, "SETTLING_SECONDS", -1)
     (tmp_path / "first").mkdir()
     paths = write_shards(tmp_path / "first", X, [30, 30])
     first, reads, read = bits(model.fit(paths)), [], NpyShard.read_into
@@ -142,7 +141,7 @@ def test_unchanged_shards_are_not_read_and_copies_are_compared(model, refusal, t
 
 
 def test_fresh_files_are_always_read(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(identity, "SETTLING_SECONDS", 3600)
+    monkeypatch.setattr(fingerprint, "SETTLING_SECONDS", 3600)
     paths, reads, read = write_shards(tmp_path, X, [30]), [], NpyShard.read_into
     model.fit(paths)
     monkeypatch.setattr(NpyShard, "read_into", lambda *given: reads.append(1) or read(*given))
@@ -153,7 +152,7 @@ def test_fresh_files_are_always_read(model, tmp_path, monkeypatch):
 def test_other_columns_of_the_same_files_are_refused(model, refusal, tmp_path, monkeypatch):
     import pyarrow.parquet
 
-    monkeypatch.setattr(identity, "SETTLING_SECONDS", -1)
+    monkeypatch.setattr(fingerprint, "SETTLING_SECONDS", -1)
     pyarrow.parquet.write_table(pyarrow.table(dict(zip("abc", X.T, strict=True))), path := tmp_path / "rows.parquet")
     model.fit(open_shards(path, columns=["a", "b"]))
     assert "X holds other values" in refusal(model, open_shards(path, columns=["a", "c"]))

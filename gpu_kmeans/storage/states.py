@@ -5,8 +5,8 @@ from typing import Any, get_args, get_origin, get_type_hints
 import numpy as np
 
 from gpu_kmeans.datasets.distributed.block import PerRow
-from gpu_kmeans.estimators.exchange import to_numpy
-from gpu_kmeans.files.archive import Archive
+from gpu_kmeans.inputs.exchange import to_numpy
+from gpu_kmeans.storage.archive import Archive
 
 # Smaller arrays are not worth narrowing, and are joined to their like: each member of an archive takes time.
 SMALL_ARRAY = 1 << 12

@@ -15,8 +15,8 @@ import sklearn.cluster
 from sklearn.exceptions import NotFittedError
 
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, load
-from gpu_kmeans.estimators.saving import save
 from gpu_kmeans.segmentation import segment
+from gpu_kmeans.storage.model_file import save
 from tests.conftest import running_on
 from tests.oracle import blobs, col
 

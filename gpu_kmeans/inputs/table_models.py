@@ -9,8 +9,8 @@ import numpy as np
 from gpu_kmeans.backends.select import import_cupy
 from gpu_kmeans.backends.source import ArraySource, ConvertedSource, RowSource
 from gpu_kmeans.datasets.loading import is_compressed
-from gpu_kmeans.estimators.exchange import Unwrapped, widen_bfloat16
-from gpu_kmeans.estimators.numeric import column_names
+from gpu_kmeans.inputs.exchange import Unwrapped, widen_bfloat16
+from gpu_kmeans.inputs.numeric import column_names
 
 if TYPE_CHECKING:
     from gpu_kmeans.features import Features

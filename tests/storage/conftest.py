@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from gpu_kmeans.estimators import checkpoint
-from gpu_kmeans.estimators.exchange import to_numpy
-from gpu_kmeans.files.checkpoint_folder import NAME
+from gpu_kmeans.inputs.exchange import to_numpy
+from gpu_kmeans.storage import checkpoint
+from gpu_kmeans.storage.checkpoint_folder import NAME
 from tests.streaming.conftest import windows_of  # noqa: F401
 
 
