@@ -20,8 +20,8 @@ from benchmarks.machine import chosen_backend, describe_machine, positive
 from benchmarks.timing import timed
 from benchmarks.workloads import Workload, write_shards
 from gpu_kmeans import KMeans, open_shards
+from gpu_kmeans.backends.block import runs_of
 from gpu_kmeans.backends.select import import_cupy
-from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.staging import stream
 from gpu_kmeans.datasets import placement
 from gpu_kmeans.inputs.exchange import to_numpy

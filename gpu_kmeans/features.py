@@ -10,8 +10,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from gpu_kmeans.backends.source import ConvertedSource, RowSource, require_exact
 from gpu_kmeans.datasets.loading import MAX_MAGNITUDE
+from gpu_kmeans.datasets.source import ConvertedSource, RowSource, require_exact
 from gpu_kmeans.scaling import ScaledArray, ScaledSource
 from gpu_kmeans.tables.columns import choose_columns
 from gpu_kmeans.tables.numbers import is_blank

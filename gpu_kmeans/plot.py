@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_kmeans import projection
-from gpu_kmeans.backends.source import RowSource
+from gpu_kmeans.datasets.source import RowSource
 from gpu_kmeans.features import Features, for_prepared_rows
 from gpu_kmeans.files.paths import PathLike, atomic_output
 from gpu_kmeans.inputs.checks import check_rows, fitted_names_of, named_rows

@@ -8,8 +8,8 @@ import scipy.sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils import _safe_indexing
 
-from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.datasets.loading import is_compressed
+from gpu_kmeans.datasets.source import RowSource
 from gpu_kmeans.inputs.exchange import to_numpy, unwrap
 
 POWER_ITERATIONS = 12

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from gpu_kmeans.datasets.partition import Step
+from gpu_kmeans.datasets.lloyd_state import Step
 
 
 @contextmanager

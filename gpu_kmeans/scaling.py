@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_kmeans.backends.source import ConvertedSource
+from gpu_kmeans.datasets.source import ConvertedSource
 
 
 class ScaledArray(np.ndarray):

@@ -170,7 +170,7 @@ def _held_bytes(memory_limit: int | str | None, client: Any = None) -> float:
 
 
 def _as_blocks(prepared: Prepared, client: Any) -> Any:
-    from gpu_kmeans.dask_tables import as_blocks  # Dask is an extra
+    from gpu_kmeans.distributed.dask_tables import as_blocks  # Dask is an extra
 
     return as_blocks(prepared.matrix, client)
 

@@ -9,9 +9,9 @@ from gpu_kmeans.algorithms.lloyd import Stopping, lloyd
 from gpu_kmeans.algorithms.restarts import Run
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.grouping import total_weights
+from gpu_kmeans.datasets.lloyd_state import Step
 from gpu_kmeans.datasets.masses import draw_rows, utilities
 from gpu_kmeans.datasets.neighbors import nearest_others
-from gpu_kmeans.datasets.partition import Step
 from gpu_kmeans.datasets.resident import Dataset
 
 # The first breath moves this many centres, or one in CENTERS_PER_MOVE if that is more.
@@ -59,7 +59,7 @@ def breathe(
     def better(best: Run, run: Run) -> Run:
         return run._replace(history=best.history + run.history) if run.sse < best.sse else best
 
-    stage = data.journal.stage("breathing", Breaths)
+    stage = data.progress.stage("breathing", Breaths)
     best, run, depth, failures = stage.start(Breaths(start, start, depth, 0))
     best, run = best.labelled(data), run.labelled(data)
     if best.sse <= (noise := _rounding_noise(data)):

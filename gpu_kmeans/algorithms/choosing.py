@@ -9,10 +9,10 @@ from scipy.spatial.distance import cdist
 
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.members import cluster_means, cluster_sums
-from gpu_kmeans.datasets.panel import Panel
 from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.score_sample import ScoreSample
 
-# Rows count as at a border, or level with their centre, within a band this wide, in units of `Panel.depths`.
+# Rows count as at a border, or level with their centre, within a band this wide, in units of `ScoreSample.depths`.
 BAND = 0.4
 # Set on the data of `python -m benchmarks choosing`, where noise passes one limit or the other but not both.
 MAX_BORDER = 0.6
@@ -51,8 +51,8 @@ def _with_neighbours(ks: Sequence[int], n_rows: int) -> list[int]:
     return sorted({1, max(1, ks[0] - 1), *ks, min(n_rows, ks[-1] + 1)})
 
 
-def score_ks(data: Dataset, ks: Sequence[int], solve: Solver, panel: Panel) -> Scores:
-    """Cluster at each of the ascending `ks`. Only the panel's labels are kept, so memory does not grow with `ks`."""
+def score_ks(data: Dataset, ks: Sequence[int], solve: Solver, sample: ScoreSample) -> Scores:
+    """Cluster at each of the ascending `ks`. Only the sample's labels are kept, so memory does not grow with `ks`."""
     n_rows = data.block.n_rows
     fitted = _with_neighbours(ks, n_rows)
     sse, scatters, labellings, borders, kept = [], [], [], [], []
@@ -60,8 +60,8 @@ def score_ks(data: Dataset, ks: Sequence[int], solve: Solver, panel: Panel) -> S
         centers, labels = solve(k)
         sse.append(float(data.sse(centers, labels)[0]))
         scatters.append(_scatter(data, centers, labels))
-        labellings.append(panel.labels_among(labels))
-        borders.append(_border(panel.depths(centers, labels), panel.weights) if k > 1 else (np.nan, np.nan))
+        labellings.append(sample.labels_among(labels))
+        borders.append(_border(sample.depths(centers, labels), sample.weights) if k > 1 else (np.nan, np.nan))
         kept.append(data.backend.to_host(centers[0]).astype(data.block.precision))
 
     asked = np.searchsorted(fitted, ks)
@@ -72,7 +72,7 @@ def score_ks(data: Dataset, ks: Sequence[int], solve: Solver, panel: Panel) -> S
         gains = np.maximum(-np.diff(sse), 0) / np.diff(fitted)
         elbow = (np.append(np.nan, gains) / np.append(gains, np.nan))[asked]
     distinct = (elbow >= MIN_ELBOW) & (border <= MAX_BORDER) & (standard_errors >= MIN_STANDARD_ERRORS) & (used == ks)
-    silhouette = panel.silhouettes([labellings[at] for at in asked])
+    silhouette = sample.silhouettes([labellings[at] for at in asked])
     scores = (silhouette, np.where(used > 1, calinski_harabasz, np.nan), davies_bouldin, elbow, border, distinct)
     return Scores(np.array(ks), np.array(sse)[asked], *scores, {fitted[at]: kept[at] for at in asked})
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.partition import Partition, Step
+from gpu_kmeans.datasets.lloyd_state import LloydState, Step
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.resuming import partition_of
 
@@ -58,7 +58,7 @@ def lloyd(data: Dataset, centers: Array, stop: Stopping, on_step: Callable[[Step
 
 
 def _iterate(
-    partition: Partition, centers: Array, stop: Stopping, on_step: Callable[[Step], None] | None
+    partition: LloydState, centers: Array, stop: Stopping, on_step: Callable[[Step], None] | None
 ) -> tuple[Array, np.ndarray, list[Step]]:
     """The final centres, each segment's number of iterations, and the steps."""
     running = np.ones(len(centers), bool)

@@ -12,11 +12,11 @@ from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.scoring import squared_norms
 from gpu_kmeans.datasets.grouping import total_weights
+from gpu_kmeans.datasets.lloyd_state import Step
 from gpu_kmeans.datasets.members import cluster_means, may_round, rounded_means
 from gpu_kmeans.datasets.neighbors import nearest_others
-from gpu_kmeans.datasets.partition import Step
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.datasets.sampling import Lottery, Sampler
+from gpu_kmeans.datasets.sampling import Sampler, StratifiedSampler
 
 # A centre is judged starved only after this many rows for each cluster, as in scikit-learn.
 ROWS_BETWEEN_REVIVALS = 10
@@ -96,7 +96,7 @@ class RunningMeans:
         order = np.lexsort((counts, ~starving))  # the starving ones first, each group by its counts
         if not (n_starved := min(int(starving.sum()), n_rows // 2, len(counts) - 1)):
             return
-        rows = np.unique(batch.backend.to_host(Lottery(xp, n_rows, masses).draw(n_starved, generator)))
+        rows = np.unique(batch.backend.to_host(StratifiedSampler(xp, n_rows, masses).draw(n_starved, generator)))
         starved = order[: len(rows)]
         self.means[xp.asarray(starved)] = batch.centers_at(rows)
         # With the least count of those that have enough, they are not taken for starved again at once.

@@ -26,7 +26,7 @@ class Run(NamedTuple):
         return self if self.labels is not None else self._replace(labels=data.nearest(self.centers[None]))
 
 
-class Contest(NamedTuple):
+class RestartState(NamedTuple):
     n_done: int  # batches
     best: Run | None
 
@@ -37,14 +37,14 @@ class Batch(NamedTuple):
 
 def best_run(data: Dataset, k: int, n_runs: int, solve: Callable[[Dataset], Clustering]) -> Run:
     """Seed and refine `n_runs` times with `solve`. A later run wins only with a lower SSE and another partition."""
-    plan, stage = batches(data, n_runs), data.journal.stage("restarts", Contest)
-    n_done, best = stage.start(Contest(0, None))
+    plan, stage = batches(data, n_runs), data.progress.stage("restarts", RestartState)
+    n_done, best = stage.start(RestartState(0, None))
     best = best and best.labelled(data)
     for number in range(n_done, len(plan)):
         for run in _runs(data, k, len(plan[number]), solve):
             if best is None or (run.sse < best.sse and not _same_partition(data, run.labels, best.labels, k)):
                 best = run
-        stage.reach(Contest(number + 1, best))
+        stage.reach(RestartState(number + 1, best))
     assert best is not None
     return best
 
@@ -53,7 +53,7 @@ def batches(data: Dataset, n_runs: int) -> list[range]:
     """The runs that go side by side."""
     room = 0 if data.distributed else min(BATCH_VALUES, data.backend.spare_bytes / 64)
     size = max(1, int(room // (int(data.sizes.sum()) * (data.n_features + 8))))
-    size = data.journal.once("batch", Batch, lambda: Batch(size)).size  # a fit may go on with other memory
+    size = data.progress.once("batch", Batch, lambda: Batch(size)).size  # a fit may go on with other memory
     return [range(done, min(done + size, n_runs)) for done in range(0, n_runs, size)]
 
 

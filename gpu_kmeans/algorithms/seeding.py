@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gpu_kmeans.algorithms.bisecting import bisecting_seeds
-from gpu_kmeans.algorithms.scalable import scalable_seeds
+from gpu_kmeans.algorithms.kmeans_parallel import kmeans_parallel
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.masses import distinct_by_weight
 from gpu_kmeans.datasets.resident import Dataset
@@ -91,7 +91,7 @@ def auto(data: Dataset, k: int, generators: Generators) -> Array:
     """The default. The choice depends on the shape alone, except that distributed data never gets k passes."""
     if not is_small(data, k):
         scaling = data.distributed or (k > FEW_CLUSTERS and _has_room_for_candidates(data, k))
-        return (scalable_seeds if scaling else plusplus)(data, k, generators)
+        return (kmeans_parallel if scaling else plusplus)(data, k, generators)
     # Drawn and numbered in sorted order, seeds ignore the order of the rows, and a weight of 2 is as two rows.
     ordered = data.in_sorted_order()
     return ordered.centers_at(np.sort(plusplus_positions(ordered, k, generators), axis=1))
@@ -100,7 +100,7 @@ def auto(data: Dataset, k: int, generators: Generators) -> Array:
 SEEDINGS: dict[str, Seeding] = {
     "auto": auto,
     "k-means++": plusplus,
-    "k-means||": scalable_seeds,
+    "k-means||": kmeans_parallel,
     "bisecting": bisecting_seeds,
     "random": random_rows,
     "uniform": uniform,

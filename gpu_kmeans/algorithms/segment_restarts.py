@@ -24,15 +24,15 @@ class Best(NamedTuple):
     costs: Array = None  # each row's, if there was only one run
 
 
-class Contests(NamedTuple):
+class SegmentRestartState(NamedTuple):
     n_done: int  # batches
     best: Best | None
 
 
 def best_runs(data: Dataset, n_runs: int, solve: Callable[[Dataset, range], Clustering]) -> Best:
     """`solve(copies, runs)` clusters all segments for the first of `runs`, then all for the next, and so on."""
-    plan, stage = batches(data, n_runs), data.journal.stage("restarts by segment", Contests)
-    n_done, best = stage.start(Contests(0, None))
+    plan, stage = batches(data, n_runs), data.progress.stage("restarts by segment", SegmentRestartState)
+    n_done, best = stage.start(SegmentRestartState(0, None))
     if best is not None and best.labels is None:  # a journal keeps no labels of distributed rows
         best = best._replace(labels=data.nearest(best.centers))
     for number, runs in enumerate(plan[n_done:], n_done):
@@ -42,7 +42,7 @@ def best_runs(data: Dataset, n_runs: int, solve: Callable[[Dataset, range], Clus
         for copy in range(len(runs)):
             run = _one_copy(data, found, copy)
             best = run if best is None else _better(data, best, run)
-        stage.reach(Contests(number + 1, best))
+        stage.reach(SegmentRestartState(number + 1, best))
     assert best is not None
     return best
 

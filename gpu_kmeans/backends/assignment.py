@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array, Chunk, pick
+from gpu_kmeans.backends.block import Array, Chunk, pick, runs_of
 from gpu_kmeans.backends.colonies import find_colonies
 from gpu_kmeans.backends.doubts import Doubts, decide, first_of_equals
 from gpu_kmeans.backends.margins import Margins
 from gpu_kmeans.backends.scoring import MetricScorer, Probes, Scorer, Scores
-from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.tables import cells_of, flagged, highest, of_rows
 
 # Direct differences to one centre cost about as much as this many float64 scores (Zen 5).

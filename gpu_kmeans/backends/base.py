@@ -9,13 +9,12 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from gpu_kmeans.backends.assignment import Assigner
-from gpu_kmeans.backends.block import Array, Block, Chunk, Positions, Window
+from gpu_kmeans.backends.block import Array, Block, Chunk, Positions, Window, runs_of
 from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.dense_scoring import DenseScorer
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import Frame, frame_around, sample_positions
 from gpu_kmeans.backends.scoring import MetricScorer, Scorer, squared_norms
-from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.sparse_block import Compressed
 from gpu_kmeans.backends.tally import Tally
 

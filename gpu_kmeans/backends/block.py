@@ -21,6 +21,10 @@ DistanceFunction: TypeAlias = Callable[[Array, Array], Array]
 SPAN_ROWS = 1024
 
 
+def runs_of(n_rows: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
 def pick(by_row: Array, positions: Positions) -> Array:
     """`by_row[positions]`: NumPy's `take` is several times faster than its indexing."""
     return by_row[positions] if isinstance(positions, slice) else by_row.take(positions, axis=0)

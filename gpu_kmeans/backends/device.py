@@ -7,8 +7,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 
 from gpu_kmeans.backends.base import Backend
-from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
-from gpu_kmeans.backends.source import runs_of
+from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, runs_of
 from gpu_kmeans.backends.sparse_block import Compressed
 from gpu_kmeans.backends.staging import fetch, to_device
 

@@ -11,9 +11,8 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from gpu_kmeans.backends.base import Backend, Item, Result
-from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
+from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, runs_of
 from gpu_kmeans.backends.fixed_point import EXACT_ROWS
-from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.sparse_block import Compressed
 from gpu_kmeans.backends.threads import process_threads
 

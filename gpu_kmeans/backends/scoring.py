@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array, Block, Chunk
+from gpu_kmeans.backends.block import Array, Block, Chunk, runs_of
 from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame
-from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.tables import flagged
 
 if TYPE_CHECKING:

@@ -7,12 +7,11 @@ import numpy as np
 
 from gpu_kmeans.backends.assignment import Assigner
 from gpu_kmeans.backends.base import Backend, Labeller
-from gpu_kmeans.backends.block import Array, Block, Chunk, Positions
+from gpu_kmeans.backends.block import Array, Block, Chunk, Positions, runs_of
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame
 from gpu_kmeans.backends.layered import LayeredBackend
 from gpu_kmeans.backends.scoring import Probes, Scorer, Scores
-from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.backends.tally import Tally
 

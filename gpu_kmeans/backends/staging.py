@@ -4,13 +4,12 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from joblib import cpu_count
 
-from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.source import ArraySource, RowSource, runs_of
+from gpu_kmeans.backends.block import Array, runs_of
 
 # On an H100's host, eight threads filled pinned memory at 30 GB/s. An upload from ordinary memory ran at 7.7 GB/s.
 READERS = 8
@@ -45,6 +44,31 @@ class Mailbox:
             self._arrived.synchronize()
 
 
+class HostRows(Protocol):
+    """What staging needs of a `RowSource`."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    sequential: bool
+
+    def read_into(self, start: int, out: np.ndarray) -> None: ...
+
+    def in_place(self) -> np.ndarray | None: ...
+
+
+class _ArrayRows:
+    sequential = False
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        out[:] = self._array[start : start + len(out)]
+
+    def in_place(self) -> np.ndarray:
+        return np.ascontiguousarray(self._array)
+
+
 class _Reader:
     """Fills host buffers in the background. Leaving its context waits for the reads that have begun."""
 
@@ -59,7 +83,7 @@ class _Reader:
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def begin(self, source: RowSource, start: int, out: np.ndarray) -> None:
+    def begin(self, source: HostRows, start: int, out: np.ndarray) -> None:
         count = max(1, min(self._threads, len(out), out.nbytes // LEAST_READ_BYTES))
         cuts = pairwise(len(out) * part // count for part in range(count + 1))
         self._reads.append([self._pool.submit(source.read_into, start + a, out[a:b]) for a, b in cuts])
@@ -69,7 +93,7 @@ class _Reader:
             read.result()
 
 
-def stream(xp: Any, source: RowSource, runs: Sequence[slice], whole: Array = None) -> Generator[Array, None, None]:
+def stream(xp: Any, source: HostRows, runs: Sequence[slice], whole: Array = None) -> Generator[Array, None, None]:
     """Each run of rows in turn, valid until the next is asked for. On a device they can land in `whole` instead."""
     if not runs:
         return
@@ -82,12 +106,16 @@ def stream(xp: Any, source: RowSource, runs: Sequence[slice], whole: Array = Non
         yield from _on_device(xp, source, runs, _alternating(cupyx.empty_pinned, source, runs), targets)
 
 
-def load(xp: Any, source: RowSource) -> Array:
+def load(xp: Any, source: HostRows) -> Array:
     """All the rows. NumPy gets the caller's own array where it can: never write to it."""
     if xp is np:
         array = source.in_place()
-        return source.read(0, len(source)) if array is None else array
-    whole, runs = xp.empty(source.shape, source.dtype), _pieces(source.nbytes, len(source))
+        if array is None:
+            array = np.empty(source.shape, source.dtype)
+            source.read_into(0, array)
+        return array
+    whole = xp.empty(source.shape, source.dtype)
+    runs = _pieces(whole.nbytes, len(whole))
     if runs:
         for _ in stream(xp, source, runs, whole):
             pass
@@ -101,7 +129,7 @@ def to_device(xp: Any, array: Array) -> Array:
     if isinstance(array, np.ndarray):
         # `cupy.asarray` would pin, and keep, a host buffer as large as the array.
         rows = array.reshape(math.prod(array.shape[:1]), math.prod(array.shape[1:]))
-        return load(xp, ArraySource(rows)).reshape(array.shape)
+        return load(xp, _ArrayRows(rows)).reshape(array.shape)
     if array.device.id == xp.cuda.runtime.getDevice():
         return array
     # Nothing orders one device's stream with another's: neither the work on the original, nor the reuse of its memory.
@@ -130,7 +158,7 @@ def fetch(array: Array) -> np.ndarray:
                 values[run].get(out=pinned)
                 if run.start:
                     reader.finish_oldest()
-                reader.begin(ArraySource(pinned), 0, out[run])
+                reader.begin(_ArrayRows(pinned), 0, out[run])
             reader.finish_oldest()
     return out.reshape(array.shape)
 
@@ -145,14 +173,14 @@ def _pieces(nbytes: int, n_rows: int) -> list[slice]:
     return runs_of(n_rows, max(1, min(UPLOAD_PIECE_BYTES * n_rows // nbytes, n_rows // 4)))
 
 
-def _alternating(allocate: Any, rows: RowSource | np.ndarray, runs: Sequence[slice]) -> list[Array]:
+def _alternating(allocate: Any, rows: HostRows | np.ndarray, runs: Sequence[slice]) -> list[Array]:
     """Room for each run of `rows`, in two buffers that take turns."""
     shape = max(run.stop - run.start for run in runs), rows.shape[1]
     buffers = [allocate(shape, rows.dtype) for _ in runs[:2]]
     return [buffers[turn % 2][: run.stop - run.start] for turn, run in enumerate(runs)]
 
 
-def _on_host(source: RowSource, runs: Sequence[slice], buffers: list[np.ndarray]) -> Iterator[np.ndarray]:
+def _on_host(source: HostRows, runs: Sequence[slice], buffers: list[np.ndarray]) -> Iterator[np.ndarray]:
     with _Reader(threads=1) as reader:  # the other cores are computing
         reader.begin(source, runs[0].start, buffers[0])
         for turn, rows in enumerate(buffers):
@@ -163,7 +191,7 @@ def _on_host(source: RowSource, runs: Sequence[slice], buffers: list[np.ndarray]
 
 
 def _on_device(
-    xp: Any, source: RowSource, runs: Sequence[slice], pinned: list[np.ndarray], targets: list[Array]
+    xp: Any, source: HostRows, runs: Sequence[slice], pinned: list[np.ndarray], targets: list[Array]
 ) -> Iterator[Array]:
     """While run `i` is computed on, run `i + 1` is uploaded and run `i + 2` is read."""
     computing, copying = xp.cuda.get_current_stream(), xp.cuda.Stream(non_blocking=True)

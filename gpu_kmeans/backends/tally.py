@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array, Block, Positions
+from gpu_kmeans.backends.block import Array, Block, Positions, runs_of
 from gpu_kmeans.backends.fixed_point import Grid, Tail
 from gpu_kmeans.backends.scoring import ordered_sum, squared_norms
-from gpu_kmeans.backends.source import runs_of
 
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend, Labeller

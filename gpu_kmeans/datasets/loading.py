@@ -9,11 +9,11 @@ import numpy as np
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block, DistanceFunction
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
-from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.backends.sparse import SparseBackend
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.datasets.placement import default_limit, limited, place
 from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.source import RowSource
 
 Metric: TypeAlias = str | DistanceFunction
 

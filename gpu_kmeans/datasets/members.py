@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.block import Array, runs_of
 from gpu_kmeans.backends.scoring import squared_norms
-from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.datasets.resident import Dataset
 

@@ -7,10 +7,10 @@ import numpy as np
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
 from gpu_kmeans.backends.free_memory import free_bytes
-from gpu_kmeans.backends.source import ArraySource, RowSource
 from gpu_kmeans.backends.staging import load
-from gpu_kmeans.backends.streamed import StreamedBackend
-from gpu_kmeans.backends.streamed_block import StreamedBlock, StreamedRows
+from gpu_kmeans.datasets.source import ArraySource, RowSource
+from gpu_kmeans.datasets.streamed import StreamedBackend
+from gpu_kmeans.datasets.streamed_block import StreamedBlock, StreamedRows
 
 # What Lloyd's algorithm holds for each row. Twice as much is left free, for seeding and bisecting.
 ROW_STATE_BYTES = 32

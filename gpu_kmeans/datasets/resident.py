@@ -15,7 +15,7 @@ from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.scoring import MetricScorer
 from gpu_kmeans.backends.tables import reduce_columns
 from gpu_kmeans.backends.tally import round_centers
-from gpu_kmeans.datasets.journal import Journal
+from gpu_kmeans.datasets.progress import Progress
 
 PAIRWISE_RTOL = {np.dtype(np.float32): 1e-8, np.dtype(np.float64): 1e-11}
 
@@ -32,7 +32,7 @@ class Dataset:
     block: Block
     magnitudes: Magnitudes
     grid: Grid
-    journal: Journal = field(default_factory=Journal)
+    progress: Progress = field(default_factory=Progress)
     distributed: ClassVar[bool] = False  # then every pass is a round trip, and no process holds all rows
 
     @property

@@ -1,4 +1,4 @@
-"""The steps of Lloyd's algorithm for a fit that keeps a journal."""
+"""The steps of Lloyd's algorithm for a fit that saves its progress."""
 
 from functools import cached_property
 from typing import NamedTuple, cast
@@ -7,10 +7,10 @@ import numpy as np
 
 from gpu_kmeans.backends.base import Labeller
 from gpu_kmeans.backends.block import Array, Positions, Window
-from gpu_kmeans.backends.streamed import StreamedAssigner
 from gpu_kmeans.datasets.checksums import digest
-from gpu_kmeans.datasets.partition import Partition, Step
+from gpu_kmeans.datasets.lloyd_state import LloydState, Step
 from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.streamed import StreamedAssigner
 
 # A resident pass of more rows * (features + 8) * clusters than this goes in slices, each of a few seconds at most.
 HOST_SLICE_WORK, DEVICE_SLICE_WORK = 1 << 37, 1 << 48
@@ -33,15 +33,15 @@ class Iterations(NamedTuple):
     passes: list[Pass]  # the latest few, if they are long
 
 
-def partition_of(data: Dataset, k: int) -> Partition:
-    return ResumablePartition(data, k) if data.journal.kept else Partition(data, k)
+def partition_of(data: Dataset, k: int) -> LloydState:
+    return ResumableLloydState(data, k) if data.progress.kept else LloydState(data, k)
 
 
-class ResumablePartition(Partition):
+class ResumableLloydState(LloydState):
     """Gives out the steps in the journal again without reading a row, and then goes on where they ended."""
 
     def __init__(self, data: Dataset, k: int) -> None:
-        self._stage = data.journal.stage("lloyd", Iterations)
+        self._stage = data.progress.stage("lloyd", Iterations)
         self._state = self._stage.saved
         self._passes = [] if self._state is None else self._state.passes
         self._n_steps = 0
@@ -109,7 +109,7 @@ class _Remembering:
 
     def _note(self, positions: Positions, labels: Array) -> Array:
         self._passes[-1].labels[positions] = labels
-        self._data.journal.pulse()
+        self._data.progress.maybe_save()
         return labels
 
     def _turn_to(self, centers: Array) -> None:
@@ -118,7 +118,7 @@ class _Remembering:
         self._centers, self._begun = centers, bool(found)
         others = [each for each in passes if each.centers != name]
         if not found:
-            # A backend that runs ahead starts on new centres before their step is in the journal.
+            # A backend that runs ahead starts on new centres before their step is recorded.
             passes[:] = others = others[-1 - self._data.backend.runs_ahead :]
             found = [Pass(name, self._xp.full(self._data.block.n_rows, UNKNOWN, np.int32))]
         passes[:] = others + found

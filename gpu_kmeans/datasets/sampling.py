@@ -11,7 +11,7 @@ from gpu_kmeans.backends.sparse_block import SparseBlock
 from gpu_kmeans.datasets.resident import Dataset
 
 
-class Lottery:
+class StratifiedSampler:
     """Draws positions, one from each of equal stretches of the running mass: unbiased, and steadier than free draws."""
 
     def __init__(self, xp: Any, n_rows: int, masses: Array | None = None) -> None:
@@ -35,13 +35,13 @@ class Sampler:
 
     def __init__(self, data: Dataset) -> None:
         block = data.block
-        self.lottery = Lottery(block.xp, block.n_rows, block.weights_at(slice(None)))
+        self.positions = StratifiedSampler(block.xp, block.n_rows, block.weights_at(slice(None)))
         plain = replace(block, weights=None)
         self._rows = replace(data, block=plain, grid=Grid.covering(plain, data.magnitudes, None))
 
     def draw(self, count: int, generator: np.random.RandomState) -> Dataset:
         """`count` rows, at most as many as the dataset has."""
-        sample = self._rows.select(self.lottery.draw(count, generator), np.array([count]))
+        sample = self._rows.select(self.positions.draw(count, generator), np.array([count]))
         if isinstance(sample.block, SparseBlock):
             sample.block.keep_gathered(sample.backend.spare_bytes)
         return sample

@@ -19,10 +19,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpu_kmeans.algorithms.seeding import SEEDINGS, Generators, Seeding
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.datasets.loading import Metric, is_compressed
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.distributed import ShuffledRowsError, block_by_block, fitting_on_cluster, is_distributed
+from gpu_kmeans.datasets.source import RowSource
+from gpu_kmeans.distributed.fitting import ShuffledRowsError, block_by_block, fitting_on_cluster, is_distributed
 from gpu_kmeans.inputs.checks import check_centers, check_rows, host_centers, opened, parse_bytes
 from gpu_kmeans.inputs.exchange import Unwrapped, device_name, is_dask, own_device, to_numpy, unwrap
 from gpu_kmeans.inputs.gradients import costs_with_gradients, distances_with_gradients, wants_gradients

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_kmeans.algorithms.bisecting import Splitting, bisect, cleaved
-from gpu_kmeans.algorithms.greedy import STRATEGIES
+from gpu_kmeans.algorithms.bisecting import Splitting, bisect, plane_seeds
 from gpu_kmeans.algorithms.seeding import is_small
+from gpu_kmeans.algorithms.split_queue import STRATEGIES
 from gpu_kmeans.algorithms.tree import descend
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.loading import Metric
@@ -105,7 +105,7 @@ class BisectingKMeans(BaseKMeans):
     def _fit(self, data: Dataset, rows: Unwrapped, generator: np.random.RandomState) -> None:
         with iteration_bar(self.verbose, "bisecting") as on_step:
             k, automatic = int(self.n_clusters), self.init == "auto"
-            seeding = cleaved if automatic else self._seeding(data, rows)
+            seeding = plane_seeds if automatic else self._seeding(data, rows)
             how = Splitting(self.bisecting_strategy, seeding, self._count_runs(self.n_init, 1), self.max_iter, self.tol)
             # Drawn in sorted order, seeds ignore the order of the rows, and a weight of 2 is as two rows.
             order = data.in_sorted_order().block.index if automatic and is_small(data, 2) else None

@@ -15,13 +15,13 @@ from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
 from gpu_kmeans.algorithms.restarts import best_run
 from gpu_kmeans.algorithms.seeding import SEEDINGS
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.panel import Panel
 from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.score_sample import ScoreSample
 from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans
 from gpu_kmeans.inputs.checks import check_rows, opened
 from gpu_kmeans.reporting import iteration_bar
 
-PANEL_ROWS, PANEL_ROWS_PER_CLUSTER, MAX_PANEL_ROWS = 3000, 30, 20_000
+SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER, MAX_SAMPLE_ROWS = 3000, 30, 20_000
 
 _SHARED = ("max_iter", "tol", "device", "memory_limit", "verbose", "random_state")
 # Each score's heading and format in the table.
@@ -138,7 +138,7 @@ def choose_k(
             counted = "rows" if data is everything else "rows with any weight"
             raise ValueError(f"ks goes up to {asked[-1]}, but X has only {n_rows} {counted}.")
         if isinstance(sample_size, str):
-            sample_size = int(np.clip(PANEL_ROWS_PER_CLUSTER * asked[-1], PANEL_ROWS, MAX_PANEL_ROWS))
+            sample_size = int(np.clip(SAMPLE_ROWS_PER_CLUSTER * asked[-1], SAMPLE_ROWS, MAX_SAMPLE_ROWS))
         stop = Stopping(max_iter, tol and tol * float(data.tolerance_scale()[0]))
 
         def solve(k: int) -> tuple[Array, Array]:
@@ -151,9 +151,9 @@ def choose_k(
                 best = breathe(data, best, stop, tol, generator, on_step, retries=False)
             return best.centers[None], best.labels
 
-        panel = Panel(data, int(sample_size), generator)
-        scores = score_ks(data, asked, solve, panel)
-    return KChoice(**vars(scores), suggested=suggest(scores), sample_size=panel.size, device=data.backend.name)
+        sample = ScoreSample(data, int(sample_size), generator)
+        scores = score_ks(data, asked, solve, sample)
+    return KChoice(**vars(scores), suggested=suggest(scores), sample_size=sample.size, device=data.backend.name)
 
 
 def _check_ks(ks: Any) -> list[int]:

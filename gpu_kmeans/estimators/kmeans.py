@@ -10,8 +10,8 @@ from gpu_kmeans.algorithms.breathing import breathe
 from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
 from gpu_kmeans.algorithms.restarts import best_run
 from gpu_kmeans.algorithms.seeding import is_small
-from gpu_kmeans.datasets.journal import Tolerance
 from gpu_kmeans.datasets.loading import Metric
+from gpu_kmeans.datasets.progress import Tolerance
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.base import NOT_NEGATIVE, BaseKMeans, used_clusters_first
 from gpu_kmeans.inputs.exchange import Unwrapped
@@ -121,17 +121,17 @@ class KMeans(BaseKMeans):
 
     def _fit(self, data: Dataset, rows: Unwrapped, generator: np.random.RandomState) -> None:
         with iteration_bar(self.verbose, "k-means") as on_step:
-            k, journal = int(self.n_clusters), data.journal
+            k, progress = int(self.n_clusters), data.progress
             careful = isinstance(self.init, str) and self.init not in ("random", "uniform")
             n_runs = self._count_runs(self.n_init, 1 if careful and not is_small(data, k) else RESTARTS)
             seed = self._seeding(data, rows)
             scale = (
-                self.tol and journal.once("tolerance", Tolerance, lambda: Tolerance(data.tolerance_scale())).scale[0]
+                self.tol and progress.once("tolerance", Tolerance, lambda: Tolerance(data.tolerance_scale())).scale[0]
             )
             stop = Stopping(self.max_iter, self.tol * float(scale), self.cost_tol)
 
             def solve(runs: Dataset) -> Clustering:
-                seeds = journal.seeds("seeds", lambda: seed(runs, k, [generator] * runs.n_segments))
+                seeds = progress.seeds("seeds", lambda: seed(runs, k, [generator] * runs.n_segments))
                 return lloyd(runs, seeds, stop, on_step)
 
             best = best_run(data, k, n_runs, solve)

@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_array, validate_data
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.select import leave_full_card, select_backend
-from gpu_kmeans.backends.source import STORED_TYPES, ArraySource, RowSource, is_mapped, require_exact, stored_type
 from gpu_kmeans.datasets.loading import (
     MAX_MAGNITUDE,
     Metric,
@@ -25,6 +24,7 @@ from gpu_kmeans.datasets.loading import (
 )
 from gpu_kmeans.datasets.placement import SMALL_BYTES, has_room
 from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.source import STORED_TYPES, ArraySource, RowSource, is_mapped, require_exact, stored_type
 from gpu_kmeans.inputs.exchange import Unwrapped, device_name, own_device, to_numpy, unwrap
 from gpu_kmeans.inputs.numeric import as_numbers, column_names
 from gpu_kmeans.tables.shards.opening import as_source

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_kmeans.backends.source import require_exact
+from gpu_kmeans.datasets.source import require_exact
 
 
 def as_numbers(values: Any, name: str) -> Any:

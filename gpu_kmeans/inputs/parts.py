@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.block import Array, runs_of
 from gpu_kmeans.backends.free_memory import free_bytes, held_bytes
-from gpu_kmeans.backends.source import RowSource, runs_of
 from gpu_kmeans.datasets.placement import ROW_STATE_BYTES, SMALL_BYTES
 from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.source import RowSource
 
 
 class Part(RowSource):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpu_kmeans.backends.select import import_cupy
-from gpu_kmeans.backends.source import ArraySource, ConvertedSource, RowSource
 from gpu_kmeans.datasets.loading import is_compressed
+from gpu_kmeans.datasets.source import ArraySource, ConvertedSource, RowSource
 from gpu_kmeans.inputs.exchange import Unwrapped, widen_bfloat16
 from gpu_kmeans.inputs.numeric import column_names
 

@@ -10,14 +10,14 @@ import pyarrow as pa
 from pyspark import RDD, TaskContext
 from pyspark.sql import DataFrame, functions, types
 
+from gpu_kmeans.distributed.fitting import placed, renumbered
+from gpu_kmeans.distributed.portable import PortableModel
+from gpu_kmeans.distributed.spark_cluster import SparkCluster, batches, features_of
+from gpu_kmeans.distributed.spark_vectors import from_column, from_vectors
 from gpu_kmeans.estimators.bisecting import BisectingKMeans
-from gpu_kmeans.estimators.distributed import placed, renumbered
 from gpu_kmeans.estimators.kmeans import KMeans
-from gpu_kmeans.estimators.portable import PortableModel
 from gpu_kmeans.files.paths import PathLike
 from gpu_kmeans.inputs.exchange import is_spark, to_numpy
-from gpu_kmeans.spark.blocks import SparkBlocks, batches, features_of
-from gpu_kmeans.spark.vectors import from_column, from_vectors
 from gpu_kmeans.storage.model_file import load
 
 ALGORITHMS = ("lloyd", "breathing", "bisecting")
@@ -43,7 +43,7 @@ def train(
         raise ValueError(f"algorithm must be one of {', '.join(ALGORITHMS)}, not {algorithm!r}.")
     estimator = BisectingKMeans() if algorithm == "bisecting" else KMeans(algorithm=algorithm)
     estimator.set_params(n_clusters=k, max_iter=max_iterations, random_state=seed, **parameters)._validate_params()
-    with closing(SparkBlocks(data, features_col, weight_col)) as blocks:
+    with closing(SparkCluster(data, features_col, weight_col)) as blocks:
         return KMeansModel(estimator.fit(blocks), features_col)
 
 
@@ -68,7 +68,7 @@ class KMeansModel:
 
     def compute_cost(self, data: Any, weight_col: str | None = None) -> float:
         """The within-set sum of squared errors of an RDD or a DataFrame (of 1 - cosine, for that metric)."""
-        with closing(SparkBlocks(data, self.features_col, weight_col, reused=False)) as blocks:
+        with closing(SparkCluster(data, self.features_col, weight_col, reused=False)) as blocks:
             return self._portable.cost(blocks)
 
     def predict(self, x: Any) -> Any:

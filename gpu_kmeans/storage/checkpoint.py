@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 
 import gpu_kmeans
 from gpu_kmeans.algorithms.tree import Tree
-from gpu_kmeans.datasets.journal import Journal, Stage, State
+from gpu_kmeans.datasets.progress import Progress, Stage, State
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.base import Fit, warn_user
 from gpu_kmeans.files.paths import PathLike
@@ -70,7 +70,7 @@ def saved_facts(folder: PathLike) -> dict[str, str]:
     return {}  # the fit itself says what is wrong with a damaged one
 
 
-class Checkpoint(Journal):
+class Checkpoint(Progress):
     """Its entries hold states as they were reached or, until their stage is opened again, as they were read."""
 
     kept = True
@@ -111,12 +111,12 @@ class Checkpoint(Journal):
 
     @contextmanager
     def following(self, data: Dataset) -> Iterator[Dataset]:
-        """The data with this journal. Whatever ends the fit, what it has reached is saved."""
+        """The data with this progress. Whatever ends the fit, what it has reached is saved."""
         self._xp = data.block.xp
         if self.resumed:  # otherwise there is nothing worth saving until the first milestone
             self._due = monotonic() + LEAST_SECONDS
         try:
-            yield replace(data, journal=self)
+            yield replace(data, progress=self)
         except BaseException:
             if self._unsaved and self._content["milestones"]:
                 with suppress(Exception):  # a device that has failed gives nothing back, and that error comes first
@@ -149,9 +149,9 @@ class Checkpoint(Journal):
         # In one step, so that an interrupt finds the journal as it was before or after.
         self._content["stages"][slot:] = [{"name": name, "state": state, "random": self._random()}]
         self._opened = slot + 1
-        self.pulse()
+        self.maybe_save()
 
-    def pulse(self) -> None:
+    def maybe_save(self) -> None:
         self._unsaved = True
         if monotonic() >= self._due:
             self._save()

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from gpu_kmeans.backends.block import runs_of
 from gpu_kmeans.backends.select import import_cupy
-from gpu_kmeans.backends.source import RowSource
 from gpu_kmeans.backends.sparse_block import Compressed
-from gpu_kmeans.backends.staging import runs_of, stream
-from gpu_kmeans.backends.streamed_block import StreamedRows
+from gpu_kmeans.backends.staging import stream
 from gpu_kmeans.datasets.checksums import PIECE_BYTES, array_checksums, checksums, digest, piece_rows
 from gpu_kmeans.datasets.loading import is_compressed
 from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.source import RowSource
+from gpu_kmeans.datasets.streamed_block import StreamedRows
 from gpu_kmeans.inputs.checks import check_weights, host_centers
 from gpu_kmeans.inputs.exchange import Unwrapped, unwrap
 

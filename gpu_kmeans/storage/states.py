@@ -1,10 +1,10 @@
-"""The states of a journal, to and from JSON and arrays. A file names no class: the reader says what it expects."""
+"""The states of a fit, to and from JSON and arrays. A file names no class: the reader says what it expects."""
 
 from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from gpu_kmeans.datasets.distributed.block import PerRow
+from gpu_kmeans.distributed.block import PerRow
 from gpu_kmeans.inputs.exchange import to_numpy
 from gpu_kmeans.storage.archive import Archive
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpu_kmeans.backends.source import BATCH_BYTES
+from gpu_kmeans.datasets.source import BATCH_BYTES
 
 _MOST_SCANNERS = 16
 _BLOCK_CELLS = 1 << 18

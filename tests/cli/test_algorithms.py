@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, load, segment
-from gpu_kmeans.algorithms.greedy import STRATEGIES
 from gpu_kmeans.algorithms.seeding import SEEDINGS
+from gpu_kmeans.algorithms.split_queue import STRATEGIES
 from gpu_kmeans.cli.fit import SEEDINGS as OFFERED_SEEDINGS
 from gpu_kmeans.cli.fit import STRATEGIES as OFFERED_STRATEGIES
 

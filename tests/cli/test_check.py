@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from gpu_kmeans import KMeans, diagnostics
-from gpu_kmeans.backends import streamed
 from gpu_kmeans.backends.select import describe_backend
-from gpu_kmeans.datasets import placement
+from gpu_kmeans.datasets import placement, streamed
 from tests import fake_cupy
 from tests.conftest import CUPY_DEVICES, GPU_KERNELS, fresh_selection, running_on
 

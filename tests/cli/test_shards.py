@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans import KMeans, predict_table
 from gpu_kmeans.backends import free_memory
-from gpu_kmeans.backends.source import RowSource
+from gpu_kmeans.datasets.source import RowSource
 from gpu_kmeans.features import prepare
 from gpu_kmeans.tables.reading import as_table
 from gpu_kmeans.tables.shards import shard_table

@@ -15,7 +15,7 @@ import gpu_kmeans
 from benchmarks.clusters import local_dask
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans
 from gpu_kmeans.cli import main
-from gpu_kmeans.datasets.distributed import tally
+from gpu_kmeans.distributed import tally
 from tests.distributed.test_dataset import blobs, some_weights
 
 dask = pytest.importorskip("dask")
@@ -198,9 +198,9 @@ def test_minibatch_does_not_go_with_a_scheduler(client, capsys):
 
 @pytest.mark.parametrize("model", [KMeans(7, init=X[:7]), BisectingKMeans(4, init="random", random_state=0)])
 def test_a_killed_worker_changes_nothing(client, model, monkeypatch):
-    from gpu_kmeans.estimators.dask_blocks import DaskBlocks
+    from gpu_kmeans.distributed.dask_cluster import DaskCluster
 
-    expected, sweep, rounds = clone(model).fit(X), DaskBlocks.sweep, []
+    expected, sweep, rounds = clone(model).fit(X), DaskCluster.sweep, []
     client.wait_for_workers(2)
     processes = client.run(os.getpid)
 
@@ -210,35 +210,35 @@ def test_a_killed_worker_changes_nothing(client, model, monkeypatch):
             os.kill(processes[rounds[-1][0]], signal.SIGKILL)
         return sweep(blocks, step)
 
-    monkeypatch.setattr(DaskBlocks, "sweep", sweep_and_kill)
+    monkeypatch.setattr(DaskCluster, "sweep", sweep_and_kill)
     assert_same_model(clone(model).fit(da.from_array(X, 150)), expected)
     assert rounds[-1][0] != rounds[1][0]
 
 
 def test_large_sums_come_a_few_at_a_time_and_outlive_a_worker(client, monkeypatch):
-    from gpu_kmeans.estimators.dask_blocks import RESULTS_AT_ONCE, DaskBlocks
+    from gpu_kmeans.distributed.dask_cluster import RESULTS_AT_ONCE, DaskCluster
 
-    model, gather, trickle, fetched, killed = (
+    model, gather, iter_results, fetched, killed = (
         KMeans(7, init=X[:7], max_iter=2),
-        DaskBlocks._gather,
-        DaskBlocks.trickle,
+        DaskCluster._gather,
+        DaskCluster.iter_results,
         [],
         [],
     )
     client.wait_for_workers(2)
     processes = client.run(os.getpid)
 
-    def trickle_and_kill(blocks, step):
+    def iter_results_and_kill(blocks, step):
         with monkeypatch.context() as patch:
             patch.setattr(blocks, "_gather", lambda tasks: fetched.append(len(tasks)) or gather(blocks, tasks))
-            for result in trickle(blocks, step):
+            for result in iter_results(blocks, step):
                 if not killed:  # the holder of a result that is still to be fetched
                     killed.append(processes[blocks._homes[5][0]])
                     os.kill(killed[0], signal.SIGKILL)
                 yield result
 
     monkeypatch.setattr(tally, "GATHERED_BYTES", 0)
-    monkeypatch.setattr(DaskBlocks, "trickle", trickle_and_kill)
+    monkeypatch.setattr(DaskCluster, "iter_results", iter_results_and_kill)
     assert_same_model(clone(model).fit(da.from_array(X, 100)), model.fit(X))
     assert max(fetched) == RESULTS_AT_ONCE
 

@@ -10,34 +10,34 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from gpu_kmeans import BisectingKMeans, KMeans
-from gpu_kmeans.estimators.distributed import Blocks
+from gpu_kmeans.distributed.fitting import Blocks
 
 CUTS = [0, 1, 130, 130, 420, 600]  # empty, tiny and uneven blocks
 
 
 class Loop(Blocks):
-    """Steps and results are pickled. A block's steps go to one of `n_shelves` at random, which may lose its memory."""
+    """Steps and results are pickled. A block's steps go to one of `n_caches` at random, which may lose its memory."""
 
-    def __init__(self, X, weights=None, cuts=CUTS, n_shelves=1, forgetting=0.0):
+    def __init__(self, X, weights=None, cuts=CUTS, n_caches=1, forgetting=0.0):
         spans = [slice(start, stop) for start, stop in zip([0, *cuts], cuts, strict=False)]
         self.blocks = [(X[span], None if weights is None else weights[span]) for span in spans]
-        self.shelves = [[{} for _ in range(n_shelves)] for _ in spans]
+        self.caches = [[{} for _ in range(n_caches)] for _ in spans]
         self.forgetting, self.rng = forgetting, np.random.default_rng(0)
         self.traffic, self.most_held = [], 0
 
     def sweep(self, step):
         sent, results = dumps(step), []
         for number, block in enumerate(self.blocks):
-            shelf = self.rng.choice(self.shelves[number])
+            cache = self.rng.choice(self.caches[number])
             if self.rng.random() < self.forgetting:
-                shelf.clear()
-            results.append(pickle.dumps(pickle.loads(sent)(number, block, shelf)))
-            self.most_held = max(self.most_held, len(shelf))
+                cache.clear()
+            results.append(pickle.dumps(pickle.loads(sent)(number, block, cache)))
+            self.most_held = max(self.most_held, len(cache))
         self.traffic.append(len(sent) + sum(map(len, results)))
         return [pickle.loads(result) for result in results]
 
     def close(self):
-        self.shelves = None
+        self.caches = None
 
 
 def blobs(n_rows=600, n_features=5, dtype=np.float64):
@@ -81,7 +81,7 @@ def test_lloyd_has_the_bits_of_the_resident_fit(dtype, metric, weights):
 
 @pytest.mark.usefixtures("never_small")
 @pytest.mark.parametrize("weights", [None, some_weights()], ids=["plain", "weighted"])
-@pytest.mark.parametrize("cluster", [{}, {"n_shelves": 2, "forgetting": 0.1}], ids=["steady", "forgetful"])
+@pytest.mark.parametrize("cluster", [{}, {"n_caches": 2, "forgetting": 0.1}], ids=["steady", "forgetful"])
 @pytest.mark.parametrize(
     "model",
     [
@@ -146,7 +146,7 @@ def test_rounds_and_traffic_do_not_grow_with_the_rows_nor_seeding_with_k():
     assert max(map(len, (few, more_rows, more_clusters))) < 45
 
 
-def test_an_iteration_is_one_round_and_shelves_stay_small():
+def test_an_iteration_is_one_round_and_caches_stay_small():
     X, clusters = blobs(), []
     for max_iter in (2, 7):
         clusters.append(Loop(X))
@@ -187,7 +187,7 @@ def test_a_block_that_comes_back_different_is_refused():
         def sweep(self, step):
             if len(self.traffic) == 5:
                 self.blocks[4] = self.blocks[4][0][::-1], None
-                self.shelves[4][0].clear()
+                self.caches[4][0].clear()
             return super().sweep(step)
 
     with pytest.raises(ValueError, match="Block 4 was computed again"):
@@ -209,7 +209,7 @@ def test_one_change_in_a_block_that_is_made_again_is_noticed(part):
         def sweep(self, step):
             if len(self.traffic) == 4:
                 self.blocks[4][part][101] += 1
-                self.shelves[4][0].clear()
+                self.caches[4][0].clear()
             return super().sweep(step)
 
     with pytest.raises(ValueError, match="Block 4 was computed again"):

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from benchmarks.clusters import local_spark
 from gpu_kmeans import BisectingKMeans, KMeans
-from gpu_kmeans.datasets.distributed import tally
+from gpu_kmeans.distributed import tally
 from tests.distributed.test_dataset import blobs, some_weights
 
 pytest.importorskip("pyspark")
@@ -22,8 +22,8 @@ from pyspark.ml.linalg import Vectors
 from pyspark.mllib import clustering, linalg
 from pyspark.sql import Row
 
+from gpu_kmeans.distributed.spark_cluster import SparkCluster
 from gpu_kmeans.spark import KMeansModel, train
-from gpu_kmeans.spark.blocks import SparkBlocks
 
 pytestmark = pytest.mark.xdist_group("spark")
 
@@ -106,21 +106,21 @@ def test_bisecting_gives_the_in_memory_tree(spark):
 
 
 def test_a_killed_worker_and_a_task_without_its_file_change_nothing(spark, scratch, monkeypatch, tmp_path):
-    sweep, rounds, mark = SparkBlocks.sweep, [], tmp_path / "killed"
+    sweep, rounds, mark = SparkCluster.sweep, [], tmp_path / "killed"
 
     def sweep_and_kill(blocks, step):
-        def dying(number, block, shelf):
+        def dying(number, block, cache):
             if number == 0 and not mark.exists():
                 mark.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            return step(number, block, shelf)
+            return step(number, block, cache)
 
         rounds.append(step)
         if len(rounds) == 7:
             next(scratch.glob(f"gpu-kmeans-{blocks._name}-1/rows")).unlink()
         return sweep(blocks, dying if len(rounds) == 6 else step)
 
-    monkeypatch.setattr(SparkBlocks, "sweep", sweep_and_kill)
+    monkeypatch.setattr(SparkCluster, "sweep", sweep_and_kill)
     ours = train(in_partitions(spark, list(X)), 5, 3, init=X[:5], tol=0)
     assert mark.exists()
     assert not list(scratch.glob("gpu-kmeans-*"))

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.algorithms import bisecting
-from gpu_kmeans.algorithms.greedy import STRATEGIES, Growth
+from gpu_kmeans.algorithms.split_queue import STRATEGIES, SplitQueue
 from gpu_kmeans.datasets.resident import Dataset
 from tests import fake_cupy
 from tests.conftest import running_on
@@ -162,7 +162,7 @@ def test_batching_does_not_change_the_tree(device, strategy, options):
     with mock.patch.object(bisecting, "_split", wraps=bisecting._split) as split:
         batched = fitted(X, 13, weights, **options)
     assert split.call_count <= 7
-    with mock.patch.object(Growth, "_foresee", lambda growth: [growth._queue[0][2]]):
+    with mock.patch.object(SplitQueue, "_foresee", lambda growth: [growth._queue[0][2]]):
         assert_same_tree(batched, fitted(X, 13, weights, **options))
 
 

@@ -10,7 +10,7 @@ import sklearn.cluster
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpu_kmeans import KMeans, MiniBatchKMeans
-from gpu_kmeans.datasets.sampling import Lottery
+from gpu_kmeans.datasets.sampling import StratifiedSampler
 from tests.oracle import assert_exact, assert_nearest, blobs, col, directions
 
 
@@ -88,10 +88,10 @@ def test_weights_set_the_odds():
     assert model.cluster_centers_[0, 0] == pytest.approx(1, abs=0.06)
 
 
-def test_the_lottery_is_fair_to_every_row():
+def test_stratified_sampling_is_fair_to_every_row():
     generator = np.random.RandomState(0)
     for masses, odds in [(None, [0.2] * 5), (np.array([0, 1, 0, 3, 0.0]), [0, 0.25, 0, 0.75, 0])]:
-        drawn = np.concatenate([Lottery(np, 5, masses).draw(3, generator) for _ in range(2000)])
+        drawn = np.concatenate([StratifiedSampler(np, 5, masses).draw(3, generator) for _ in range(2000)])
         np.testing.assert_allclose(np.bincount(drawn, minlength=5) / len(drawn), odds, rtol=0.08)
 
 

@@ -8,9 +8,9 @@ from sklearn.base import clone
 from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.algorithms import restarts
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
-from gpu_kmeans.backends.streamed import StreamedAssigner
 from gpu_kmeans.datasets import resuming
-from gpu_kmeans.datasets.partition import Partition
+from gpu_kmeans.datasets.lloyd_state import LloydState
+from gpu_kmeans.datasets.streamed import StreamedAssigner
 from gpu_kmeans.estimators import base
 from gpu_kmeans.storage import checkpoint
 from tests.conftest import running_on
@@ -142,7 +142,7 @@ def test_the_first_checkpoint_follows_seeding(tmp_path, snapshots, resume):
 def test_an_interrupt_saves_and_no_iteration_is_repeated(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "LEAST_SECONDS", np.inf)
     X, model = rows(), KMeans(6, n_init=1, random_state=np.random.RandomState(0), checkpoint=tmp_path)
-    unbroken, update = clone(model).set_params(checkpoint=None).fit(X), Partition.update
+    unbroken, update = clone(model).set_params(checkpoint=None).fit(X), LloydState.update
     updates = []
 
     def interrupted(*arguments):
@@ -151,7 +151,7 @@ def test_an_interrupt_saves_and_no_iteration_is_repeated(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return update(*arguments)
 
-    monkeypatch.setattr(Partition, "update", interrupted)
+    monkeypatch.setattr(LloydState, "update", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X)
     assert not hasattr(model, "n_features_in_")
@@ -199,7 +199,7 @@ def test_a_finished_fit_returns_the_callers_kind_of_array(tmp_path):
 
 
 def test_saves_are_spaced_by_what_they_cost(tmp_path, monkeypatch):
-    clock, saving, write, update = [0.0], [], checkpoint.write_archive, Partition.update
+    clock, saving, write, update = [0.0], [], checkpoint.write_archive, LloydState.update
 
     def slow(seconds, function):
         def call(*arguments, **options):
@@ -209,7 +209,7 @@ def test_saves_are_spaced_by_what_they_cost(tmp_path, monkeypatch):
         return call
 
     monkeypatch.setattr(checkpoint, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(Partition, "update", slow(30, update))
+    monkeypatch.setattr(LloydState, "update", slow(30, update))
     monkeypatch.setattr(checkpoint, "write_archive", slow(3, lambda *a, **o: saving.append(3) or write(*a, **o)))
     KMeans(12, n_init=1, tol=0, random_state=0, checkpoint=tmp_path).fit(rows(3000))
     assert len(saving) > 5

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from gpu_kmeans.backends.source import ArraySource
 from gpu_kmeans.datasets import placement
+from gpu_kmeans.datasets.source import ArraySource
 
 
 class WatchedSource(ArraySource):

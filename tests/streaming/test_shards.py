@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.memory import host_peak
 from gpu_kmeans import BisectingKMeans, KMeans, load, open_shards, segment
-from gpu_kmeans.backends import free_memory, source
+from gpu_kmeans.backends import free_memory
+from gpu_kmeans.datasets import source
 from tests.oracle import blobs
 from tests.streaming.conftest import WatchedSource, write_shards
 

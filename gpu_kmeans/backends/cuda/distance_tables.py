@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from gpu_kmeans.backends.base import Backend
-from gpu_kmeans.backends.block import Array, Block
+from gpu_kmeans.backends.block import Array, Block, runs_of
 from gpu_kmeans.backends.cuda.launch import launch
 from gpu_kmeans.backends.cuda.rows import (
     direct_distances,
@@ -22,7 +22,6 @@ from gpu_kmeans.backends.cuda.rows import (
 )
 from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.scoring import distance_ceiling
-from gpu_kmeans.backends.source import runs_of
 
 TILE_VALUES = 1024
 

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from gpu_kmeans.backends.base import Backend
-from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
+from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, runs_of
 from gpu_kmeans.backends.cuda.assigners import ActiveFlags
 from gpu_kmeans.backends.cuda.fallback import KernelStatus
 from gpu_kmeans.backends.cuda.launch import KernelError, Launcher, launch
@@ -16,7 +16,6 @@ from gpu_kmeans.backends.cuda.recheck import Recheck
 from gpu_kmeans.backends.cuda.rows import row_arguments, tile_count, tile_shape
 from gpu_kmeans.backends.cuda.tally_kernels import WARP, add_rows, move_centers, move_rows
 from gpu_kmeans.backends.fixed_point import Grid
-from gpu_kmeans.backends.source import runs_of
 from gpu_kmeans.backends.staging import Mailbox
 from gpu_kmeans.backends.tally import Figures, Tally, Update
 

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute
 import pyarrow.parquet
 
-from gpu_kmeans.backends.source import JoinedSource, require_exact, stored_type
 from gpu_kmeans.backends.staging import READERS
+from gpu_kmeans.datasets.source import JoinedSource, require_exact, stored_type
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.column_types import is_text
 from gpu_kmeans.tables.columns import choose_columns

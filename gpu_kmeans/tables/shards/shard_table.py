@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpu_kmeans.backends.source import BATCH_BYTES, ConvertedSource, JoinedSource
+from gpu_kmeans.datasets.source import BATCH_BYTES, ConvertedSource, JoinedSource
 from gpu_kmeans.tables.array_table import ArrayTable
 from gpu_kmeans.tables.column_types import is_text
 from gpu_kmeans.tables.folders import partition_columns

@@ -17,8 +17,8 @@ import dask.array as da
 import numpy as np
 from distributed import Client, get_client, wait
 
-from gpu_kmeans.datasets.distributed.lineage import BlockStep
-from gpu_kmeans.estimators.distributed import Blocks, ShuffledRowsError
+from gpu_kmeans.distributed.fitting import Blocks, ShuffledRowsError
+from gpu_kmeans.distributed.lazy import BlockStep
 from gpu_kmeans.inputs.checks import check_rows, check_weights
 from gpu_kmeans.inputs.exchange import is_dask
 
@@ -63,17 +63,17 @@ def row_blocks(X: Any) -> tuple[list[Any], tuple[float, ...]]:
     return X.to_delayed(optimize_graph=False), (np.nan,) * X.npartitions  # optimising may join partitions
 
 
-class _Shelf:
+class _CacheHolder:
     """Held as a future, so that it goes when the client does. If Dask moves or spills it, it arrives empty."""
 
     def __init__(self) -> None:
         self.contents: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Shelf, ()
+        return _CacheHolder, ()
 
 
-class DaskBlocks(Blocks):
+class DaskCluster(Blocks):
     """Steps are pinned to their block's worker, since Dask would otherwise copy blocks to whichever is idle."""
 
     def __init__(self, X: Any, sample_weight: Any = None) -> None:
@@ -88,12 +88,12 @@ class DaskBlocks(Blocks):
             raise ShuffledRowsError("sample_weight", "weights")
         self._values = self._client.compute(blocks)
         self._weights = [None] * len(self._values) if sample_weight is None else self._aligned(sample_weight)
-        self._homes: dict[int, tuple[str, Any]] = {}  # each block's worker and shelf
+        self._homes: dict[int, tuple[str, Any]] = {}  # each block's worker and cache
 
     def sweep(self, step: BlockStep) -> list[Any]:
         return list(self._results(step, len(self._values)))
 
-    def trickle(self, step: BlockStep) -> Iterator[Any]:
+    def iter_results(self, step: BlockStep) -> Iterator[Any]:
         return self._results(step, RESULTS_AT_ONCE)
 
     def _results(self, step: BlockStep, at_once: int) -> Iterator[Any]:
@@ -105,8 +105,8 @@ class DaskBlocks(Blocks):
             self._house(numbers)
             for number in numbers:
                 if number not in tasks:
-                    (worker, shelf), block = self._homes[number], (self._values[number], self._weights[number])
-                    tasks[number] = self._submit(worker, _run_step, payload, number, *block, shelf)
+                    (worker, cache), block = self._homes[number], (self._values[number], self._weights[number])
+                    tasks[number] = self._submit(worker, _run_step, payload, number, *block, cache)
             # A task pinned to a lost worker would be waited for for ever, so the waiting is done in the background.
             turn = numbers[:at_once]
             results = run_coroutine_threadsafe(self._gather([tasks[at] for at in turn]), client.loop.asyncio_loop)
@@ -136,7 +136,7 @@ class DaskBlocks(Blocks):
         return []
 
     def _house(self, numbers: Sequence[int]) -> None:
-        """Wait for these blocks, which Dask computes again if they were lost, and put a shelf beside each."""
+        """Wait for these blocks, which Dask computes again if they were lost, and put a cache beside each."""
         while numbers := [number for number in numbers if number not in self._homes]:
             blocks = [self._values[number] for number in numbers]
             wait(blocks)
@@ -145,7 +145,7 @@ class DaskBlocks(Blocks):
                 if block.status != "finished" and block.done():
                     block.result()  # raises its error
                 if workers := holders.get(block.key):
-                    self._homes[number] = workers[0], self._submit(workers[0], _Shelf)
+                    self._homes[number] = workers[0], self._submit(workers[0], _CacheHolder)
 
     def _submit(self, worker: str, function: Any, *arguments: Any) -> Any:
         return self._client.submit(function, *arguments, workers=[worker], key=f"kmeans-step-{uuid.uuid4().hex}")
@@ -196,6 +196,6 @@ def _reusing_memory() -> Iterator[None]:
         set_option(M_MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", DEFAULT_MMAP_THRESHOLD)))
 
 
-def _run_step(payload: bytes, number: int, values: Any, weights: Any, shelf: _Shelf) -> Any:
+def _run_step(payload: bytes, number: int, values: Any, weights: Any, cache: _CacheHolder) -> Any:
     with _reusing_memory():
-        return pickle.loads(payload)(number, (values, weights), shelf.contents)
+        return pickle.loads(payload)(number, (values, weights), cache.contents)

@@ -25,7 +25,7 @@ def sample_size(data: Dataset) -> int:
     return size if size >= LEAST_SAMPLE_ROWS else 2
 
 
-def cleave(data: Dataset, fractions: np.ndarray) -> Array:
+def split_seeds(data: Dataset, fractions: np.ndarray) -> Array:
     """The means of the two sides of a sample: the rows at `fractions` (segments, draws) of the running weight."""
     block, xp = data.block, data.block.xp
     positions = _positions_by_weight(data, fractions)

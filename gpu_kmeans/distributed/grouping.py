@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.distributed.block import DistributedBlock, PerRow, Piece
-from gpu_kmeans.datasets.distributed.lineage import ByBlock
 from gpu_kmeans.datasets.grouping import Grouping, Groups, Halves
 from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.distributed.block import DistributedBlock, PerRow, Piece
+from gpu_kmeans.distributed.lazy import ByBlock
 
 
 class DistributedGrouping:

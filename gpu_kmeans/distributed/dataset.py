@@ -8,15 +8,15 @@ import numpy as np
 
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.frame import Frame
-from gpu_kmeans.datasets.distributed.backend import part_of
-from gpu_kmeans.datasets.distributed.block import DistributedBlock, PerRow, Piece
-from gpu_kmeans.datasets.distributed.grouping import DistributedGrouping
-from gpu_kmeans.datasets.distributed.lineage import ByBlock
 from gpu_kmeans.datasets.grouping import grouped
+from gpu_kmeans.datasets.lloyd_state import costliest, leading
 from gpu_kmeans.datasets.masses import distinct_by_weight, draw_rows
-from gpu_kmeans.datasets.partition import costliest, leading
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.units import rows_at_units, rows_by_units, running_units, unit_targets
+from gpu_kmeans.distributed.backend import part_of
+from gpu_kmeans.distributed.block import DistributedBlock, PerRow, Piece
+from gpu_kmeans.distributed.grouping import DistributedGrouping
+from gpu_kmeans.distributed.lazy import ByBlock
 
 
 @dataclass(frozen=True)

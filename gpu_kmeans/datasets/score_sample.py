@@ -10,14 +10,14 @@ from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.sampling import Sampler
 
 
-class Panel:
+class ScoreSample:
     """Up to `size` rows of a one-segment dataset whose rows all have weight, and the weight that each stands for."""
 
     def __init__(self, data: Dataset, size: int, generator: np.random.RandomState) -> None:
         if data.block.n_rows <= size:
             positions, weights = np.arange(data.block.n_rows), data.host_weights()
         else:
-            drawn = data.backend.to_host(Sampler(data).lottery.draw(size, generator))
+            drawn = data.backend.to_host(Sampler(data).positions.draw(size, generator))
             positions, weights = np.unique(drawn, return_counts=True)
         self.size = len(positions)
         self.weights = np.ones(self.size) if weights is None else weights / weights.mean()
@@ -27,7 +27,7 @@ class Panel:
         self._rows = replace(rows, block=replace(rows.block, precision=np.dtype(np.float64)))
 
     def labels_among(self, labels: Array) -> np.ndarray:
-        """The panel's part of the whole dataset's labels."""
+        """The sample's part of the whole dataset's labels."""
         return self._rows.backend.to_host(labels[self._positions])
 
     def silhouettes(self, labellings: Sequence[np.ndarray]) -> np.ndarray:

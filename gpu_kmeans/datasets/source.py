@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from gpu_kmeans.backends.block import runs_of
+
 # Anything else becomes the first of these.
 STORED_TYPES = [np.float64, np.float32, np.float16, np.uint8, np.int8]
 # Scattered rows are read together with those between them, if the gap is no longer than this.
@@ -211,10 +213,6 @@ class ConvertedSource(RowSource):
 
     def whereabouts(self, row: int) -> str:
         return self._source.whereabouts(row)
-
-
-def runs_of(n_rows: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
 
 def is_mapped(array: Any) -> bool:

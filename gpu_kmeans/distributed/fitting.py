@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpu_kmeans.datasets.distributed.block import Piece
-from gpu_kmeans.datasets.distributed.lineage import BlockStep, Shelf, checked
-from gpu_kmeans.datasets.distributed.loading import load_distributed
 from gpu_kmeans.datasets.loading import Metric, count_values, is_compressed, load_dataset
 from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.distributed.block import Piece
+from gpu_kmeans.distributed.lazy import BlockStep, WorkerCache, checked
+from gpu_kmeans.distributed.loading import load_distributed
 from gpu_kmeans.inputs.checks import (
     backend_for,
     check_rows,
@@ -41,7 +41,7 @@ class Blocks(ABC):
     def sweep(self, step: BlockStep) -> list[Any]:
         """See `Cluster`."""
 
-    def trickle(self, step: BlockStep) -> Iterator[Any]:
+    def iter_results(self, step: BlockStep) -> Iterator[Any]:
         """See `Cluster`."""
         return iter(self.sweep(step))
 
@@ -71,7 +71,7 @@ def block_by_block(method: Method) -> Method:
     def query(model: Any, X: Any, *arguments: Any, **options: Any) -> Any:
         if not is_dask(X):
             return method(model, X, *arguments, **options)
-        from gpu_kmeans.estimators import dask_queries
+        from gpu_kmeans.distributed import dask_queries
 
         return getattr(dask_queries, method.__name__)(model, X, *arguments, **options)
 
@@ -85,10 +85,10 @@ def fitting_on_cluster(model: Any, X: Any, sample_weight: Any) -> Iterator[Datas
         raise TypeError("A function as init needs all the rows in one process. Give the starting centers instead.")
     blocks = X
     if is_dask(X):
-        from gpu_kmeans.estimators import dask_blocks, dask_queries
+        from gpu_kmeans.distributed import dask_cluster, dask_queries
 
-        dask_blocks.check_columns(X, model, reset=True)
-        blocks = dask_blocks.DaskBlocks(X, sample_weight)
+        dask_cluster.check_columns(X, model, reset=True)
+        blocks = dask_cluster.DaskCluster(X, sample_weight)
     with closing(blocks):
         data = _load(model, blocks)
         model.n_features_in_ = data.n_features
@@ -122,7 +122,7 @@ class _Survey(NamedTuple):
     fingerprint: int = 0
 
 
-def _survey(number: int, block: Any, shelf: Shelf) -> _Survey | Exception:
+def _survey(number: int, block: Any, cache: WorkerCache) -> _Survey | Exception:
     try:
         values, weights = block
         return _measure(check_rows(values), weights) if values.shape[0] else _Survey(0)

@@ -7,7 +7,7 @@ import numpy as np
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.tally import Tally
-from gpu_kmeans.datasets.distributed.block import DistributedBlock, PerRow, Piece
+from gpu_kmeans.distributed.block import DistributedBlock, PerRow, Piece
 
 # Beyond this, the blocks' sums are fetched a few at a time, which takes more round trips.
 GATHERED_BYTES = 1 << 28
@@ -62,7 +62,7 @@ class DistributedTally(Tally):
         moved, gain = np.zeros((2, block.n_segments))
         call = _changes, labels, self.labels, sent, self.k
         large = len(block.counts) * self._sums.nbytes > GATHERED_BYTES
-        for number, changes in block.trickle(*call) if large else block.run(*call).items():
+        for number, changes in block.iter_results(*call) if large else block.run(*call).items():
             self._sums[:, changes.clusters] += changes.sums
             moved[block.counts[number] > 0] += changes.moved
             gain[block.counts[number] > 0] += changes.gain

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
-from gpu_kmeans.datasets.distributed.backend import DistributedBackend
-from gpu_kmeans.datasets.distributed.block import DistributedBlock, Piece
-from gpu_kmeans.datasets.distributed.dataset import DistributedDataset
-from gpu_kmeans.datasets.distributed.lineage import Cluster, Session
 from gpu_kmeans.datasets.loading import Metric, require_weight
+from gpu_kmeans.distributed.backend import DistributedBackend
+from gpu_kmeans.distributed.block import DistributedBlock, Piece
+from gpu_kmeans.distributed.dataset import DistributedDataset
+from gpu_kmeans.distributed.lazy import Cluster, Session
 
 
 class _Summary(NamedTuple):

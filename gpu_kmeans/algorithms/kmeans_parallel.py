@@ -31,7 +31,7 @@ SLACK = 1.5
 NUDGE = 0.5
 
 
-def scalable_seeds(data: Dataset, k: int, generators: "Generators") -> Array:
+def kmeans_parallel(data: Dataset, k: int, generators: "Generators") -> Array:
     # One draw from each generator, so that a segment's seeds do not depend on the segments beside it.
     candidates, labels = _oversample(data, k, [np.random.default_rng(each.randint(2**31 - 1)) for each in generators])
     count = candidates.shape[1]

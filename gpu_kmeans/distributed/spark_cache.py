@@ -1,4 +1,4 @@
-"""A partition's shelf, on an executor that gives each task to any one of its Python workers.
+"""A partition's cache, on an executor that gives each task to any one of its Python workers.
 
 Loaded blocks are cached in each worker. Per-row arrays, such as the last labels, go to the executor's own folder as
 well, so that a worker which did not run the step before need not repeat it.
@@ -16,12 +16,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from gpu_kmeans.datasets.distributed.lineage import Shelf
+from gpu_kmeans.distributed.lazy import WorkerCache
 
 # Of stored rows in one Python worker; with packed copies and per-row state it holds two or three times as much.
 CACHE_BYTES = 1 << 28
 
-_cached: OrderedDict[tuple[str, int], tuple[Shelf, int]] = OrderedDict()
+_cached: OrderedDict[tuple[str, int], tuple[WorkerCache, int]] = OrderedDict()
 
 
 def _local_folder() -> Path:
@@ -63,24 +63,24 @@ def abandon(fit: str) -> None:
 
 
 @contextmanager
-def shelf_of(fit: str, number: int, n_bytes: int) -> Iterator[Shelf]:
-    """The shelf for a partition of `n_bytes`. Whatever fails to be shared is made again, so no such failure matters."""
-    shelf = _cached.pop((fit, number), ({}, 0))[0]
+def cache_of(fit: str, number: int, n_bytes: int) -> Iterator[WorkerCache]:
+    """The cache for a partition of `n_bytes`. Whatever fails to be shared is made again, so no such failure matters."""
+    cache = _cached.pop((fit, number), ({}, 0))[0]
     while _cached and n_bytes + sum(size for _, size in _cached.values()) > CACHE_BYTES:
         _cached.popitem(last=False)
     folder = _folder(fit, number)
     for file in folder.glob("*.npy"):
         with suppress(OSError):
-            shelf.setdefault(int(file.stem), np.asarray(np.load(file, mmap_mode="r")))
-    yield shelf
+            cache.setdefault(int(file.stem), np.asarray(np.load(file, mmap_mode="r")))
+    yield cache
     with suppress(OSError):
-        _share(shelf, folder)
-    if shelf:
-        _cached[fit, number] = shelf, n_bytes
+        _share(cache, folder)
+    if cache:
+        _cached[fit, number] = cache, n_bytes
 
 
-def _share(shelf: Shelf, folder: Path) -> None:
-    arrays = {folder / f"{key}.npy": value for key, value in shelf.items() if isinstance(value, np.ndarray)}
+def _share(cache: WorkerCache, folder: Path) -> None:
+    arrays = {folder / f"{key}.npy": value for key, value in cache.items() if isinstance(value, np.ndarray)}
     present = set(folder.glob("*.npy"))
     for file in present - arrays.keys():
         file.unlink()

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from gpu_kmeans.backends.base import Backend
-from gpu_kmeans.backends.block import Array, Block, Positions, Window
-from gpu_kmeans.backends.source import RowSource, runs_of
+from gpu_kmeans.backends.block import Array, Block, Positions, Window, runs_of
 from gpu_kmeans.backends.staging import stream
+from gpu_kmeans.datasets.source import RowSource
 
 
 class StreamedRows:

@@ -30,7 +30,7 @@ class Stage(Generic[State]):
         """Report progress that makes all later stages needless."""
 
 
-class Journal:
+class Progress:
     """The journal of a fit without a checkpoint, which keeps nothing."""
 
     kept = False
@@ -38,7 +38,7 @@ class Journal:
     def stage(self, name: str, kind: type[State]) -> Stage[State]:
         return Stage()
 
-    def pulse(self) -> None:
+    def maybe_save(self) -> None:
         """Say that a long pass has come further. This is a moment to save, if it is time."""
 
     def milestone(self, name: str) -> None:

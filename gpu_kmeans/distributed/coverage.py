@@ -9,8 +9,8 @@ import numpy as np
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.coverage import Coverage, locate_mass
 from gpu_kmeans.backends.frame import Frame
-from gpu_kmeans.datasets.distributed.block import DistributedBlock, Piece
-from gpu_kmeans.datasets.distributed.lineage import Remote
+from gpu_kmeans.distributed.block import DistributedBlock, Piece
+from gpu_kmeans.distributed.lazy import Remote
 
 
 class DistributedCoverage:

@@ -7,7 +7,8 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gpu_kmeans.backends.source import RowSource, runs_of
+from gpu_kmeans.backends.block import runs_of
+from gpu_kmeans.datasets.source import RowSource
 
 BLOCK_BYTES = 1 << 28
 

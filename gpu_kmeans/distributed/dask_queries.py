@@ -8,9 +8,9 @@ import dask.array as da
 import numpy as np
 from sklearn.utils._set_output import _get_output_config
 
-from gpu_kmeans.estimators.dask_blocks import DaskBlocks, check_columns, is_shuffled, row_blocks
-from gpu_kmeans.estimators.distributed import ShuffledRowsError
-from gpu_kmeans.estimators.portable import PortableModel
+from gpu_kmeans.distributed.dask_cluster import DaskCluster, check_columns, is_shuffled, row_blocks
+from gpu_kmeans.distributed.fitting import ShuffledRowsError
+from gpu_kmeans.distributed.portable import PortableModel
 from gpu_kmeans.inputs.exchange import to_numpy
 from gpu_kmeans.inputs.table_models import fitted_columns
 
@@ -35,7 +35,7 @@ def transform(model: Any, X: Any) -> da.Array:
 
 def score(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
     portable, X, _ = _prepare(model, X)
-    with closing(DaskBlocks(X, sample_weight)) as blocks:
+    with closing(DaskCluster(X, sample_weight)) as blocks:
         return -portable.cost(blocks)
 
 

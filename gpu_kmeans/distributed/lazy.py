@@ -1,8 +1,8 @@
 """Values that stay beside their block, each with the recipe that makes it again.
 
-A worker keeps what it has made on a shelf. Every step carries the recipes of all that it needs, so a shelf is only a
+A worker keeps what it has made on a cache. Every step carries the recipes of all that it needs, so a cache is only a
 cache: one that is lost, stale or in another process costs time and changes no result. A long chain of recipes
-is left out of a step, and sent only if a shelf turns out to need it.
+is left out of a step, and sent only if a cache turns out to need it.
 """
 
 import itertools
@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
-Shelf: TypeAlias = dict[int, Any]
-BlockStep: TypeAlias = Callable[[int, Any, Shelf], Any]
-"""Takes a block's number, the block as (values, weights or None), and its shelf."""
+WorkerCache: TypeAlias = dict[int, Any]
+BlockStep: TypeAlias = Callable[[int, Any, WorkerCache], Any]
+"""Takes a block's number, the block as (values, weights or None), and its cache."""
 
 SOURCE = 0  # the key of the loaded block
 
@@ -24,7 +24,7 @@ class Cluster(Protocol):
     def sweep(self, step: BlockStep) -> list[Any]:
         """Run `step` where each block is, again if a worker is lost, and return the results in block order."""
 
-    def trickle(self, step: BlockStep) -> Iterator[Any]:
+    def iter_results(self, step: BlockStep) -> Iterator[Any]:
         """As `sweep`, but only a few results are brought here at a time."""
 
 
@@ -49,7 +49,7 @@ class _Recipe:
 
 
 class _CacheMiss:
-    """The answer of a shelf that lacks a value whose recipe was not sent."""
+    """The answer of a cache that lacks a value whose recipe was not sent."""
 
 
 class Remote:
@@ -90,10 +90,10 @@ class Session:
             results = self._cluster.sweep(self._step(target, trust_caches=False))
         return checked(results)
 
-    def trickle(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    def iter_results(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
         """As `run`, for results that are too large to hold together."""
         step = self._step(self.recipe(function, *arguments), trust_caches=False)
-        return (checked([result])[0] for result in self._cluster.trickle(step))
+        return (checked([result])[0] for result in self._cluster.iter_results(step))
 
     def _step(self, target: _Recipe, *, trust_caches: bool) -> BlockStep:
         def is_sent(recipe: _Recipe) -> bool:
@@ -129,38 +129,38 @@ class _Step:
     calls: dict[int, tuple[Callable[..., Any], tuple[Any, ...]]]  # parents first; the last is the one asked for
     kept: frozenset[int]
 
-    def __call__(self, number: int, block: Any, shelf: Shelf) -> Any:
-        if SOURCE not in shelf:
+    def __call__(self, number: int, block: Any, cache: WorkerCache) -> Any:
+        if SOURCE not in cache:
             try:
-                shelf[SOURCE] = self.calls[SOURCE][0](number, block)
+                cache[SOURCE] = self.calls[SOURCE][0](number, block)
             except ValueError as refusal:
                 return refusal
-        if shelf[SOURCE] is None:
+        if cache[SOURCE] is None:
             return None
-        with shelf[SOURCE].data.backend.activate():
-            return self._evaluate(number, shelf)
+        with cache[SOURCE].data.backend.activate():
+            return self._evaluate(number, cache)
 
-    def _evaluate(self, number: int, shelf: Shelf) -> Any:
+    def _evaluate(self, number: int, cache: WorkerCache) -> Any:
         target = max(self.calls)
         last_users = {target: target}
         for key in reversed(self.calls):
-            if key in last_users and key not in shelf:
+            if key in last_users and key not in cache:
                 for argument in self.calls[key][1]:
                     if isinstance(argument, _Key):
                         last_users.setdefault(argument, key)
-        if last_users.keys() - shelf.keys() - self.calls.keys():
+        if last_users.keys() - cache.keys() - self.calls.keys():
             return _CacheMiss
-        for key in shelf.keys() - self.kept - last_users.keys():
-            del shelf[key]
+        for key in cache.keys() - self.kept - last_users.keys():
+            del cache[key]
 
         def resolve(argument: Any) -> Any:
             if isinstance(argument, _Key):
-                return shelf[argument]
+                return cache[argument]
             return argument.entries[number] if isinstance(argument, ByBlock) else argument
 
-        for key in sorted(last_users.keys() - shelf.keys()):
+        for key in sorted(last_users.keys() - cache.keys()):
             function, arguments = self.calls[key]
-            shelf[key] = None if resolve(arguments[0]) is None else function(*map(resolve, arguments))
+            cache[key] = None if resolve(arguments[0]) is None else function(*map(resolve, arguments))
             for spent in {each for each in arguments if isinstance(each, _Key) and last_users[each] == key} - self.kept:
-                del shelf[spent]
-        return shelf.pop(target)
+                del cache[spent]
+        return cache.pop(target)

@@ -6,14 +6,13 @@ from typing import cast
 import numpy as np
 
 from gpu_kmeans.backends.base import Backend, Labeller
-from gpu_kmeans.backends.block import Array, Block, Window
+from gpu_kmeans.backends.block import Array, Block, Window, runs_of
 from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
 from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.layered import LayeredBackend
-from gpu_kmeans.backends.source import runs_of
-from gpu_kmeans.backends.streamed_block import StreamedBlock
 from gpu_kmeans.backends.tally import Tally, Update
+from gpu_kmeans.datasets.streamed_block import StreamedBlock
 
 
 def _resident(block: Block) -> Block | None:

@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
     gain: np.ndarray  # the fall in SSE at the last assignment
 
 
-class Partition:
+class LloydState:
     """Labels and sums are exact, so they depend on the current centres alone and not on the way there."""
 
     def __init__(self, data: Dataset, k: int) -> None:

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn import config_context
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_kmeans.datasets.distributed.lineage import Shelf, checked
 from gpu_kmeans.datasets.loading import require_weight
-from gpu_kmeans.estimators.distributed import Blocks, placed
+from gpu_kmeans.distributed.fitting import Blocks, placed
+from gpu_kmeans.distributed.lazy import WorkerCache, checked
 from gpu_kmeans.inputs.checks import check_rows, check_weights, host_centers
 from gpu_kmeans.inputs.exchange import device_name
 
@@ -48,7 +48,7 @@ class PortableModel:
         require_weight(any(weighty))
         return float(sum(costs))
 
-    def _cost(self, number: int, block: Any, shelf: Shelf) -> tuple[float, bool] | Exception | None:
+    def _cost(self, number: int, block: Any, cache: WorkerCache) -> tuple[float, bool] | Exception | None:
         try:
             values, weights = block
             if not values.shape[0]:

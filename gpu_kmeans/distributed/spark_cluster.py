@@ -15,11 +15,11 @@ import pyarrow as pa
 from pyspark import RDD, StorageLevel
 from pyspark.sql import DataFrame, functions, types
 
-from gpu_kmeans.backends.source import runs_of
-from gpu_kmeans.datasets.distributed.lineage import SOURCE, BlockStep, Shelf
-from gpu_kmeans.estimators.distributed import Blocks, placed, renumbered
-from gpu_kmeans.spark.shelves import abandon, deposit, deposit_of, discard, shelf_of
-from gpu_kmeans.spark.vectors import from_column, from_vectors, stacked
+from gpu_kmeans.backends.block import runs_of
+from gpu_kmeans.distributed.fitting import Blocks, placed, renumbered
+from gpu_kmeans.distributed.lazy import SOURCE, BlockStep, WorkerCache
+from gpu_kmeans.distributed.spark_cache import abandon, cache_of, deposit, deposit_of, discard
+from gpu_kmeans.distributed.spark_vectors import from_column, from_vectors, stacked
 
 BATCH_ROWS = 10_000  # as Spark's own Arrow batches
 
@@ -51,7 +51,7 @@ def _type_of(data: DataFrame, name: str) -> types.DataType:
     return data.schema[name].dataType
 
 
-class SparkBlocks(Blocks):
+class SparkCluster(Blocks):
     """Rows are made into matrices once, and each partition's go to a file on its executor.
 
     Steps then run on a cached RDD of one ticket a partition, which draws them to that executor and spares them the
@@ -81,7 +81,7 @@ class SparkBlocks(Blocks):
     def sweep(self, step: BlockStep) -> list[Any]:
         return list(self._results(step, self._packed.getNumPartitions()))
 
-    def trickle(self, step: BlockStep) -> Iterator[Any]:
+    def iter_results(self, step: BlockStep) -> Iterator[Any]:
         """A job for as many partitions as can run at once, since a job's results all come together."""
         return self._results(step, self._packed.context.defaultParallelism)
 
@@ -177,23 +177,23 @@ def _run_on_deposit(name: str, step: BlockStep, number: int, ticket: Iterable[bo
     file = deposit_of(name, number)
     if not file.exists():
         return [_Elsewhere]
-    with shelf_of(name, number, file.stat().st_size) as shelf:
-        if SOURCE in shelf:
-            return [step(number, None, shelf)]
-        return [_run(step, number, pickle.loads(file.read_bytes()), shelf)]
+    with cache_of(name, number, file.stat().st_size) as cache:
+        if SOURCE in cache:
+            return [step(number, None, cache)]
+        return [_run(step, number, pickle.loads(file.read_bytes()), cache)]
 
 
 def _run_on_rows(step: BlockStep, number: int, packed: Iterable[bytes]) -> list[Any]:
     return [_run(step, number, list(packed), {})]
 
 
-def _run(step: BlockStep, number: int, packed: list[bytes], shelf: Shelf) -> Any:
+def _run(step: BlockStep, number: int, packed: list[bytes], cache: WorkerCache) -> Any:
     try:
         block = _unpacked(packed)
     except ValueError as refusal:
         return placed(refusal, number, np.nan)
     packed.clear()
-    return step(number, block, shelf)
+    return step(number, block, cache)
 
 
 def _forget_zip_importers() -> None:

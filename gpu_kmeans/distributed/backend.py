@@ -13,9 +13,9 @@ from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.host import NumpyBackend
 from gpu_kmeans.backends.layered import LayeredBackend
 from gpu_kmeans.backends.tally import Tally
-from gpu_kmeans.datasets.distributed.block import DistributedBlock, Piece
-from gpu_kmeans.datasets.distributed.coverage import DistributedCoverage
-from gpu_kmeans.datasets.distributed.tally import DistributedAssigner, DistributedTally
+from gpu_kmeans.distributed.block import DistributedBlock, Piece
+from gpu_kmeans.distributed.coverage import DistributedCoverage
+from gpu_kmeans.distributed.tally import DistributedAssigner, DistributedTally
 
 FETCH_BYTES = 1 << 26  # a chunk of fetched rows is a round trip
 
@@ -26,7 +26,7 @@ class DistributedBackend(LayeredBackend):
         self.name, self.chunk_bytes = name, FETCH_BYTES
 
     def map(self, work: Any, items: Any, *, parallel: bool = True) -> list[Any]:
-        """One after the other, since a block's shelf serves one step at a time."""
+        """One after the other, since a block's cache serves one step at a time."""
         return super().map(work, items, parallel=False)
 
     def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:

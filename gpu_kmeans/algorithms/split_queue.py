@@ -34,7 +34,7 @@ class Node:
         return self.sse if self.halves is None else self.sse - (self.halves[0].sse + self.halves[1].sse)
 
 
-class Growth:
+class SplitQueue:
     """One tree on its way to `k` leaves. The node that is nearer the root, and then the first, wins a tie."""
 
     def __init__(self, root: Node, k: int, strategy: str) -> None:

@@ -10,8 +10,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from gpu_kmeans.backends.block import Array, Block, Positions
 from gpu_kmeans.backends.frame import Frame
-from gpu_kmeans.datasets.distributed.lineage import ByBlock, Remote
 from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.distributed.lazy import ByBlock, Remote
 
 
 class Piece(NamedTuple):
@@ -80,9 +80,9 @@ class DistributedBlock(Block):
         results = self.values.session.run(function, self.values, *arguments)
         return {number: results[number] for number in np.flatnonzero(self.counts.any(axis=1)).tolist()}
 
-    def trickle(self, function: Callable[..., Any], *arguments: Any) -> Iterator[tuple[int, Any]]:
+    def iter_results(self, function: Callable[..., Any], *arguments: Any) -> Iterator[tuple[int, Any]]:
         """The items of `run`, a few at a time."""
-        results = enumerate(self.values.session.trickle(function, self.values, *arguments))
+        results = enumerate(self.values.session.iter_results(function, self.values, *arguments))
         return ((number, result) for number, result in results if self.counts[number].any())
 
     def by_segment(self, function: Callable[..., np.ndarray], *arguments: Any, absent: Any = 0) -> np.ndarray:
