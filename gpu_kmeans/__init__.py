@@ -3,10 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gpu_kmeans.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from gpu_kmeans.estimators.bisecting import BisectingKMeans as BisectingKMeans
     from gpu_kmeans.estimators.choosing import choose_k as choose_k
     from gpu_kmeans.estimators.kmeans import KMeans as KMeans
+    from gpu_kmeans.estimators.loading import load as load
     from gpu_kmeans.estimators.many import fit_many as fit_many
     from gpu_kmeans.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
     from gpu_kmeans.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
@@ -14,11 +17,8 @@ if TYPE_CHECKING:
     from gpu_kmeans.segmentation import choose_k_table as choose_k_table
     from gpu_kmeans.segmentation import predict_table as predict_table
     from gpu_kmeans.segmentation import segment as segment
-    from gpu_kmeans.storage.model_file import load as load
     from gpu_kmeans.tables.reading import read_table as read_table
     from gpu_kmeans.tables.shards.opening import open_shards as open_shards
-
-__version__ = "0.1.0"
 
 # Names load on first use, so that the command line starts without importing scikit-learn.
 _HOMES = {
@@ -32,7 +32,7 @@ _HOMES = {
     "MiniBatchKMeans": "estimators.minibatch",
     "choose_k": "estimators.choosing",
     "fit_many": "estimators.many",
-    "load": "storage.model_file",
+    "load": "estimators.loading",
     "KMeans": "estimators.kmeans",
     "kmeans_plusplus": "estimators.plusplus",
 }

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-import gpu_kmeans
+from gpu_kmeans.estimators.kmeans import KMeans
 from gpu_kmeans.files.images import read_image, write_png
 from gpu_kmeans.files.paths import PathLike
 from gpu_kmeans.inputs.exchange import to_numpy
@@ -99,7 +99,7 @@ def _cluster(colors: np.ndarray, counts: np.ndarray, n_clusters: int, parameters
     rows = colors.astype(np.float32)
     rows[:, :3] *= rows[:, 3:] / _OPAQUE
     channels = 3 if colors[0, 3] == _OPAQUE else 4
-    model = gpu_kmeans.KMeans(n_clusters, **parameters).fit(rows[:, :channels], sample_weight=counts)
+    model = KMeans(n_clusters, **parameters).fit(rows[:, :channels], sample_weight=counts)
     centers = np.full((n_clusters, 4), float(_OPAQUE))
     centers[:, :channels] = model.cluster_centers_
     centers[:, :3] *= _OPAQUE / centers[:, 3:]

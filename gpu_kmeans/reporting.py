@@ -1,9 +1,22 @@
-"""The progress bar of `verbose=1`."""
+"""What a running fit tells its user: warnings, and the progress bar of `verbose=1`."""
 
+import contextlib
+import inspect
+import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from gpu_kmeans.datasets.lloyd_state import Step
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    """Warn at the first caller outside this package."""
+    internal = (os.path.dirname(__file__) + os.sep, contextlib.__file__)
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(internal):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 @contextmanager

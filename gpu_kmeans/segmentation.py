@@ -15,8 +15,10 @@ import pyarrow as pa
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
-import gpu_kmeans
 from gpu_kmeans.backends.free_memory import held_bytes
+from gpu_kmeans.estimators.choosing import choose_k
+from gpu_kmeans.estimators.kmeans import KMeans
+from gpu_kmeans.estimators.loading import load
 from gpu_kmeans.features import Missing, Prepared, for_prepared_rows, prepare, prepare_for
 from gpu_kmeans.files.paths import PathLike, check_output
 from gpu_kmeans.inputs.checks import parse_bytes
@@ -147,7 +149,7 @@ def segment(
     client : a Dask client, on whose workers the rows are then fitted and labelled.
     """
     if isinstance(model, Integral):
-        model = gpu_kmeans.KMeans(int(model), algorithm="auto", random_state=0)
+        model = KMeans(int(model), algorithm="auto", random_state=0)
     table, held = as_table(source), _held_bytes(model.memory_limit, client)
     prepared = prepare(
         table, columns=columns, exclude=exclude, weights=weights, scale=scale, missing=missing, held_bytes=held
@@ -191,7 +193,7 @@ def predict_table(
     columns : the table's columns in the order of the fit. By default they are matched by name, or for a model
         that knows no names, chosen as `segment` would.
     """
-    model = gpu_kmeans.load(model) if isinstance(model, str | os.PathLike) else model
+    model = load(model) if isinstance(model, str | os.PathLike) else model
     check_is_fitted(model)
     if hasattr(model, "features_") and model.features_.scales is not None:
         refuse_scaled(source, model.cluster_centers_)
@@ -222,4 +224,4 @@ def choose_k_table(
     )
     prepared.check_directions(parameters.get("metric"))
     parameters = {"random_state": 0} | parameters
-    return gpu_kmeans.choose_k(prepared.matrix, ks, sample_weight=prepared.weights, **parameters), prepared
+    return choose_k(prepared.matrix, ks, sample_weight=prepared.weights, **parameters), prepared

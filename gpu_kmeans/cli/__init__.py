@@ -14,7 +14,6 @@ from collections.abc import Sequence
 
 import click
 
-from gpu_kmeans import __version__
 from gpu_kmeans.cli.check import check
 from gpu_kmeans.cli.choose_k import choose_k
 from gpu_kmeans.cli.example import example
@@ -24,6 +23,7 @@ from gpu_kmeans.cli.predict import predict
 from gpu_kmeans.cli.quantize import quantize
 from gpu_kmeans.cli.signals import exiting_on_sigterm
 from gpu_kmeans.text import printable
+from gpu_kmeans.version import __version__
 
 _INTERRUPTED = 130
 

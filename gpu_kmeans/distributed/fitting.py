@@ -25,8 +25,8 @@ from gpu_kmeans.inputs.checks import (
     refuse_tiny_values,
     require_rows,
 )
+from gpu_kmeans.inputs.checksums import row_checksums
 from gpu_kmeans.inputs.exchange import Unwrapped, device_name, is_dask, to_numpy
-from gpu_kmeans.storage.fingerprint import row_checksums
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -1,14 +1,11 @@
 """What the estimators share: common parameters, seeding, fitted attributes and the use of fitted centres."""
 
-import contextlib
-import inspect
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -28,22 +25,19 @@ from gpu_kmeans.inputs.exchange import Unwrapped, device_name, is_dask, own_devi
 from gpu_kmeans.inputs.gradients import costs_with_gradients, distances_with_gradients, wants_gradients
 from gpu_kmeans.inputs.parts import pairwise_for_host, parts_of
 from gpu_kmeans.inputs.table_models import fitted_columns, scaled_rows
+from gpu_kmeans.reporting import warn_user
 from gpu_kmeans.scaling import refuse_scaled
+from gpu_kmeans.storage.checkpoint import Fit, fit_resumably
 from gpu_kmeans.storage.fingerprint import ClusterFingerprint, LocalFingerprint
+from gpu_kmeans.storage.model_file import write_model
+
+if TYPE_CHECKING:
+    from gpu_kmeans.features import Features
 
 POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 
-Fit: TypeAlias = Callable[[Dataset, Unwrapped, np.random.RandomState], None]
 Query: TypeAlias = tuple[Dataset, Array, Unwrapped]  # the rows loaded, the centres beside them, and the rows as given
-
-
-def warn_user(message: str, category: type[Warning]) -> None:
-    """Warn at the first caller outside this package."""
-    package, frame, level = os.path.dirname(os.path.dirname(__file__)), inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith((package + os.sep, contextlib.__file__)):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
 
 
 def _segment_rows(data: Dataset, segment: int, rows: Unwrapped) -> Any:
@@ -138,11 +132,9 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         with self._querying(X, sample_weight) as (data, centers, _):
             return -float(data.sse(centers, self._label(data, centers))[0])
 
-    def save(self, path: str | os.PathLike[str], **options: Any) -> None:
+    def save(self, path: str | os.PathLike[str], *, features: "Features | None" = None, labels: bool = True) -> None:
         """Write the fitted model to a file for `gpu_kmeans.load`. The options are `features` and `labels`."""
-        from gpu_kmeans.storage.model_file import save  # which imports this module
-
-        save(self, path, **options)
+        write_model(self, path, features=features, labels=labels)
 
     def _label(self, data: Dataset, centers: Array) -> Array:
         return data.nearest(centers)
@@ -175,8 +167,6 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             if self.checkpoint is None:
                 fit(stack.enter_context(load()), rows, check_random_state(self.random_state))
             else:
-                from gpu_kmeans.storage.checkpoint import fit_resumably  # which imports this module
-
                 fingerprint = (
                     LocalFingerprint(self, rows, sample_weight) if loaded is None else ClusterFingerprint(self, loaded)
                 )

@@ -18,10 +18,11 @@ from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.grouping import in_equal_segments, total_weights
 from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, Metric
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans, warn_user
+from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans
 from gpu_kmeans.inputs.checks import check_centers, check_rows, opened, unwrap_numbers
 from gpu_kmeans.inputs.exchange import Unwrapped, to_numpy
 from gpu_kmeans.inputs.numeric import column_names
+from gpu_kmeans.reporting import warn_user
 
 _SHARED = ("n_clusters", "max_iter", "tol", "metric", "device", "memory_limit", "random_state")
 

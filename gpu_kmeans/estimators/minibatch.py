@@ -14,9 +14,9 @@ from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.members import cluster_sums
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.base import NOT_NEGATIVE, POSITIVE_INTEGER, BaseKMeans, used_clusters_first, warn_user
+from gpu_kmeans.estimators.base import NOT_NEGATIVE, POSITIVE_INTEGER, BaseKMeans, used_clusters_first
 from gpu_kmeans.inputs.exchange import Unwrapped
-from gpu_kmeans.reporting import iteration_bar
+from gpu_kmeans.reporting import iteration_bar, warn_user
 
 RESTARTS = 3
 # `partial_fit` may be fed without end, so it keeps only so many records.

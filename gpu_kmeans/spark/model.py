@@ -16,9 +16,9 @@ from gpu_kmeans.distributed.spark_cluster import SparkCluster, batches, features
 from gpu_kmeans.distributed.spark_vectors import from_column, from_vectors
 from gpu_kmeans.estimators.bisecting import BisectingKMeans
 from gpu_kmeans.estimators.kmeans import KMeans
+from gpu_kmeans.estimators.loading import load
 from gpu_kmeans.files.paths import PathLike
 from gpu_kmeans.inputs.exchange import is_spark, to_numpy
-from gpu_kmeans.storage.model_file import load
 
 ALGORITHMS = ("lloyd", "breathing", "bisecting")
 

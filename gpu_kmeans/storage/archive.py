@@ -4,22 +4,22 @@ import io
 import json
 import math
 import os
-import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
+from gpu_kmeans.files.npy import read_npy_header
 from gpu_kmeans.files.paths import PathLike, atomic_output
+from gpu_kmeans.version import __version__
 
 DOCUMENT = "model.json"
 _ZIP_START, _PICKLE_START = b"PK\x03\x04", b"\x80"
 # What `zipfile`, `json` and NumPy raise on bytes that are not what they should be.
 _FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
-_HEADER_FAULTS = (SyntaxError, TypeError, tokenize.TokenError)
 _HEADER_BYTES = 1 << 12
 # A member may unpack to _FREE_BYTES, and beyond that to this many times its packed size. Only labels, which can all
 # be equal, come near deflate's own limit.
@@ -85,16 +85,6 @@ def _check_header(member: zipfile.ZipInfo, start: io.BytesIO) -> None:
         raise ValueError(f"{member.filename} has {member.file_size:,} bytes, which do not fit its shape {shape}")
 
 
-def read_npy_header(stream: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """The shape, whether the values lie column by column, and their type."""
-    formats = np.lib.format
-    parse = formats.read_array_header_1_0 if formats.read_magic(stream) == (1, 0) else formats.read_array_header_2_0
-    try:
-        return parse(stream)
-    except _HEADER_FAULTS as error:
-        raise ValueError(f"its header cannot be read: {error}") from error
-
-
 @contextmanager
 def open_archive(path: PathLike, what: str = "saved model") -> Iterator[Archive]:
     with open(path, "rb") as stream:
@@ -127,3 +117,30 @@ def _damage_named(path: PathLike) -> Iterator[None]:
         yield
     except _FAULTS as error:
         raise DamagedFileError(path, str(error).strip('"') or type(error).__name__) from error
+
+
+@contextmanager
+def entries_checked(path: PathLike) -> Iterator[None]:
+    """Blame the file for what goes wrong in taking its document apart."""
+    try:
+        yield
+    except DamagedFileError:
+        raise
+    except KeyError as error:
+        raise DamagedFileError(path, f"it has no entry {error}") from error
+    except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
+        raise DamagedFileError(path, error) from error
+
+
+def check_version(path: PathLike, document: Any, form: str, newest: int, what: str) -> None:
+    """Raise unless `document` has the format `form`, in a version up to `newest`. Messages call it a `what`."""
+    if not isinstance(document, dict) or document.get("format") != form:
+        raise ValueError(f"{path} is not a {what}: another program wrote it")
+    version = document.get("version")
+    if not isinstance(version, int) or version < 1:
+        raise DamagedFileError(path, f"its format version is {version!r}")
+    if version > newest:
+        raise ValueError(
+            f"{path} has format version {version}, from gpu-kmeans {document.get('written_by')}, but this is "
+            f"{__version__}, which reads up to version {newest}: upgrade gpu-kmeans"
+        )

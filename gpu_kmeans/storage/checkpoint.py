@@ -6,28 +6,29 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-import gpu_kmeans
 from gpu_kmeans.algorithms.tree import Tree
 from gpu_kmeans.datasets.progress import Progress, Stage, State
 from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.estimators.base import Fit, warn_user
 from gpu_kmeans.files.paths import PathLike
 from gpu_kmeans.inputs.exchange import Unwrapped
-from gpu_kmeans.storage.archive import open_archive, write_archive
+from gpu_kmeans.reporting import warn_user
+from gpu_kmeans.storage.archive import check_version, entries_checked, open_archive, write_archive
 from gpu_kmeans.storage.checkpoint_folder import checkpoint_path, claimed
 from gpu_kmeans.storage.fingerprint import Fingerprint, MismatchError
-from gpu_kmeans.storage.model_file import check_version, entries_checked
 from gpu_kmeans.storage.states import Packer, typed, unpack
+from gpu_kmeans.version import __version__
 
 FORMAT, VERSION = "gpu-kmeans checkpoint", 1
 # After a save, the fit works this many times as long as that took, and for LEAST_SECONDS at least.
 WORK_PER_SAVE = 40
 LEAST_SECONDS = 1.0
+
+Fit: TypeAlias = Callable[[Dataset, Unwrapped, np.random.RandomState], None]
 
 # Names in the file, and the attributes that they stand for.
 _RESULT = {
@@ -167,7 +168,7 @@ class Checkpoint(Progress):
     def _save(self) -> None:
         """A disk that fails costs the fit its checkpoint and not its work: it goes on, and tries again later."""
         start, packer = monotonic(), Packer()
-        header = {"format": FORMAT, "version": VERSION, "written_by": gpu_kmeans.__version__}
+        header = {"format": FORMAT, "version": VERSION, "written_by": __version__}
         try:
             write_archive(self._path, header | packer.pack(self._content), packer.arrays, quick=True)
             self._unsaved = self._warned = False

@@ -5,29 +5,26 @@ import inspect
 import sys
 import time
 from abc import ABC, abstractmethod
-from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpu_kmeans.backends.block import runs_of
 from gpu_kmeans.backends.select import import_cupy
 from gpu_kmeans.backends.sparse_block import Compressed
-from gpu_kmeans.backends.staging import stream
-from gpu_kmeans.datasets.checksums import PIECE_BYTES, array_checksums, checksums, digest, piece_rows
+from gpu_kmeans.datasets.checksums import PIECE_BYTES, digest, piece_rows
 from gpu_kmeans.datasets.loading import is_compressed
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.source import RowSource
 from gpu_kmeans.datasets.streamed_block import StreamedRows
 from gpu_kmeans.inputs.checks import check_weights, host_centers
+from gpu_kmeans.inputs.checksums import row_checksums, value_checksums
 from gpu_kmeans.inputs.exchange import Unwrapped, unwrap
 
 # These say how a fit is run, and not what it works out. A lost machine may come back as another.
 FREE_PARAMETERS = ("checkpoint", "copy_x", "device", "memory_limit", "verbose")
 # Some file systems keep times to two seconds, so a file this fresh could change again and keep its stamp.
 SETTLING_SECONDS = 2.0
-PIECES_A_READ = 8
 # A checkpoint without this fact is from release 0.1.0, which sorted the names of shards as text.
 ORDER_FACT = "the order of shards"
 _TEXT_ORDER_HINT = (
@@ -124,33 +121,13 @@ class MismatchError(ValueError):
     pass
 
 
-def row_checksums(rows: Unwrapped) -> np.ndarray:
-    """Checksums of every value, worked out where the rows are."""
-    values, device = rows.array, rows.device
-    xp = np if device is None else import_cupy()
-    if is_compressed(values):
-        values = Compressed(values.data, values.indices, values.indptr, values.shape[1])
-    with rows.kind.streams(), nullcontext() if device is None else xp.cuda.Device(device):
-        return _value_checksums(xp, values)
-
-
-def _value_checksums(xp: Any, values: Any) -> np.ndarray:
-    if isinstance(values, Compressed):
-        return np.concatenate([array_checksums(xp, part) for part in (values.starts, values.columns, values.data)])
-    if not isinstance(values, RowSource):
-        return array_checksums(xp, values)
-    step = piece_rows(values)
-    with closing(stream(np, values, runs_of(len(values), PIECES_A_READ * step))) as reads:
-        return checksums(np, (rows[at : at + step] for rows in reads for at in range(0, len(rows), step)))
-
-
 def _describe_block(data: Dataset) -> tuple[str, str | None, int]:
     """The type of a worker's block, a digest of its weights, and one checksum of its rows."""
     block, xp = data.block, data.block.xp
     values = block.values.source if isinstance(block.values, StreamedRows) else block.values
     kind = f"sparse {values.data.dtype}" if isinstance(values, Compressed) else str(values.dtype)
     weights = None if block.weights is None else digest(xp, block.weights)
-    return kind, weights, int(_short((block.n_rows, _value_checksums(xp, values).tolist())), 16)
+    return kind, weights, int(_short((block.n_rows, value_checksums(xp, values).tolist())), 16)
 
 
 def _settled_stamp(values: Any) -> str | None:

@@ -1,21 +1,20 @@
-"""`save` and `load`: fitted models as files that hold no code. docs/saved-models.md has the format."""
+"""Fitted models as files that hold no code. docs/saved-models.md has the format."""
 
 import copy
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-import gpu_kmeans
 from gpu_kmeans.algorithms.tree import Tree, leaf_labels
-from gpu_kmeans.estimators.base import BaseKMeans, warn_user
 from gpu_kmeans.files.paths import PathLike
 from gpu_kmeans.inputs.checks import host_centers
 from gpu_kmeans.inputs.exchange import device_name, is_dask, to_numpy
-from gpu_kmeans.storage.archive import Archive, DamagedFileError, open_archive, write_archive
+from gpu_kmeans.reporting import warn_user
+from gpu_kmeans.storage.archive import Archive, check_version, entries_checked, open_archive, write_archive
+from gpu_kmeans.version import __version__
 
 if TYPE_CHECKING:
     from gpu_kmeans.features import Features
@@ -50,14 +49,10 @@ _RUNNING_MEANS = ("n_steps", "history", "generator", "counts", "means", "rounded
 _STATE_WORDS = 624  # of the Mersenne Twister
 
 
-def save(model: BaseKMeans, path: PathLike, *, features: "Features | None" = None, labels: bool = True) -> None:
-    """Write a fitted model to `path`, whole or not at all.
-
-    `features` is the columns and scaling of a table, by default the model's `features_` if it has that.
-    `labels=False` leaves out `labels_`, the only part that grows with the rows. Lazy labels are never saved.
-    """
+def write_model(model: Any, path: PathLike, *, features: "Features | None" = None, labels: bool = True) -> None:
+    """Write a fitted model to `path`, whole or not at all. The estimators' `save` describes the options."""
     kind = type(model).__name__
-    if kind not in _REQUIRED or type(model) is not getattr(gpu_kmeans, kind):
+    if kind not in _REQUIRED or not type(model).__module__.startswith("gpu_kmeans."):
         raise TypeError(f"Only gpu_kmeans' own {', '.join(_REQUIRED)} can be saved, not {type(model)}.")
     check_is_fitted(model)
     model._validate_params()
@@ -74,7 +69,7 @@ def save(model: BaseKMeans, path: PathLike, *, features: "Features | None" = Non
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "written_by": gpu_kmeans.__version__,
+        "written_by": __version__,
         "estimator": kind,
         "parameters": {name: _encode(value, name, arrays) for name, value in parameters.items()},
         "fitted": {name: _encode(value, name, arrays) for name, value in fitted.items()},
@@ -108,17 +103,13 @@ def _as_saved(model: Any, features: "Features | None", labels: bool) -> Any:
     return saved
 
 
-def load(path: PathLike, **parameters: Any) -> Any:
-    """The model that `save` wrote, with NumPy arrays. It runs on a GPU if its device allows and there is one.
-
-    Keywords replace saved parameters, such as `device="cpu"`. A function as `metric` must be given again this way.
-    Saved columns and scaling become the model's `features_`.
-    """
+def read_model(path: PathLike, classes: Mapping[str, type], parameters: Mapping[str, Any]) -> Any:
+    """The model in a file, as the one of `classes` that it names. `parameters` replace those that were saved."""
     with open_archive(path) as archive:
         document = archive.document()
         check_version(path, document, FORMAT, VERSION, "saved model")
         with entries_checked(path):
-            model = _rebuild(document, archive)
+            model = _rebuild(document, archive, classes)
     if isinstance(model.metric, _AbsentFunction) and "metric" not in parameters:
         raise ValueError(f"{path} was fitted with the function {model.metric} as its metric: give load metric=...")
     if "device" not in parameters:
@@ -171,39 +162,13 @@ def _decode(value: Any, archive: Archive) -> Any:
     return value
 
 
-@contextmanager
-def entries_checked(path: PathLike) -> Iterator[None]:
-    """Blame the file for what goes wrong in taking its document apart."""
-    try:
-        yield
-    except DamagedFileError:
-        raise
-    except KeyError as error:
-        raise DamagedFileError(path, f"it has no entry {error}") from error
-    except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
-        raise DamagedFileError(path, error) from error
-
-
-def check_version(path: PathLike, document: Any, form: str, newest: int, what: str) -> None:
-    if not isinstance(document, dict) or document.get("format") != form:
-        raise ValueError(f"{path} is not a {what}: another program wrote it")
-    version = document.get("version")
-    if not isinstance(version, int) or version < 1:
-        raise DamagedFileError(path, f"its format version is {version!r}")
-    if version > newest:
-        raise ValueError(
-            f"{path} has format version {version}, from gpu-kmeans {document.get('written_by')}, but this is "
-            f"{gpu_kmeans.__version__}, which reads up to version {newest}: upgrade gpu-kmeans"
-        )
-
-
-def _rebuild(document: dict[str, Any], archive: Archive) -> Any:
+def _rebuild(document: dict[str, Any], archive: Archive, classes: Mapping[str, type]) -> Any:
     kind, fitted = document["estimator"], document["fitted"]
-    if kind not in _REQUIRED:
+    if kind not in classes:
         raise ValueError(f"it names the unknown estimator {kind!r}")
     parameters = {name: _decode(value, archive) for name, value in document["parameters"].items()}
     metric = parameters.pop("metric") if isinstance(parameters["metric"], _AbsentFunction) else None
-    model = getattr(gpu_kmeans, kind)(**parameters)
+    model = classes[kind](**parameters)
     model._validate_params()
     model.metric = metric or model.metric
     required = _REQUIRED[kind] + (_RUNNING_MEANS if "counts" in fitted else ())

@@ -4,6 +4,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from gpu_kmeans.backends.block import Array
 from gpu_kmeans.distributed.block import PerRow
 from gpu_kmeans.inputs.exchange import to_numpy
 from gpu_kmeans.storage.archive import Archive
@@ -89,7 +90,7 @@ def typed(value: Any, kind: Any, xp: Any) -> Any:
         return None
     if type(None) in get_args(kind):
         return typed(value, get_args(kind)[0], xp)
-    if kind is Any:
+    if kind in (Array, Any):
         return xp.asarray(value)
     if get_origin(kind) is list:
         return [typed(part, get_args(kind)[0], xp) for part in value]

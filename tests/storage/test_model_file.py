@@ -16,7 +16,7 @@ from sklearn.exceptions import NotFittedError
 
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, load
 from gpu_kmeans.segmentation import segment
-from gpu_kmeans.storage.model_file import save
+from gpu_kmeans.storage.model_file import write_model
 from tests.conftest import running_on
 from tests.oracle import blobs, col
 
@@ -149,7 +149,7 @@ def test_what_cannot_be_saved(path):
     with pytest.raises(NotFittedError):
         KMeans().save(path)
     with pytest.raises(TypeError, match="Only gpu_kmeans' own"):
-        save(sklearn.cluster.KMeans(), path)
+        write_model(sklearn.cluster.KMeans(), path)
     with pytest.raises(ValueError, match="there is no folder"):
         KMeans(2).fit(X).save(path / "model")
 

@@ -17,8 +17,8 @@ import numpy as np
 
 from gpu_kmeans.backends.block import runs_of
 from gpu_kmeans.datasets.source import BATCH_BYTES, ArraySource, JoinedSource, RowSource, require_exact, stored_type
+from gpu_kmeans.files.npy import read_npy_header
 from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, files_in, format_of, natural_sorted
-from gpu_kmeans.storage.archive import read_npy_header
 from gpu_kmeans.tables.folders import check_no_log
 
 ShardNames: TypeAlias = PathLike | Sequence[PathLike]

@@ -1,0 +1,35 @@
+"""`load`: a saved model as an estimator."""
+
+from typing import Any
+
+from gpu_kmeans.estimators.bisecting import BisectingKMeans
+from gpu_kmeans.estimators.kmeans import KMeans
+from gpu_kmeans.estimators.minibatch import MiniBatchKMeans
+from gpu_kmeans.files.paths import PathLike
+from gpu_kmeans.storage.model_file import read_model
+
+_CLASSES = {estimator.__name__: estimator for estimator in (KMeans, BisectingKMeans, MiniBatchKMeans)}
+
+
+def load(path: PathLike, **parameters: Any) -> Any:
+    """Open a model that an estimator's `save` wrote. Nothing in the file is run or unpickled.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The model file.
+    **parameters
+        Replace saved parameters, such as `device="cpu"`. A function as `metric` must be given again this way.
+
+    Returns
+    -------
+    model : KMeans, BisectingKMeans or MiniBatchKMeans
+        Fitted, with NumPy arrays. It runs on a GPU if its `device` allows and there is one. A table's columns and
+        scaling are its `features_`.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is no model, or has a newer format.
+    """
+    return read_model(path, _CLASSES, parameters)
