@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from gpu_kmeans.backends.block import runs_of
-from gpu_kmeans.backends.near_ties import count_wrong_labels, near_ties
+from gpu_kmeans.backends.planted_ties import count_wrong_labels, near_ties
 from gpu_kmeans.backends.select import SMALL_WORK, SlowPathWarning, describe_backend, select_backend
 from gpu_kmeans.estimators.kmeans import KMeans
 from gpu_kmeans.inputs.exchange import Kind, to_numpy

@@ -40,7 +40,7 @@ class Launch:
     kernel: JITFunction
     arguments: list
     constants: dict
-    rehearsed: bool  # whether it was compiled before its first launch
+    precompiled: bool  # whether it was compiled before its first launch
 
     @property
     def name(self):

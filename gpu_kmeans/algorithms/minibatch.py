@@ -8,9 +8,9 @@ import numpy as np
 
 from gpu_kmeans.algorithms.lloyd import Iteration, Stopping, lloyd
 from gpu_kmeans.algorithms.seeding import SEEDINGS, Seeding
+from gpu_kmeans.backends.arrays.scoring import squared_norms
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.frame import Frame
-from gpu_kmeans.backends.scoring import squared_norms
+from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.datasets.grouping import total_weights
 from gpu_kmeans.datasets.lloyd_state import Step
 from gpu_kmeans.datasets.members import cluster_means, may_round, rounded_means
@@ -43,10 +43,12 @@ class RunningMeans:
     def centers(self, data: Dataset) -> Array:
         return data.as_centers(self.means[None])
 
-    def absorb(self, batch: Dataset, frame: Frame) -> tuple[Iteration, Array]:
+    def absorb(self, batch: Dataset, shift_scale: ShiftScale) -> tuple[Iteration, Array]:
         """Take one step. Returns its record and the rows' costs, both under the centres before the step."""
         backend, xp, centers = batch.backend, batch.block.xp, self.centers(batch)
-        labels = backend.assigner(batch.block, frame, len(self.means), reused=False).assign(centers, np.ones(1, bool))
+        labels = backend.assigner(batch.block, shift_scale, len(self.means), reused=False).assign(
+            centers, np.ones(1, bool)
+        )
         # A first mean is exact, and taken as it is: the seed may be so far away that a difference would lose it.
         unused = self.counts == 0
         if may_round(batch) and not (unused.any() and unused[labels].any()):
@@ -173,7 +175,7 @@ def minibatch(
     smoothed, lowest, idle = 0.0, np.inf, 0
     while True:
         batch = sampler.draw(plan.batch_size, generator)
-        record, costs = state.absorb(batch, data.frame)
+        record, costs = state.absorb(batch, data.shift_scale)
         # The first batch measures the seeds, which would weigh on the average for long.
         smoothed += (record["sse"] * to_whole - smoothed) * (smoothing if len(history) > 1 else 1.0)
         if history:

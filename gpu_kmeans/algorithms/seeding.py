@@ -32,15 +32,15 @@ def plusplus_positions(data: Dataset, k: int, generators: Generators, n_trials: 
     """Greedy k-means++: of a few rows drawn in proportion to their cost, take the one that lowers the total most."""
     n_trials = n_trials or 2 + int(math.log(k))
     draws = np.stack([generator.random_sample(1 + (k - 1) * n_trials) for generator in generators])
-    coverage = data.coverage()
+    seed_distances = data.seed_distances()
     chosen = np.empty((data.n_segments, k), np.int64)
     for center, fractions in enumerate(np.split(draws, np.arange(1, draws.shape[1], n_trials), axis=1)):
-        candidates = coverage.sample(fractions)
+        candidates = seed_distances.sample(fractions)
         if center:
             # Once every row that counts is a centre, repeat one rather than take a row without weight.
-            candidates = np.where(coverage.total()[:, None] > 0, candidates, chosen[:, :1])
-        winners = coverage.trial(data.centers_at(candidates)).argmin(axis=1)
-        coverage.keep(winners)
+            candidates = np.where(seed_distances.total()[:, None] > 0, candidates, chosen[:, :1])
+        winners = seed_distances.trial(data.centers_at(candidates)).argmin(axis=1)
+        seed_distances.keep(winners)
         chosen[:, center] = candidates[np.arange(data.n_segments), winners]
     return chosen
 

@@ -8,15 +8,15 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from gpu_kmeans.backends.assignment import Assigner
+from gpu_kmeans.backends.arrays.assigner import ArrayAssigner
+from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums
+from gpu_kmeans.backends.arrays.dense_scoring import DenseScorer
+from gpu_kmeans.backends.arrays.scoring import MetricScorer, Scorer, squared_norms
 from gpu_kmeans.backends.block import Array, Block, Chunk, Positions, Window, runs_of
-from gpu_kmeans.backends.coverage import Coverage
-from gpu_kmeans.backends.dense_scoring import DenseScorer
-from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
-from gpu_kmeans.backends.frame import Frame, frame_around, sample_positions
-from gpu_kmeans.backends.scoring import MetricScorer, Scorer, squared_norms
+from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
+from gpu_kmeans.backends.seed_distances import SeedDistances
+from gpu_kmeans.backends.shift_scale import ShiftScale, sample_positions, shift_scale_around
 from gpu_kmeans.backends.sparse_block import Compressed
-from gpu_kmeans.backends.tally import Tally
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,7 +26,7 @@ LEAST_CHUNK_ROWS = 256
 WIDE_CHUNKS = 4  # even so, a chunk of very wide rows takes no more than this many usual ones
 
 
-class Labeller(Protocol):
+class Assigner(Protocol):
     def assign(self, centers: Array, active: np.ndarray) -> Array: ...
 
 
@@ -105,20 +105,20 @@ class Backend(ABC):
         """Resident parts that hold every row of the active segments once. Each is valid until the next comes."""
         yield Window(block, slice(0, block.n_rows), np.arange(block.n_segments))
 
-    def frame(self, block: Block, magnitudes: Magnitudes) -> Frame:
+    def shift_scale(self, block: Block, magnitudes: Magnitudes) -> ShiftScale:
         sample = self.to_host(block.gather(sample_positions(block)))
-        return Frame(*map(self.xp.asarray, frame_around(sample, magnitudes.largest, block.exact_type)))
+        return ShiftScale(*map(self.xp.asarray, shift_scale_around(sample, magnitudes.largest, block.exact_type)))
 
-    def scorer(self, block: Block, frame: Frame, dtype: Any, *, reused: bool = False) -> Scorer:
+    def scorer(self, block: Block, shift_scale: ShiftScale, dtype: Any, *, reused: bool = False) -> Scorer:
         if block.metric is not None:
-            return MetricScorer(self, block, frame, dtype)
-        return DenseScorer(self, block, frame, dtype, reused=reused)
+            return MetricScorer(self, block, shift_scale, dtype)
+        return DenseScorer(self, block, shift_scale, dtype, reused=reused)
 
     def map_distances(
         self,
         work: Callable[[Positions, Array], None],
         block: Block,
-        frame: Frame,
+        shift_scale: ShiftScale,
         centers: Array,
         dtype: Any,
         rtol: float,
@@ -126,11 +126,11 @@ class Backend(ABC):
         """Give `work` each chunk's positions and its `Scorer.distances`."""
 
         def scan(window: Window) -> None:
-            scorer = self.scorer(window.block, frame.within(window), dtype)
-            probes = scorer.prepare(window.pick(centers))
+            scorer = self.scorer(window.block, shift_scale.within(window), dtype)
+            packed_centers = scorer.prepare(window.pick(centers))
 
             def measure(chunk: Chunk) -> None:
-                work(window.at(chunk.rows), scorer.distances(chunk, probes, rtol))
+                work(window.at(chunk.rows), scorer.distances(chunk, packed_centers, rtol))
 
             self.map(measure, scorer.chunks(centers.shape[1]), parallel=scorer.parallel)
 
@@ -146,7 +146,7 @@ class Backend(ABC):
             distances = 0.5 * squares if block.spherical else xp.sqrt(squares, out=squares)
             result[positions] = (block.to_precision(distances) if block.tiny else distances).T
 
-        self.map_distances(store, block, Frame(origin, xp.ones(block.n_segments)), centers, np.float64, rtol)
+        self.map_distances(store, block, ShiftScale(origin, xp.ones(block.n_segments)), centers, np.float64, rtol)
         return result
 
     def map_samples(self, work: Callable[[slice, Array], None], block: Block, positions: Array, step: int) -> None:
@@ -161,14 +161,14 @@ class Backend(ABC):
         """Whether a packed copy of the rows is kept between passes. Narrow types are never widened whole."""
         return block.values.dtype.itemsize >= 4 and copy_bytes <= self.spare_bytes / 2
 
-    def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:
-        return Assigner(self.scorer(block, frame, self.screen_type, reused=reused and k > 1))
+    def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
+        return ArrayAssigner(self.scorer(block, shift_scale, self.screen_type, reused=reused and k > 1))
 
-    def tally(self, block: Block, grid: Grid, k: int) -> Tally:
-        return Tally(self, block, grid, k)
+    def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
+        return ClusterSums(self, block, fixed_point, k)
 
-    def coverage(self, block: Block, frame: Frame) -> Coverage:
-        return Coverage(self, block, frame)
+    def seed_distances(self, block: Block, shift_scale: ShiftScale) -> SeedDistances:
+        return SeedDistances(self, block, shift_scale)
 
     def stored_values(self, block: Block, positions: Positions) -> Array:
         return block.read(positions, block.exact_type)
@@ -206,12 +206,12 @@ class Backend(ABC):
         self.map(measure, self.shared_chunks(block, self.chunk_rows(16 * block.row_width + 16)))
         return distances
 
-    def moments(self, block: Block, origin: Array, grid: Grid) -> tuple[np.ndarray, Array]:
+    def moments(self, block: Block, origin: Array, fixed_point: FixedPointScale) -> tuple[np.ndarray, Array]:
         """Each segment's column sums of `row - origin`, and each row's squared length from there."""
         segments = self.xp.ascontiguousarray(self.by_row(block, self.xp.arange(block.n_segments, dtype=np.int32)))
-        tally = self.tally(block, grid, 1)
-        tally.record(segments, None, np.ones(block.n_segments, bool))
-        means, counts = grid.means(block, tally.totals())
+        cluster_sums = self.cluster_sums(block, fixed_point, 1)
+        cluster_sums.record(segments, None, np.ones(block.n_segments, bool))
+        means, counts = fixed_point.means(block, cluster_sums.totals())
         return self.to_host((means - origin) * counts[:, None]), self.own_distances(block, origin, segments)
 
     def weighted_sums(self, block: Block, values: Array) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Sums that do not depend on order: each value is cut into integer digits on one grid."""
+"""Sums that do not depend on order: each value is cut into integer digits on one fixed-point scale."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -37,7 +37,7 @@ class Tail(NamedTuple):
     digits: Iterator[Array]
 
 
-class Grid(NamedTuple):
+class FixedPointScale(NamedTuple):
     """The digits of `weight * row`, followed by those of the weight itself.
 
     Sums have shape (digits, clusters, features + 1) and type int64. Adding a row and taking it out again leaves no
@@ -50,7 +50,7 @@ class Grid(NamedTuple):
     weight_scale: float  # brings every weight under 1
 
     @classmethod
-    def covering(cls, block: Block, values: Magnitudes, weights: Magnitudes | None) -> "Grid":
+    def covering(cls, block: Block, values: Magnitudes, weights: Magnitudes | None) -> "FixedPointScale":
         # Float64 sums stay under 2**53 so that the mean of equal rows is that row to the last bit.
         capacity = 53 if block.precision == np.float64 else 62
         bits = min(MAX_DIGIT_BITS, capacity - int(block.sizes.max()).bit_length())

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.scoring import distance_ceiling, squared_norms
 from gpu_kmeans.backends.block import Array, Block, Chunk
-from gpu_kmeans.backends.frame import Frame, shifting_type
-from gpu_kmeans.backends.scoring import distance_ceiling, squared_norms
+from gpu_kmeans.backends.shift_scale import ShiftScale, shifting_type
 from gpu_kmeans.backends.sparse_block import SparseBlock
 
 if TYPE_CHECKING:
@@ -27,16 +27,16 @@ def is_narrow(block: Block) -> bool:
 
 
 class NarrowDistances:
-    """Squared distances in the frame's units, each within `rtol`. Equal vectors give 0."""
+    """Squared distances in scaled units, each within `rtol`. Equal vectors give 0."""
 
-    def __init__(self, backend: "Backend", block: Block, frame: Frame, rtol: float) -> None:
-        self._backend, self._block, self._frame, self._xp = backend, block, frame, block.xp
+    def __init__(self, backend: "Backend", block: Block, shift_scale: ShiftScale, rtol: float) -> None:
+        self._backend, self._block, self._shift_scale, self._xp = backend, block, shift_scale, block.xp
         dtype, self._lines = block.precision, block.n_features + 3
         # The product errs by under (features + 8) * eps * (|x|^2 + |c|^2), and near a row |c| is about |x|.
         self._doubt = 4 * (block.n_features + 8) * float(np.finfo(dtype).eps) / rtol
         self._limit = distance_ceiling(dtype) / 4  # on squared lengths
         self._floor = float(np.finfo(dtype).tiny) * 2.0**46  # outweighs whatever underflows
-        self._shifting_type = shifting_type(block, frame)
+        self._shifting_type = shifting_type(block, shift_scale)
         self._chunks = block.chunks(backend.chunk_rows(8 * self._lines + 64))
         size = block.n_rows * self._lines * dtype.itemsize
         self._kept: list[Array] | None = None
@@ -45,18 +45,18 @@ class NarrowDistances:
 
     def measure(self, points: Array, closest: Array | None, out: Array) -> None:
         """Fill `out` (points, rows) with the distances to each segment's `points`, or `closest` if that is less."""
-        xp, frame = self._xp, self._frame
-        shifted = (points - frame.origin[:, None]) * frame.scale[:, None, None]
+        xp, shift_scale = self._xp, self._shift_scale
+        shifted = (points - shift_scale.origin[:, None]) * shift_scale.scale[:, None, None]
         squares = squared_norms(xp, shifted)[..., None]
-        probes = xp.concatenate([-2 * shifted, squares, xp.ones_like(squares)], axis=2)
+        packed_centers = xp.concatenate([-2 * shifted, squares, xp.ones_like(squares)], axis=2)
         if not squares.max() < self._limit:  # a distance of 0 is measured again
-            probes = xp.where(squares < self._limit, probes, 0)
-        probes = probes.astype(out.dtype, copy=False)
+            packed_centers = xp.where(squares < self._limit, packed_centers, 0)
+        packed_centers = packed_centers.astype(out.dtype, copy=False)
 
         def measure(number: int) -> None:
             chunk = self._chunks[number]
             packed, table = self._pack(chunk) if self._kept is None else self._kept[number], out[:, chunk.rows]
-            self._multiply(chunk, probes, packed[:-1], table)
+            self._multiply(chunk, packed_centers, packed[:-1], table)
             self._correct(chunk, points, packed[-1], table)
             if closest is not None:
                 xp.minimum(table, closest[chunk.rows], out=table)
@@ -66,7 +66,7 @@ class NarrowDistances:
     def _pack(self, chunk: Chunk) -> Array:
         """A column for each row: the row in the frame, 1, its squared length, and the least distance to be trusted."""
         xp, block, work = self._xp, self._block, self._shifting_type
-        origin, scale = (block.spread(part.astype(work), chunk) for part in self._frame)
+        origin, scale = (block.spread(part.astype(work), chunk) for part in self._shift_scale)
         packed = xp.empty((self._lines, chunk.size), block.precision)
         rows = packed[:-3] if work == block.precision else xp.empty(packed[:-3].shape)
         xp.subtract(block.read(chunk.rows, work).T, origin.T, out=rows)
@@ -78,16 +78,16 @@ class NarrowDistances:
             packed[:-1, wild] = 0
         return packed
 
-    def _multiply(self, chunk: Chunk, probes: Array, packed: Array, table: Array) -> None:
+    def _multiply(self, chunk: Chunk, packed_centers: Array, packed: Array, table: Array) -> None:
         count, first = len(chunk.pieces), chunk.pieces[0][0]
         if self._xp is np and count > 1 and all((at.stop - at.start) * count == chunk.size for _, at in chunk.pieces):
             # Restarts and stacked problems are all of one size, and take one call.
             rows, result = (part.reshape(len(part), count, -1).transpose(1, 0, 2) for part in (packed, table))
-            np.matmul(probes[first : first + count], rows, out=result)
+            np.matmul(packed_centers[first : first + count], rows, out=result)
             return
         multiply = np.matmul if self._xp is np else self._backend.product
         for segment, piece in chunk.pieces:
-            multiply(probes[segment], packed[:, piece], out=table[:, piece])
+            multiply(packed_centers[segment], packed[:, piece], out=table[:, piece])
 
     def _correct(self, chunk: Chunk, points: Array, bars: Array, table: Array) -> None:
         """Replace the distances that are not above their row's bar by direct differences."""
@@ -97,7 +97,7 @@ class NarrowDistances:
         for rows in (doubtful[at : at + step] for at in range(0, len(doubtful), step)):
             point, column = (table[:, rows] <= bars.take(rows)).nonzero()
             row = rows.take(column)
-            positions, labels, scale = row + chunk.rows.start, point, self._frame.scale
+            positions, labels, scale = row + chunk.rows.start, point, self._shift_scale.scale
             if block.n_segments > 1:
                 segment = xp.searchsorted(xp.asarray(block.offsets), positions, side="right") - 1
                 labels, scale = point + segment * len(table), scale[segment]

@@ -17,7 +17,7 @@ LEAST_READ_BYTES = 1 << 20
 UPLOAD_PIECE_BYTES = 1 << 25
 
 
-class Mailbox:
+class AsyncResult:
     """A small float64 `array` on the device, whose values come to the host while later kernels run."""
 
     _under_way = False

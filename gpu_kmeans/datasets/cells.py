@@ -11,9 +11,9 @@ class Cells:
 
     def __init__(self, data: Dataset, labels: Array, count: int) -> None:
         self._data = data
-        tally = data.backend.tally(data.block, data.grid, count)
-        tally.record(labels, None, np.ones(data.n_segments, bool))  # a first record has no use for centres
-        self._sums = tally.totals()
+        cluster_sums = data.backend.cluster_sums(data.block, data.fixed_point, count)
+        cluster_sums.record(labels, None, np.ones(data.n_segments, bool))  # a first record has no use for centres
+        self._sums = cluster_sums.totals()
 
     def occupied(self) -> np.ndarray:
         """The cells that have any weight."""
@@ -22,7 +22,7 @@ class Cells:
     def means(self, cells: np.ndarray) -> tuple[Array, Array]:
         """The means and the weights of `cells`."""
         data = self._data
-        return data.grid.means(data.block, self._sums.take(data.block.xp.asarray(cells), axis=1))
+        return data.fixed_point.means(data.block, self._sums.take(data.block.xp.asarray(cells), axis=1))
 
     def join(self, leavers: np.ndarray, takers: np.ndarray) -> None:
         """Add each leaver to its taker. No cell may be both."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.frame import Frame, frame_around
+from gpu_kmeans.backends.shift_scale import ShiftScale, shift_scale_around
 from gpu_kmeans.backends.sparse_block import SparseBlock
 from gpu_kmeans.datasets.resident import Dataset
 
@@ -26,8 +26,8 @@ class Groups(NamedTuple):
         if isinstance(data.block, SparseBlock):
             return self  # sparse rows cannot be shifted
         extremes = np.sqrt(mean_costs)[:, None, None] * np.array([[-1.0], [0.0], [1.0]])
-        scale = frame_around(extremes, data.magnitudes.largest, data.block.exact_type).scale
-        return self._replace(data=data.framed(Frame(xp.asarray(centers, np.float64), xp.asarray(scale))))
+        scale = shift_scale_around(extremes, data.magnitudes.largest, data.block.exact_type).scale
+        return self._replace(data=data.with_shift_scale(ShiftScale(xp.asarray(centers, np.float64), xp.asarray(scale))))
 
     def compacted(self) -> "Groups":
         """Made ready for many passes."""

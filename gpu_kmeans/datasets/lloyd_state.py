@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Labeller
+from gpu_kmeans.backends.arrays.cluster_sums import Update
+from gpu_kmeans.backends.base import Assigner
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.tally import Update
 from gpu_kmeans.datasets.resident import Dataset
 
 # A row this close to its centre, relative to the centre's length, is the centre but for rounding.
@@ -45,30 +45,30 @@ class LloydState:
     def _start(self, k: int) -> None:
         data = self._data
         self._assigner = self._make_assigner(k)
-        self._tally = data.backend.tally(data.block, data.grid, k)
+        self._cluster_sums = data.backend.cluster_sums(data.block, data.fixed_point, k)
         self._centers: Array = None
         self._measured_sse = np.zeros(data.n_segments)
 
     def verify(self) -> bool:
         """Whether the steps so far passed the backend's checks of its kernels."""
-        return self._tally.verify()
+        return self._cluster_sums.verify()
 
     def restart(self) -> None:
         """Forget all steps."""
-        k = self._tally.k
-        del self._assigner, self._tally  # makes room for the new ones
+        k = self._cluster_sums.k
+        del self._assigner, self._cluster_sums  # makes room for the new ones
         self._start(k)
 
     def assign(self, centers: Array, active: np.ndarray) -> None:
         """Give each row of the active segments to its nearest centre."""
         if centers is not self._centers:
-            self._tally.follow(self._assigner, centers, active)
+            self._cluster_sums.assign_and_record(self._assigner, centers, active)
             self._centers = centers
 
     def update(self, active: np.ndarray) -> tuple[Array, Step]:
         """The active segments' means. An empty cluster takes the row that is farthest from its centre."""
         data, centers = self._data, self._centers
-        update = self._tally.update(centers, active)
+        update = self._cluster_sums.update(centers, active)
         if data.backend.runs_ahead and data.block.metric is None:
             # The next assignment is needed whether or not the run stops, so the device need not wait for the verdict.
             self.assign(update.centers, active)
@@ -81,27 +81,27 @@ class LloydState:
         gain = (first.assignment_gain + figures.update_gain) * data.cost_factor
         if data.block.metric is not None:
             # Only squared Euclidean error can be followed through the sums.
-            sse = np.where(active, data.sse(update.centers, self._tally.labels), self._measured_sse)
+            sse = np.where(active, data.sse(update.centers, self._cluster_sums.labels), self._measured_sse)
             gain, self._measured_sse = self._measured_sse - sse, sse
         return update.centers, Step(first.moved, figures.shift, gain, refilled)
 
     def finish(self) -> Outcome:
         """The labels and SSE of the centres last assigned. The partition cannot be used afterwards."""
-        data, labels, gain = self._data, self._tally.labels, self._tally.last_gain()
-        del self._assigner, self._tally  # makes room for the rows' costs
+        data, labels, gain = self._data, self._cluster_sums.labels, self._cluster_sums.last_gain()
+        del self._assigner, self._cluster_sums  # makes room for the rows' costs
         costs = data.costs(self._centers, labels)
         sse = data.backend.weighted_sums(data.block, costs)
         gain = gain * data.cost_factor if data.block.metric is None else self._measured_sse - sse
         return Outcome(labels, costs, sse, gain)
 
-    def _make_assigner(self, k: int) -> Labeller:
-        return self._data.backend.assigner(self._data.block, self._data.frame, k, reused=True)
+    def _make_assigner(self, k: int) -> Assigner:
+        return self._data.backend.assigner(self._data.block, self._data.shift_scale, k, reused=True)
 
     def _refill(self, n_empty: np.ndarray, active: np.ndarray, refilled: np.ndarray) -> Update:
-        data, tally, centers = self._data, self._tally, self._centers
-        block, xp, labels = data.block, data.block.xp, tally.labels
+        data, cluster_sums, centers = self._data, self._cluster_sums, self._centers
+        block, xp, labels = data.block, data.block.xp, cluster_sums.labels
         assert labels is not None
-        sums = tally.totals().copy()
+        sums = cluster_sums.totals().copy()
         empty = data.backend.to_host(~(sums[:, :, -1] != 0).any(axis=0)).reshape(centers.shape[:2])
         costs = data.costs(centers, labels)
         if (weights := block.weights_at(slice(None))) is not None:
@@ -109,13 +109,13 @@ class LloydState:
         negligible = (centers * centers).sum(axis=2).reshape(-1) * _rounding(data) ** 2
         rows = costliest(data, costs, n_empty.astype(np.int64))
         rows = rows[costs[rows] > negligible[labels[rows]]]
-        segments = data.backend.to_host(labels[rows]) // tally.k
+        segments = data.backend.to_host(labels[rows]) // cluster_sums.k
         refilled += np.bincount(segments, minlength=data.n_segments)
         takers = xp.asarray(np.flatnonzero(empty & (empty.cumsum(axis=1) <= refilled[:, None])), np.int32)
         step = data.backend.sum_rows(block.row_width)
         for part in (slice(at, at + step) for at in range(0, len(rows), step)):
-            tally.add(sums, rows[part], takers[part], labels[rows[part]])
-        return tally.update_from(sums, centers, active)
+            cluster_sums.add(sums, rows[part], takers[part], labels[rows[part]])
+        return cluster_sums.update_from(sums, centers, active)
 
 
 @singledispatch

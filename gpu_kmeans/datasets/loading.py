@@ -6,10 +6,10 @@ from typing import NoReturn, TypeAlias
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.sparse import SparseBackend
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block, DistanceFunction
-from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
-from gpu_kmeans.backends.sparse import SparseBackend
+from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.datasets.placement import default_limit, limited, place
 from gpu_kmeans.datasets.resident import Dataset
@@ -23,7 +23,7 @@ MAX_MAGNITUDE = 1e140
 # Beside a larger value, subnormal float32 numbers are beyond even float64's precision.
 TINY_MAGNITUDE = 2.0**-70
 # For rows that are never summed.
-UNMEASURED, NO_GRID = Magnitudes(0.0, 0.0), Grid(0, 0, 0.0, 0.0)
+UNMEASURED, NO_FIXED_POINT = Magnitudes(0.0, 0.0), FixedPointScale(0, 0, 0.0, 0.0)
 
 
 def is_compressed(values: Array) -> bool:
@@ -76,7 +76,7 @@ def load_dataset(
     check = partial(_checked_magnitudes, backend, block, values)
     if not summed and weights is None and metric == "euclidean" and backend.checks_while_labelling:
         # A pass of its own would take as long as labelling the rows with a few centres.
-        return Dataset(backend, replace(block, check_values=cache(check)), UNMEASURED, NO_GRID)
+        return Dataset(backend, replace(block, check_values=cache(check)), UNMEASURED, NO_FIXED_POINT)
     magnitudes = check()
     if backend.xp is not np and precision == np.float32 and magnitudes.largest < TINY_MAGNITUDE:
         block = _as_tiny(block)
@@ -87,7 +87,7 @@ def load_dataset(
         block = replace(block, metric=metric)
     if weight_range is not None:
         _require_representable_sse(block, magnitudes, weight_range, summed=summed)
-    return Dataset(backend, block, magnitudes, Grid.covering(block, magnitudes, weight_range))
+    return Dataset(backend, block, magnitudes, FixedPointScale.covering(block, magnitudes, weight_range))
 
 
 def _as_tiny(block: Block) -> Block:

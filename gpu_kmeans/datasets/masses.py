@@ -6,7 +6,7 @@ from functools import singledispatch
 import numpy as np
 
 from gpu_kmeans.backends.block import Array, Positions
-from gpu_kmeans.backends.coverage import RTOL
+from gpu_kmeans.backends.seed_distances import RTOL
 from gpu_kmeans.datasets.members import cluster_sums
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.units import rows_by_units
@@ -53,5 +53,5 @@ def _utilities(data: Dataset, centers: Array, labels: Array) -> np.ndarray:
         distances[own] = np.inf
         margins[positions] = xp.maximum(distances.min(axis=0) - nearest, 0)
 
-    backend.map_distances(measure, block, data.frame, xp.asarray(centers), np.float32, RTOL[np.dtype(np.float32)])
+    backend.map_distances(measure, block, data.shift_scale, xp.asarray(centers), np.float32, RTOL[np.dtype(np.float32)])
     return cluster_sums(data, labels, margins, k)

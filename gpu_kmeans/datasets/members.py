@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.scoring import squared_norms
 from gpu_kmeans.backends.block import Array, runs_of
-from gpu_kmeans.backends.scoring import squared_norms
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.datasets.resident import Dataset
 
@@ -16,9 +16,9 @@ RUN_VALUES = 1 << 16  # as float64 they stay in a core's cache
 
 def cluster_means(data: Dataset, centers: Array, labels: Array) -> tuple[Array, Array]:
     """Each cluster's mean (zeros if it is empty), neither rounded nor of unit length, and its weight."""
-    tally = data.backend.tally(data.block, data.grid, centers.shape[1])
-    tally.record(labels, centers, np.ones(1, bool))
-    return data.grid.means(data.block, tally.totals())
+    cluster_sums = data.backend.cluster_sums(data.block, data.fixed_point, centers.shape[1])
+    cluster_sums.record(labels, centers, np.ones(1, bool))
+    return data.fixed_point.means(data.block, cluster_sums.totals())
 
 
 def may_round(data: Dataset) -> bool:

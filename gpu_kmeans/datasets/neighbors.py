@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from gpu_kmeans.backends.block import Array, Block
-from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.layered import LayeredBackend
+from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.datasets.resident import Dataset
 
 # Up to this points^2 * (features + 8) in a segment, its whole table is quicker than the halves (Zen 5).
@@ -77,7 +77,9 @@ def _assign(
     backend = data.backend.inner if isinstance(data.backend, LayeredBackend) else data.backend  # centres are plain
     block = Block(xp, values, data.block.precision, offsets, xp.asarray(rows, np.int32), metric=data.block.metric)
     centers, picked = values[xp.asarray(choices)].astype(np.float64, copy=False), xp.asarray(sources)
-    frame = Frame(data.frame.origin[picked], data.frame.scale[picked])
-    labels = backend.assigner(block, frame, choices.shape[1], reused=False).assign(centers, np.ones(len(sources), bool))
-    costs = Dataset(backend, block, data.magnitudes, data.grid).costs(centers, labels)
+    shift_scale = ShiftScale(data.shift_scale.origin[picked], data.shift_scale.scale[picked])
+    labels = backend.assigner(block, shift_scale, choices.shape[1], reused=False).assign(
+        centers, np.ones(len(sources), bool)
+    )
+    costs = Dataset(backend, block, data.magnitudes, data.fixed_point).costs(centers, labels)
     return backend.to_host(labels), backend.to_host(costs)

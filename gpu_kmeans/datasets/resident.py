@@ -7,14 +7,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.cluster_sums import round_centers
+from gpu_kmeans.backends.arrays.scoring import MetricScorer
+from gpu_kmeans.backends.arrays.tables import reduce_columns
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block
-from gpu_kmeans.backends.coverage import Coverage
-from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
-from gpu_kmeans.backends.frame import Frame
-from gpu_kmeans.backends.scoring import MetricScorer
-from gpu_kmeans.backends.tables import reduce_columns
-from gpu_kmeans.backends.tally import round_centers
+from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
+from gpu_kmeans.backends.seed_distances import SeedDistances
+from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.datasets.progress import Progress
 
 PAIRWISE_RTOL = {np.dtype(np.float32): 1e-8, np.dtype(np.float64): 1e-11}
@@ -31,7 +31,7 @@ class Dataset:
     backend: Backend
     block: Block
     magnitudes: Magnitudes
-    grid: Grid
+    fixed_point: FixedPointScale
     progress: Progress = field(default_factory=Progress)
     distributed: ClassVar[bool] = False  # then every pass is a round trip, and no process holds all rows
 
@@ -53,13 +53,13 @@ class Dataset:
         return 0.5 if self.block.spherical else 1.0
 
     @cached_property
-    def frame(self) -> Frame:
-        return self.backend.frame(self.block, self.magnitudes)
+    def shift_scale(self) -> ShiftScale:
+        return self.backend.shift_scale(self.block, self.magnitudes)
 
-    def framed(self, frame: Frame) -> Self:
+    def with_shift_scale(self, shift_scale: ShiftScale) -> Self:
         """The same rows, in a frame that is known already."""
         data = replace(self)
-        vars(data)["frame"] = frame  # where `cached_property` looks first
+        vars(data)["shift_scale"] = shift_scale  # where `cached_property` looks first
         return data
 
     def each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
@@ -101,11 +101,11 @@ class Dataset:
         weights = self.block.weights_at(slice(None))
         return None if weights is None else self.backend.to_host(weights)
 
-    def coverage(self) -> Coverage:
-        return self.backend.coverage(self.block, self.frame)
+    def seed_distances(self) -> SeedDistances:
+        return self.backend.seed_distances(self.block, self.shift_scale)
 
     def nearest(self, centers: Array) -> Array:
-        assigner = self.backend.assigner(self.block, self.frame, centers.shape[1], reused=False)
+        assigner = self.backend.assigner(self.block, self.shift_scale, centers.shape[1], reused=False)
         return assigner.assign(centers, np.ones(self.n_segments, bool))
 
     def costs(self, centers: Array, labels: Array) -> Array:
@@ -118,7 +118,7 @@ class Dataset:
             return costs
         costs = xp.empty(block.n_rows)
         for window in self.backend.windows(block):
-            scorer = MetricScorer(self.backend, window.block, self.frame.within(window), np.float64)
+            scorer = MetricScorer(self.backend, window.block, self.shift_scale.within(window), np.float64)
             choices = window.pick(centers)
             for chunk in scorer.chunks(k):
                 at = window.at(chunk.rows)
@@ -131,7 +131,7 @@ class Dataset:
 
     def pairwise(self, centers: Array) -> Array:
         """The (rows, k) distances to the own segment's centres: unsquared, or 1 - cosine for spherical data."""
-        return self.backend.pairwise(self.block, self.frame.origin, centers, PAIRWISE_RTOL[self.block.precision])
+        return self.backend.pairwise(self.block, self.shift_scale.origin, centers, PAIRWISE_RTOL[self.block.precision])
 
     def weighted_part(self) -> Self:
         """The rows that have any weight. Every segment must hold one."""
@@ -147,7 +147,9 @@ class Dataset:
         """
         data, backend = self.weighted_part(), self.backend
         block = replace(data.block, weights=None)
-        sums, squares = backend.moments(block, data.frame.origin, Grid.covering(block, self.magnitudes, None))
+        sums, squares = backend.moments(
+            block, data.shift_scale.origin, FixedPointScale.covering(block, self.magnitudes, None)
+        )
         mean_square = backend.weighted_sums(block, squares) / data.sizes
         variance = np.maximum(mean_square - ((sums / data.sizes[:, None]) ** 2).sum(axis=1), 0)
         spread_out = squares > backend.by_row(block, block.xp.asarray(1e-4 * variance))

@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Labeller
+from gpu_kmeans.backends.base import Assigner
 from gpu_kmeans.backends.block import Array, Positions, Window
 from gpu_kmeans.datasets.checksums import digest
 from gpu_kmeans.datasets.lloyd_state import LloydState, Step
@@ -80,7 +80,7 @@ class ResumableLloydState(LloydState):
         self._state = state
         self._stage.reach(state)
 
-    def _make_assigner(self, k: int) -> Labeller:
+    def _make_assigner(self, k: int) -> Assigner:
         data = self._data
         work = data.block.n_rows * (data.n_features + 8) * k
         n_slices = min(-(-work // (HOST_SLICE_WORK if data.block.xp is np else DEVICE_SLICE_WORK)), MAX_SLICES)
@@ -148,11 +148,11 @@ class _SliceAssigner(_Remembering):
         self._slices, self._k = [slice(at, min(at + step, n_rows)) for at in range(0, n_rows, step)], k
 
     @cached_property
-    def _assigners(self) -> list[Labeller]:
+    def _assigners(self) -> list[Assigner]:
         data = self._data
         backend = data.backend.within(data.backend.spare_bytes / len(self._slices))
         blocks = (data.backend.subset(data.block, self._xp.arange(rows.start, rows.stop)) for rows in self._slices)
-        return [backend.assigner(block, data.frame, self._k, reused=True) for block in blocks]
+        return [backend.assigner(block, data.shift_scale, self._k, reused=True) for block in blocks]
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
         for number, rows in enumerate(self._slices):

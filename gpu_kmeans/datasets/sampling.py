@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.fixed_point import Grid
+from gpu_kmeans.backends.fixed_point import FixedPointScale
 from gpu_kmeans.backends.sparse_block import SparseBlock
 from gpu_kmeans.datasets.resident import Dataset
 
@@ -37,7 +37,7 @@ class Sampler:
         block = data.block
         self.positions = StratifiedSampler(block.xp, block.n_rows, block.weights_at(slice(None)))
         plain = replace(block, weights=None)
-        self._rows = replace(data, block=plain, grid=Grid.covering(plain, data.magnitudes, None))
+        self._rows = replace(data, block=plain, fixed_point=FixedPointScale.covering(plain, data.magnitudes, None))
 
     def draw(self, count: int, generator: np.random.RandomState) -> Dataset:
         """`count` rows, at most as many as the dataset has."""

@@ -5,13 +5,13 @@ from typing import cast
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Backend, Labeller
+from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums, Update
+from gpu_kmeans.backends.base import Assigner, Backend
 from gpu_kmeans.backends.block import Array, Block, Window, runs_of
-from gpu_kmeans.backends.coverage import Coverage
-from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
-from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.layered import LayeredBackend
-from gpu_kmeans.backends.tally import Tally, Update
+from gpu_kmeans.backends.seed_distances import SeedDistances
+from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.datasets.streamed_block import StreamedBlock
 
 
@@ -51,20 +51,20 @@ class StreamedBackend(LayeredBackend):
     def keeps_copy(self, block: Block, copy_bytes: int) -> bool:
         return False
 
-    def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:
+    def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
         if resident := _resident(block):
-            return self.inner.assigner(resident, frame, k, reused=reused)
-        return StreamedAssigner(self, block, frame)
+            return self.inner.assigner(resident, shift_scale, k, reused=reused)
+        return StreamedAssigner(self, block, shift_scale)
 
-    def tally(self, block: Block, grid: Grid, k: int) -> Tally:
+    def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
         if resident := _resident(block):
-            return self.inner.tally(resident, grid, k)
-        return StreamedTally(self, block, grid, k)
+            return self.inner.cluster_sums(resident, fixed_point, k)
+        return StreamedTally(self, block, fixed_point, k)
 
-    def coverage(self, block: Block, frame: Frame) -> Coverage:
+    def seed_distances(self, block: Block, shift_scale: ShiftScale) -> SeedDistances:
         if resident := _resident(block):
-            return self.inner.coverage(resident, frame)
-        return StreamedCoverage(self, block, frame)
+            return self.inner.seed_distances(resident, shift_scale)
+        return StreamedCoverage(self, block, shift_scale)
 
     def magnitudes(self, block: Block) -> Magnitudes:
         parts = [self.inner.magnitudes(window.block) for window in self.windows(block)]
@@ -76,17 +76,17 @@ class StreamedBackend(LayeredBackend):
             distances[positions] = self.inner.own_distances(part, centers, labels[positions])
         return distances
 
-    def moments(self, block: Block, origin: Array, grid: Grid) -> tuple[np.ndarray, Array]:
+    def moments(self, block: Block, origin: Array, fixed_point: FixedPointScale) -> tuple[np.ndarray, Array]:
         sums, squares = np.zeros(origin.shape), self.xp.empty(block.n_rows)
         for window in self.windows(block):
-            part, squares[window.positions] = self.inner.moments(window.block, window.pick(origin), grid)
+            part, squares[window.positions] = self.inner.moments(window.block, window.pick(origin), fixed_point)
             sums[window.segments] += part
         return sums, squares
 
 
 class StreamedAssigner:
-    def __init__(self, backend: StreamedBackend, block: Block, frame: Frame) -> None:
-        self._backend, self._block, self._frame = backend, block, frame
+    def __init__(self, backend: StreamedBackend, block: Block, shift_scale: ShiftScale) -> None:
+        self._backend, self._block, self._shift_scale = backend, block, shift_scale
         self._labels: Array | None = None
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
@@ -99,19 +99,19 @@ class StreamedAssigner:
     def label(self, window: Window, centers: Array) -> Array:
         """The flat labels of a window's rows, as the whole block counts them."""
         inner, part, k = self._backend.inner, window.block, centers.shape[1]
-        assigner = inner.assigner(part, self._frame.within(window), k, reused=False)
+        assigner = inner.assigner(part, self._shift_scale.within(window), k, reused=False)
         labels = assigner.assign(window.pick(centers), np.ones(part.n_segments, bool))
         skipped = (window.segments - np.arange(part.n_segments)) * k
         return labels + inner.by_row(part, part.xp.asarray(skipped, np.int32)) if skipped.any() else labels
 
 
-class StreamedTally(Tally):
+class StreamedTally(ClusterSums):
     """The sums are those of one ordinary tally, to which each window's rows are added."""
 
-    def __init__(self, backend: StreamedBackend, block: Block, grid: Grid, k: int) -> None:
-        self._whole = backend.inner.tally(block, grid, k)
+    def __init__(self, backend: StreamedBackend, block: Block, fixed_point: FixedPointScale, k: int) -> None:
+        self._whole = backend.inner.cluster_sums(block, fixed_point, k)
         self._centers: Array | None = None
-        super().__init__(backend, block, grid, k)
+        super().__init__(backend, block, fixed_point, k)
 
     def totals(self) -> Array:
         return self._whole.totals()
@@ -119,7 +119,7 @@ class StreamedTally(Tally):
     def verify(self) -> bool:
         return self._whole.verify()
 
-    def follow(self, assigner: Labeller, centers: Array, active: np.ndarray) -> None:
+    def assign_and_record(self, assigner: Assigner, centers: Array, active: np.ndarray) -> None:
         """Both steps on one reading of each window, and none for segments whose centres have not moved."""
         changed = active
         if self._centers is not None:
@@ -155,7 +155,7 @@ class StreamedTally(Tally):
         return None
 
 
-class StreamedCoverage(Coverage):
+class StreamedCoverage(SeedDistances):
     backend: StreamedBackend
 
     def _prepare(self) -> None:
@@ -164,6 +164,8 @@ class StreamedCoverage(Coverage):
     def measure(self, candidates: Array, closest: Array | None, out: Array) -> None:
         for window in self.backend.windows(self.block):
             part, found = window.block, self.block.xp.empty((len(out), window.block.n_rows), out.dtype)
-            coverage = self.backend.inner.coverage(part, self.frame.within(window))
-            coverage.measure(window.pick(candidates), None if closest is None else closest[window.positions], found)
+            seed_distances = self.backend.inner.seed_distances(part, self.shift_scale.within(window))
+            seed_distances.measure(
+                window.pick(candidates), None if closest is None else closest[window.positions], found
+            )
             out[:, window.positions] = found

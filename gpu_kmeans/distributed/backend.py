@@ -5,14 +5,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Labeller
+from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums
+from gpu_kmeans.backends.base import Assigner
 from gpu_kmeans.backends.block import Array, Block
-from gpu_kmeans.backends.coverage import Coverage
-from gpu_kmeans.backends.fixed_point import Grid
-from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.fixed_point import FixedPointScale
 from gpu_kmeans.backends.host import NumpyBackend
 from gpu_kmeans.backends.layered import LayeredBackend
-from gpu_kmeans.backends.tally import Tally
+from gpu_kmeans.backends.seed_distances import SeedDistances
+from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.distributed.block import DistributedBlock, Piece
 from gpu_kmeans.distributed.coverage import DistributedCoverage
 from gpu_kmeans.distributed.tally import DistributedAssigner, DistributedTally
@@ -29,14 +29,14 @@ class DistributedBackend(LayeredBackend):
         """One after the other, since a block's cache serves one step at a time."""
         return super().map(work, items, parallel=False)
 
-    def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:
-        return DistributedAssigner(_distributed(block), frame, k, reused)
+    def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
+        return DistributedAssigner(_distributed(block), shift_scale, k, reused)
 
-    def tally(self, block: Block, grid: Grid, k: int) -> Tally:
-        return DistributedTally(self, block, grid, k)
+    def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
+        return DistributedTally(self, block, fixed_point, k)
 
-    def coverage(self, block: Block, frame: Frame) -> Coverage:
-        return cast(Coverage, DistributedCoverage(_distributed(block), frame))
+    def seed_distances(self, block: Block, shift_scale: ShiftScale) -> SeedDistances:
+        return cast(SeedDistances, DistributedCoverage(_distributed(block), shift_scale))
 
     def by_row(self, block: Block, by_segment: Array) -> Array:
         return _distributed(block).per_row(_by_row, by_segment)
@@ -44,9 +44,9 @@ class DistributedBackend(LayeredBackend):
     def weighted_sums(self, block: Block, values: Array) -> np.ndarray:
         return _distributed(block).by_segment(_weighted_sums, values, block.weights is not None).sum(axis=0)
 
-    def moments(self, block: Block, origin: Array, grid: Grid) -> tuple[np.ndarray, Array]:
+    def moments(self, block: Block, origin: Array, fixed_point: FixedPointScale) -> tuple[np.ndarray, Array]:
         rows = _distributed(block)
-        both = rows.derive(_moments, origin, grid)
+        both = rows.derive(_moments, origin, fixed_point)
         return rows.by_segment(part_of, both, 0).sum(axis=0), rows.per_row(part_of, both, 1)
 
 
@@ -68,5 +68,5 @@ def _weighted_sums(piece: Piece, values: Array, weighted: bool) -> np.ndarray:
     return piece.data.backend.weighted_sums(block if weighted else replace(block, weights=None), values)
 
 
-def _moments(piece: Piece, origin: np.ndarray, grid: Grid) -> tuple[np.ndarray, Array]:
-    return piece.data.backend.moments(piece.data.block, piece.pick(origin), grid)
+def _moments(piece: Piece, origin: np.ndarray, fixed_point: FixedPointScale) -> tuple[np.ndarray, Array]:
+    return piece.data.backend.moments(piece.data.block, piece.pick(origin), fixed_point)

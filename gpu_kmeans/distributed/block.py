@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from gpu_kmeans.backends.block import Array, Block, Positions
-from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.distributed.lazy import ByBlock, Remote
 
@@ -32,9 +32,9 @@ class Piece(NamedTuple):
     def centers(self, centers: np.ndarray) -> Array:
         return self.data.block.to_float64(self.pick(centers))
 
-    def framed(self, frame: Frame) -> Dataset:
+    def with_shift_scale(self, shift_scale: ShiftScale) -> Dataset:
         """Its rows in the frame of the whole, in which distances from different blocks can be compared."""
-        return self.data.framed(Frame(*map(self.pick, frame)))
+        return self.data.with_shift_scale(ShiftScale(*map(self.pick, shift_scale)))
 
     def to_whole(self, labels: Array, k: int) -> Array:
         """A copy of its own flat labels, numbered as in the whole."""

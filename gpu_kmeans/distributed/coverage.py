@@ -7,29 +7,29 @@ are derived as `cached`: otherwise the k steps would carry k^2 / 2 sets of candi
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.coverage import Coverage, locate_mass
-from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.seed_distances import SeedDistances, locate_mass
+from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.distributed.block import DistributedBlock, Piece
 from gpu_kmeans.distributed.lazy import Remote
 
 
 class DistributedCoverage:
-    def __init__(self, block: DistributedBlock, frame: Frame) -> None:
-        self._block, self._coverage = block, block.derive(_start, frame)
+    def __init__(self, block: DistributedBlock, shift_scale: ShiftScale) -> None:
+        self._block, self._seed_distances = block, block.derive(_start, shift_scale)
         self._closest: Remote | None = None
-        self._masses = block.by_segment(_total, self._coverage)
+        self._masses = block.by_segment(_total, self._seed_distances)
 
     def sample(self, fractions: np.ndarray) -> np.ndarray:
         block, segments = self._block, np.arange(len(fractions))[:, None]
         owners, fractions = locate_mass(self._masses.T[:, None], fractions)
-        ranks = block.by_segment(_sample, self._coverage, self._closest, fractions)
+        ranks = block.by_segment(_sample, self._seed_distances, self._closest, fractions)
         return block.starts[owners, segments] + np.take_along_axis(ranks, owners[None], axis=0)[0]
 
     def total(self) -> np.ndarray:
         return self._masses.sum(axis=0)
 
     def trial(self, candidates: np.ndarray) -> np.ndarray:
-        self._tried = self._block.derive(_trial, self._coverage, self._closest, candidates).cached()
+        self._tried = self._block.derive(_trial, self._seed_distances, self._closest, candidates).cached()
         self._trial_masses = self._block.by_segment(_trial_masses, self._tried)
         return self._trial_masses.sum(axis=0)
 
@@ -38,23 +38,23 @@ class DistributedCoverage:
         self._masses = self._trial_masses[:, np.arange(len(winners)), winners]
 
 
-def _start(piece: Piece, frame: Frame) -> Coverage:
-    return piece.framed(frame).coverage()
+def _start(piece: Piece, shift_scale: ShiftScale) -> SeedDistances:
+    return piece.with_shift_scale(shift_scale).seed_distances()
 
 
-def _total(piece: Piece, coverage: Coverage) -> np.ndarray:
-    return coverage.total()
+def _total(piece: Piece, seed_distances: SeedDistances) -> np.ndarray:
+    return seed_distances.total()
 
 
-def _sample(piece: Piece, coverage: Coverage, closest: Array | None, fractions: np.ndarray) -> np.ndarray:
-    return coverage.resumed(closest).sample(fractions[piece.segments]) - piece.data.block.offsets[:-1, None]
+def _sample(piece: Piece, seed_distances: SeedDistances, closest: Array | None, fractions: np.ndarray) -> np.ndarray:
+    return seed_distances.resumed(closest).sample(fractions[piece.segments]) - piece.data.block.offsets[:-1, None]
 
 
-def _trial(piece: Piece, coverage: Coverage, closest: Array | None, candidates: np.ndarray) -> Array:
+def _trial(piece: Piece, seed_distances: SeedDistances, closest: Array | None, candidates: np.ndarray) -> Array:
     """Each row's squared distance to the chosen centres were each candidate added, as (trials, rows)."""
     block = piece.data.block
     tried = block.xp.empty((candidates.shape[1], block.n_rows), block.precision)
-    coverage.measure(piece.centers(candidates), closest, tried)
+    seed_distances.measure(piece.centers(candidates), closest, tried)
     return tried
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.datasets.grouping import grouped
 from gpu_kmeans.datasets.lloyd_state import costliest, leading
 from gpu_kmeans.datasets.masses import distinct_by_weight, draw_rows
@@ -27,7 +27,7 @@ class DistributedDataset(Dataset):
     distributed: ClassVar[bool] = True
 
     def each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        return list(self.block.run(_in_frame, self.frame, function, *arguments).values())
+        return list(self.block.run(_in_frame, self.shift_scale, function, *arguments).values())
 
     def full(self, value: float, dtype: Any = np.float64) -> Array:
         return self.block.per_row(_full, value, dtype)
@@ -89,8 +89,8 @@ def _(data: DistributedDataset, k: int, generators: Sequence[np.random.RandomSta
     return [rows - start for rows, start in zip(chosen, data.block.offsets, strict=False)]
 
 
-def _in_frame(piece: Piece, frame: Frame, function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(piece.framed(frame), *arguments)
+def _in_frame(piece: Piece, shift_scale: ShiftScale, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(piece.with_shift_scale(shift_scale), *arguments)
 
 
 def _full(piece: Piece, value: float, dtype: Any) -> Array:

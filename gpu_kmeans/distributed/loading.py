@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
+from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.datasets.loading import Metric, require_weight
 from gpu_kmeans.distributed.backend import DistributedBackend
 from gpu_kmeans.distributed.block import DistributedBlock, Piece
@@ -49,10 +49,10 @@ def load_distributed(
         counts=sizes[:, None],
         width=n_features,
     )
-    grid = Grid.covering(block, magnitudes, weights)
+    fixed_point = FixedPointScale.covering(block, magnitudes, weights)
     backend = DistributedBackend(", ".join(sorted({part.device for part in parts})))
-    block = replace(block, values=block.derive(_on_grid, magnitudes, grid))
-    return DistributedDataset(backend, block, magnitudes, grid)
+    block = replace(block, values=block.derive(_on_grid, magnitudes, fixed_point))
+    return DistributedDataset(backend, block, magnitudes, fixed_point)
 
 
 def _joined(parts: list[Any]) -> Magnitudes:
@@ -71,5 +71,5 @@ def _summarize(piece: Piece) -> _Summary:
     return _Summary(backend.name, values, weights, least_inverse_norm)
 
 
-def _on_grid(piece: Piece, magnitudes: Magnitudes, grid: Grid) -> Piece:
-    return piece._replace(data=replace(piece.data, magnitudes=magnitudes, grid=grid))
+def _on_grid(piece: Piece, magnitudes: Magnitudes, fixed_point: FixedPointScale) -> Piece:
+    return piece._replace(data=replace(piece.data, magnitudes=magnitudes, fixed_point=fixed_point))

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.frame import Frame
-from gpu_kmeans.backends.tally import Tally
+from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.distributed.block import DistributedBlock, PerRow, Piece
 
 # Beyond this, the blocks' sums are fetched a few at a time, which takes more round trips.
@@ -16,8 +16,8 @@ GATHERED_BYTES = 1 << 28
 class DistributedAssigner:
     """A segment that is not active has kept its centres, so labels are a function of the centres alone."""
 
-    def __init__(self, block: DistributedBlock, frame: Frame, k: int, reused: bool) -> None:
-        self._block, self._labeller = block, block.derive(_Labeller, frame, k, reused)
+    def __init__(self, block: DistributedBlock, shift_scale: ShiftScale, k: int, reused: bool) -> None:
+        self._block, self._labeller = block, block.derive(_Labeller, shift_scale, k, reused)
 
     def assign(self, centers: Array, active: np.ndarray) -> PerRow:
         return self._block.per_row(_labels, self._labeller, centers.astype(self._block.precision))
@@ -26,9 +26,9 @@ class DistributedAssigner:
 class _Labeller:
     """A worker's assigner, with its packed copy and margins. What it saw before affects only its speed."""
 
-    def __init__(self, piece: Piece, frame: Frame, k: int, reused: bool) -> None:
-        data = piece.framed(frame)
-        self._assigner = data.backend.assigner(data.block, data.frame, k, reused=reused)
+    def __init__(self, piece: Piece, shift_scale: ShiftScale, k: int, reused: bool) -> None:
+        data = piece.with_shift_scale(shift_scale)
+        self._assigner = data.backend.assigner(data.block, data.shift_scale, k, reused=reused)
         self._centers: np.ndarray | None = None
 
     def labels(self, piece: Piece, centers: np.ndarray) -> Array:
@@ -50,7 +50,7 @@ class _Changes(NamedTuple):
     gain: np.ndarray
 
 
-class DistributedTally(Tally):
+class DistributedTally(ClusterSums):
     """The sums are on the driver. All blocks share one grid, so their sums add up to those of the whole."""
 
     block: DistributedBlock
@@ -71,13 +71,15 @@ class DistributedTally(Tally):
 
 def _changes(piece: Piece, labels: Array, before: Array | None, centers: np.ndarray | None, k: int) -> _Changes:
     backend, block, xp = piece.data.backend, piece.data.block, piece.data.block.xp
-    tally, moved = backend.tally(block, piece.data.grid, k), block.sizes
+    cluster_sums, moved = backend.cluster_sums(block, piece.data.fixed_point, k), block.sizes
     if before is not None:
         moved = backend.subset(block, xp.flatnonzero(labels != before)).sizes
-        tally.labels = piece.from_whole(before, k)  # with sums of zero, which so become the changes
-    tally.record(piece.from_whole(labels, k), None if centers is None else piece.centers(centers), piece.everywhere)
-    sums = tally.totals()
+        cluster_sums.labels = piece.from_whole(before, k)  # with sums of zero, which so become the changes
+    cluster_sums.record(
+        piece.from_whole(labels, k), None if centers is None else piece.centers(centers), piece.everywhere
+    )
+    sums = cluster_sums.totals()
     changed = xp.flatnonzero(sums.any(axis=(0, 2)))
     segments, clusters = np.divmod(backend.to_host(changed), k)
     whole = piece.segments[segments] * k + clusters
-    return _Changes(whole, backend.to_host(sums.take(changed, axis=1)), moved, tally.last_gain())
+    return _Changes(whole, backend.to_host(sums.take(changed, axis=1)), moved, cluster_sums.last_gain())

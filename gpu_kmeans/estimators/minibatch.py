@@ -192,7 +192,7 @@ class MiniBatchKMeans(BaseKMeans):
         return Labelled(RunningMeans(best.centers, counts), best.history, best.labels, best.sse)
 
     def _step(self, batch: Dataset, rows: Unwrapped, state: RunningMeans) -> None:
-        record, costs = state.absorb(batch, batch.frame)
+        record, costs = state.absorb(batch, batch.shift_scale)
         state.revive(batch, costs, self.reassignment_ratio, self._generator)
         self._publish(batch, rows, state, record["sse"])
         self.n_steps_ += 1

@@ -43,5 +43,7 @@ def pairwise_for_host(data: Dataset, centers: Array) -> Array:
     result = np.empty((block.n_rows, k), block.precision)
     for run in runs_of(block.n_rows, step):
         part = data.select(block.xp.arange(run.start, run.stop), np.array([run.stop - run.start]))
-        result[run] = backend.to_host(replace(part, backend=backend).framed(data.frame).pairwise(centers))
+        result[run] = backend.to_host(
+            replace(part, backend=backend).with_shift_scale(data.shift_scale).pairwise(centers)
+        )
     return result

@@ -11,7 +11,7 @@ pytest.importorskip("triton")
 
 from gpu_kmeans import KMeans
 from gpu_kmeans.backends.block import Block
-from gpu_kmeans.backends.cuda import assigners, ledger
+from gpu_kmeans.backends.cuda import assigners, work_lists
 from gpu_kmeans.backends.select import select_backend
 from tests.conftest import running_on
 from tests.interpreter import SHARED_MEMORY, recording
@@ -32,7 +32,7 @@ def prune_small_jobs(monkeypatch):
     for name in ("PRUNING_WORK", "HOT_WORK"):
         monkeypatch.setattr(assigners, name, 0)
     monkeypatch.setattr(assigners, "HOT_CLUSTERS", 129)
-    monkeypatch.setattr(ledger, "PROGRAMS", 2)
+    monkeypatch.setattr(work_lists, "PROGRAMS", 2)
 
 
 class Checked:
@@ -43,8 +43,8 @@ class Checked:
         self.offsets = np.array(offsets or [0, len(X)])
         backend = select_backend(device, data_device=None, work=0).within(spare_bytes)
         block = Block(self.xp, self.xp.asarray(X), np.promote_types(X.dtype, "f4"), self.offsets)
-        frame = backend.frame(block, backend.magnitudes(block))
-        self.scales, self.assigner = frame.scale.get(), backend.assigner(block, frame, k, reused=reused)
+        shift_scale = backend.shift_scale(block, backend.magnitudes(block))
+        self.scales, self.assigner = shift_scale.scale.get(), backend.assigner(block, shift_scale, k, reused=reused)
         self.labels = np.zeros(len(X), int)
 
     def assign(self, centers, active=None):
@@ -63,8 +63,8 @@ class Checked:
                 assert (upper >= own).all()
                 assert (lower <= other).all()
         assert_array_equal(labels, self.labels)
-        lengths = self.assigner.fused.inner._slates.get().sum(axis=0)
-        return SimpleNamespace(**{name.lower(): lengths[getattr(ledger, name).value] for name in LISTS})
+        lengths = self.assigner.fused.inner._counters.get().sum(axis=0)
+        return SimpleNamespace(**{name.lower(): lengths[getattr(work_lists, name).value] for name in LISTS})
 
 
 def near(X, k, seed=0):
@@ -214,7 +214,7 @@ def test_the_kernels_of_large_jobs_and_unpacked_rows_fit_the_smallest_card(d):
 @pytest.mark.parametrize(("d", "k"), [(16, 64), (128, 600), (200, 600)])
 def test_large_pruned_fits_equal_the_cpus(d, k, monkeypatch):
     """Races show only on a real device, with many programs at once."""
-    monkeypatch.setattr(ledger, "PROGRAMS", 1584)
+    monkeypatch.setattr(work_lists, "PROGRAMS", 1584)
     X = blobs(100_000, d, k // 2, "f4")
     with running_on("gpu-kernels") as device:
         fused, cpu = (KMeans(k, init=X[:k], max_iter=30, tol=0, device=on).fit(X) for on in (device, "cpu"))

@@ -8,10 +8,10 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_limits
 
 from gpu_kmeans import KMeans
+from gpu_kmeans.backends.arrays.dense_scoring import DenseScorer
+from gpu_kmeans.backends.arrays.scoring import Scorer, ordered_sum
 from gpu_kmeans.backends.block import Block
-from gpu_kmeans.backends.dense_scoring import DenseScorer
 from gpu_kmeans.backends.host import NumpyBackend
-from gpu_kmeans.backends.scoring import Scorer, ordered_sum
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.datasets.loading import load_dataset
 from tests.oracle import assert_exact, blobs
@@ -54,7 +54,7 @@ def test_labels_follow_centres_that_creep_and_jump(device, kind, n, d, k, segmen
     backend = select_backend(device, data_device=None, work=0)
     with backend.activate():
         data = load_dataset(backend, X, np.promote_types(X.dtype, "f4")).repeated(segments)
-        assigner = backend.assigner(data.block, data.frame, k, reused=True)
+        assigner = backend.assigner(data.block, data.shift_scale, k, reused=True)
         centers = X[rng.integers(n, size=(segments, k))].astype("f8")
         for step in range(7):
             labels = backend.to_host(assigner.assign(backend.upload(centers), np.ones(segments, bool)))

@@ -94,7 +94,7 @@ def test_transform_compiles(capability):
     model = KMeans(17, init=X[:17], max_iter=1, device="cpu").fit(X)
     with running_on("fake-kernels") as device, recording() as launches:
         model.set_params(device=device).transform(X)
-    tables = [launch for launch in launches if launch.name in ("frame_rows", "finish_table")]
+    tables = [launch for launch in launches if launch.name in ("shift_rows", "finish_table")]
     assert len(tables) == 3
     assert all(launch.shared_memory(capability) <= SHARED_MEMORY[capability] for launch in tables)
 
@@ -113,5 +113,5 @@ def test_a_new_size_compiles_nothing_new(d):
 @pytest.mark.parametrize(("d", "options"), [(3, {}), (40, {"weighted": True, "metric": "cosine"})])
 def test_the_kernels_of_the_iterations_are_compiled_side_by_side(d, options):
     launches = launches_of(70, d, 2, "f4", max_iter=3, tol=0, **options)
-    first = [launch.rehearsed for launch in launches].index(True)
-    assert {launch.name for launch in launches[first:] if not launch.rehearsed} <= {"span_sums"}
+    first = [launch.precompiled for launch in launches].index(True)
+    assert {launch.name for launch in launches[first:] if not launch.precompiled} <= {"span_sums"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gpu_kmeans.backends.scoring import distance_ceiling
+from gpu_kmeans.backends.arrays.scoring import distance_ceiling
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.datasets.loading import load_dataset
 from tests.conftest import TRITON_DEVICES
@@ -21,9 +21,11 @@ def test_tables_in_several_runs_of_reordered_rows(device, d, k, far):
     with backend.activate():
         data = load_dataset(backend, X, X.dtype).select(order, np.array([70]))
         backend, centers, found = backend.within(64 * 8 * (k + d + 1) * 20), data.as_centers(X[None, :k]), []
-        table = backend.pairwise(data.block, data.frame.origin, centers, 1e-8)
-        backend.map_distances(lambda _, part: found.append(part.get()), data.block, data.frame, centers, "f4", 0.05)
+        table = backend.pairwise(data.block, data.shift_scale.origin, centers, 1e-8)
+        backend.map_distances(
+            lambda _, part: found.append(part.get()), data.block, data.shift_scale, centers, "f4", 0.05
+        )
         assert_allclose(table.get(), np.sqrt(expected), rtol=1e-7)
-        framed = np.minimum(expected * data.frame.scale.item() ** 2, distance_ceiling("f4"))
+        with_shift_scale = np.minimum(expected * data.shift_scale.scale.item() ** 2, distance_ceiling("f4"))
     assert len(found) == 2
-    assert_allclose(np.hstack(found).T, framed, rtol=0.05)
+    assert_allclose(np.hstack(found).T, with_shift_scale, rtol=0.05)

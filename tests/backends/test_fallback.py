@@ -11,7 +11,7 @@ from scipy import sparse
 triton = pytest.importorskip("triton")
 
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans  # noqa: E402
-from gpu_kmeans.backends.cuda import assigners, colonizing, ledger, recheck  # noqa: E402
+from gpu_kmeans.backends.cuda import assigners, far_groups, recheck, work_lists  # noqa: E402
 from gpu_kmeans.backends.select import SlowPathWarning, describe_backend, select_backend  # noqa: E402
 from gpu_kmeans.datasets import placement  # noqa: E402
 from gpu_kmeans.datasets.loading import load_dataset  # noqa: E402
@@ -24,7 +24,7 @@ X = blobs(90, 10, 2, "f4", spread=3)
 @pytest.fixture
 def refuse(monkeypatch):
     """`refuse(name, after)` makes that kernel fail once it has run `after` times. The test must get one warning."""
-    monkeypatch.setattr(ledger, "PROGRAMS", 1)
+    monkeypatch.setattr(work_lists, "PROGRAMS", 1)
     with running_on("fake-kernels"), warnings.catch_warnings(record=True, action="always") as caught:
         run, runs, limits = triton.JITFunction.run, Counter(), {}
 
@@ -103,7 +103,7 @@ def test_sparse_rows(refuse):
 
 
 def test_while_far_groups_get_their_frames(refuse, monkeypatch):
-    for module, name, value in [(assigners, "PRUNING_WORK", 0), (colonizing, "FIT_WORK", 0)]:
+    for module, name, value in [(assigners, "PRUNING_WORK", 0), (far_groups, "FIT_WORK", 0)]:
         monkeypatch.setattr(module, name, value)
     refuse("pack_rows", 1)
     rows = X + np.float32(1e5) * (np.arange(len(X)) % 5 == 0)[:, None]
@@ -128,8 +128,10 @@ def test_tables_of_distances_give_no_row_twice(refuse):
     def add(rows, distances):
         total[:, rows] += distances.get()
 
-    backend.within(64 * 64 * 20).map_distances(add, data.block, data.frame, data.as_centers(X[None, :5]), "f4", 0.05)
-    assert_allclose(total.T, squared_distances(X, X[:5]) * data.frame.scale.item() ** 2, rtol=0.05)
+    backend.within(64 * 64 * 20).map_distances(
+        add, data.block, data.shift_scale, data.as_centers(X[None, :5]), "f4", 0.05
+    )
+    assert_allclose(total.T, squared_distances(X, X[:5]) * data.shift_scale.scale.item() ** 2, rtol=0.05)
 
 
 def test_kernels_that_found_no_room_to_load_are_tried_again(refuse):

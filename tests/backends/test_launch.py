@@ -12,7 +12,7 @@ triton = pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402
 
 from gpu_kmeans.backends.cuda import driver  # noqa: E402
-from gpu_kmeans.backends.cuda.launch import KernelError, Launcher, launch, rehearsing  # noqa: E402
+from gpu_kmeans.backends.cuda.launch import KernelError, Launcher, compile_only, launch  # noqa: E402
 from tests import fake_cupy, interpreter  # noqa: E402
 
 GPU_KERNELS = pytest.param("gpu-kernels", marks=pytest.mark.gpu)
@@ -79,14 +79,14 @@ def test_a_launcher_takes_its_last_arguments_call_by_call(device):
 
 
 @with_kernels
-def test_a_rehearsal_runs_nothing(device):
+def test_compile_only_runs_nothing(device):
     import cupy
 
     sums = cupy.zeros(1)
     add_up = Launcher(block_sums, 1, cupy.ones(4), None, sums, 3, BLOCK=4)
     for _ in ("not yet compiled", "compiled"):
         sums.fill(0)
-        with rehearsing():
+        with compile_only():
             add_up()
         assert sums.item() == 0
         add_up()
@@ -94,21 +94,21 @@ def test_a_rehearsal_runs_nothing(device):
 
 
 @interpreted
-def test_a_kernel_that_failed_in_rehearsal_fails_at_its_launch(device):
+def test_a_kernel_that_failed_to_precompile_fails_at_its_launch(device):
     add_up = Launcher(block_sums, 1, fake_cupy.cupy.ones(4), None, fake_cupy.cupy.zeros(1), 3, BLOCK=4)
     fake_cupy.machine.compiles = False
-    with rehearsing():
+    with compile_only():
         add_up()
     with pytest.raises(KernelError, match=r"block_sums.*C compiler"):
         add_up()
 
 
 @interpreted
-def test_a_rehearsal_leaves_the_warning_filters_as_they_were(device):
+def test_compile_only_leaves_the_warning_filters_as_they_were(device):
     before = list(warnings.filters)
     with (
         mock.patch.object(triton.JITFunction, "run", side_effect=lambda *_, **__: warnings.simplefilter("once")) as run,
-        rehearsing(),
+        compile_only(),
     ):
         launch(square, 1, fake_cupy.cupy.ones(256), SIDE=16)
     run.assert_called_once()

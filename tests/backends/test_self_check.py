@@ -16,7 +16,7 @@ from triton.runtime.interpreter import InterpreterBuilder
 
 from gpu_kmeans import KMeans
 from gpu_kmeans.backends.block import Block
-from gpu_kmeans.backends.cuda import assigners, launch, ledger, recheck, self_check, tally
+from gpu_kmeans.backends.cuda import assigners, cluster_sums, launch, recheck, self_check, work_lists
 from gpu_kmeans.backends.cuda.self_check import check_variant
 from gpu_kmeans.backends.select import SlowPathWarning, describe_backend, select_backend
 from gpu_kmeans.datasets import placement
@@ -32,7 +32,7 @@ GPU_KERNELS = pytest.param("gpu-kernels", marks=pytest.mark.gpu)
 def checked(monkeypatch):
     """The stand-in's kernels with their checks of planted rows, on fewer rows to keep the interpreter quick."""
     monkeypatch.setattr(self_check, "MOST_ROWS", 200)
-    monkeypatch.setattr(ledger, "PROGRAMS", 1)
+    monkeypatch.setattr(work_lists, "PROGRAMS", 1)
     with running_on("fake-kernels"), monkeypatch.context() as patch:
         patch.setattr(self_check, "check_variant", check_variant)
         yield
@@ -44,7 +44,7 @@ def launches(monkeypatch):
     counts, call = Counter(), launch.Launcher.__call__
 
     def counted(self, *args):
-        counts[self._kernel.fn.__name__] += launch._rehearsal.calls is None
+        counts[self._kernel.fn.__name__] += launch._deferred.calls is None
         call(self, *args)
 
     monkeypatch.setattr(launch.Launcher, "__call__", counted)
@@ -103,7 +103,11 @@ def test_bounds_that_ignore_the_drift_are_found(checked, monkeypatch):
     plan = assigners.FilterAssigner._plan_pruning
 
     def without_drift(self, *, hot):
-        return [functools.partial(self._drifts.fill, 0), functools.partial(self._slates.fill, 0), *plan(self, hot=hot)]
+        return [
+            functools.partial(self._drifts.fill, 0),
+            functools.partial(self._counters.fill, 0),
+            *plan(self, hot=hot),
+        ]
 
     monkeypatch.setattr(assigners.FilterAssigner, "_plan_pruning", without_drift)
     assert_one_warning_and_the_cpus_fit(blobs(60, 12, 4, "f4"), 20, "test rows got a wrong label")
@@ -132,14 +136,14 @@ def test_a_sound_card_passes_on_the_very_kernels_of_the_job(
     values = xp.ones((n + 1, d), "i2" if bfloat16 else dtype)[shift : n + shift]
     index, norms = xp.arange(n + 1, dtype="i4")[shift:-1] if indexed else None, xp.ones(n) if spherical else None
     block = Block(xp, values, precision, np.array([0, 1000, n - 1]), index, None, norms, bfloat16=bfloat16)
-    plan, frame = backend._plan(block, k, True), self_check.Frame(xp.zeros((2, d)), xp.ones(2))
+    plan, shift_scale = backend._plan(block, k, True), self_check.ShiftScale(xp.zeros((2, d)), xp.ones(2))
     with recording() as recorded:
-        with launch.rehearsing() as of_job:
-            assigners.make_assigner(block, frame, k, plan).assign(xp.zeros((2, k, d)), np.ones(2, bool))
-        rehearsed = len(recorded)
+        with launch.compile_only() as of_job:
+            assigners.make_assigner(block, shift_scale, k, plan).assign(xp.zeros((2, k, d)), np.ones(2, bool))
+        precompiled = len(recorded)
         check_variant(backend, block, k, plan)
     assert len(of_job) == (1 if d <= 8 else 9 if k > 64 else 7 if k > 16 else 6)
-    assert len(recorded) == rehearsed
+    assert len(recorded) == precompiled
 
 
 def test_each_variant_is_checked_once(checked, monkeypatch):
@@ -218,13 +222,13 @@ def test_labels_that_go_wrong_in_mid_fit_are_found(device, recheck_small_fits, m
 
 @pytest.mark.parametrize("device", ["fake-kernels"], indirect=True)
 def test_sums_that_lose_a_row_are_found(device, recheck_small_fits, monkeypatch):
-    add_all = tally.FusedTally._add_all
+    add_all = cluster_sums.FusedClusterSums._add_all
 
     def add_all_but_one(self, labels):
         add_all(self, labels)
-        self._sums[0, 1, -1] -= 2**self.grid.bits
+        self._sums[0, 1, -1] -= 2**self.fixed_point.bits
 
-    monkeypatch.setattr(tally.FusedTally, "_add_all", add_all_but_one)
+    monkeypatch.setattr(cluster_sums.FusedClusterSums, "_add_all", add_all_but_one)
     assert_one_warning_and_the_cpus_fit(blobs(60, 3, 1, "f4"), 3, "do not add up")
 
 

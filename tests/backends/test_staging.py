@@ -55,10 +55,10 @@ def test_a_copy_between_devices_is_ordered_with_both_streams(monkeypatch):
         assert (copied.device.id, copied.tolist()) == (0, [[0, 3], [1, 4], [2, 5]])
 
 
-def test_a_dropped_mailbox_waits_for_its_copy():
+def test_a_dropped_result_waits_for_its_copy():
     with fake_cupy.install() as machine:
-        mailbox = staging.Mailbox(fake_cupy.cupy, (2,))
-        mailbox.send()
+        result = staging.AsyncResult(fake_cupy.cupy, (2,))
+        result.send()
         assert machine.pending
-        del mailbox
+        del result
         assert not machine.pending

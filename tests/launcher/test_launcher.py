@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans import KMeans
 from gpu_kmeans.backends.cuda import assigners, self_check
-from gpu_kmeans.backends.cuda.launch import launch, rehearsing
+from gpu_kmeans.backends.cuda.launch import compile_only, launch
 from tests import fake_cupy
 from tests.conftest import fresh_selection, running_on
 from tests.fake_cupy import cupy
@@ -74,7 +74,7 @@ def test_threads_load_a_kernel_once_and_unload_none(driver):
     values, total, loads = cupy.ones(16, np.float32), cupy.empty(1), driver.count("loads")
 
     def work(_):
-        with rehearsing():
+        with compile_only():
             launch(shifted_sum, 1, values, None, total, 5, 0, BLOCK=16)
         for offset in range(20):
             launch(shifted_sum, 1, values[offset % 2 :], None, total, 5, offset, BLOCK=16)

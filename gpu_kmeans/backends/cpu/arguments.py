@@ -104,7 +104,7 @@ class Workspace(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Exact sums by cluster, in the digits of a `Grid`. The last column is the weight."""
+    """Exact sums by cluster, in the digits of a `FixedPointScale`. The last column is the weight."""
 
     cells: Int64s  # (replicas, clusters, digits, features + 1 padded to LANES)
     n_replicas: int

@@ -26,8 +26,8 @@ from gpu_kmeans.backends.cpu.arguments import (
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of, useful_threads
 from gpu_kmeans.backends.cpu.library import Library
 from gpu_kmeans.backends.cpu.workspace import Workspaces, workspace_bytes
-from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.host import NumpyBackend
+from gpu_kmeans.backends.shift_scale import ShiftScale
 
 # The thresholds affect speed, never a label.
 NARROW_FEATURES = 8  # up to here, float32 differences beat an integer product (Zen 3)
@@ -51,18 +51,24 @@ class KernelAssigner:
         backend: NumpyBackend,
         library: Library,
         block: Block,
-        frame: Frame,
+        shift_scale: ShiftScale,
         k: int,
         *,
         reused: bool,
         first_filter: int | None = None,
     ) -> None:
-        self.block, self._backend, self._target, self._frame, self._k = block, backend, library.target, frame, k
+        self.block, self._backend, self._target, self._shift_scale, self._k = (
+            block,
+            backend,
+            library.target,
+            shift_scale,
+            k,
+        )
         n_rows, width, tile_rows = block.n_rows, block.n_features, library.target.tile_rows
         self.labels = np.empty(n_rows, np.int32)
         self._rows, self._labels = rows_of(block), Packed(Labels(self.labels))
         self._check_values = block.check_values
-        if self._check_values and block.precision == np.float64 and frame.scale.min() < LEAST_SAFE_SCALE:
+        if self._check_values and block.precision == np.float64 and shift_scale.scale.min() < LEAST_SAFE_SCALE:
             self._check_values()
 
         cycles = n_rows * (k * (width + 8) / 24 + width / 2 + 15)
@@ -155,12 +161,12 @@ class KernelAssigner:
         is_float32 = block.exact_type == np.float32
         origin = np.zeros((block.n_segments, padded(block.n_features, LANES)))
         if kind != FLOAT32 or not is_float32:  # float32 differences of float32 values lose nothing, wherever they lie
-            origin[:, : block.n_features] = self._frame.origin.astype(block.exact_type)
+            origin[:, : block.n_features] = self._shift_scale.origin.astype(block.exact_type)
         centers = np.zeros((block.n_segments, padded(k, CENTER_STEP), stride), np.float32)
         centers[:, k:, 0 if kind == FLOAT32 else 3] = np.inf  # padding scores last
         self._filter, rows = absent(Filter), None  # frees the rows of a coarser filter
         if kind != FLOAT32 and self._keeps_rows(4 * stride):
             rows = np.zeros(block.n_rows * stride + LANES, np.int32)  # a transposition reads whole vectors
-        scale = np.ascontiguousarray(self._frame.scale)
+        scale = np.ascontiguousarray(self._shift_scale.scale)
         self._filter = Packed(Filter(kind, n_words, stride, origin, scale, is_float32, rows, centers.view(np.int32)))
         self._most_measured = block.n_rows * (2 + k * FINER[kind][1]) if kind in FINER else np.inf

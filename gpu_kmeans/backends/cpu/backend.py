@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Labeller
+from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums
+from gpu_kmeans.backends.base import Assigner
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cpu.arguments import Centers, Labels, Output, Packed, Tasks
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
+from gpu_kmeans.backends.cpu.cluster_sums import KernelClusterSums
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of
 from gpu_kmeans.backends.cpu.library import Library
-from gpu_kmeans.backends.cpu.tally import KernelTally
 from gpu_kmeans.backends.cpu.workspace import workspace_bytes
-from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
-from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.host import NumpyBackend
-from gpu_kmeans.backends.tally import Tally
+from gpu_kmeans.backends.shift_scale import ShiftScale
 
 # The filters' error bounds are derived for rows up to this wide.
 MAX_FILTER_FEATURES = 1 << 18
@@ -26,14 +26,14 @@ class NumbaBackend(NumpyBackend):
         super().__init__()
         self.library = library
 
-    def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:
+    def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
         has_room = workspace_bytes(block.n_features, k, self.library.target.tile_rows) <= self.spare_bytes / 2
         if block.metric is not None or block.n_features > MAX_FILTER_FEATURES or k == 1 or not has_room:
-            return super().assigner(block, frame, k, reused=reused)
-        return KernelAssigner(self, self.library, block, frame, k, reused=reused)
+            return super().assigner(block, shift_scale, k, reused=reused)
+        return KernelAssigner(self, self.library, block, shift_scale, k, reused=reused)
 
-    def tally(self, block: Block, grid: Grid, k: int) -> Tally:
-        return KernelTally(self, self.library, block, grid, k)
+    def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
+        return KernelClusterSums(self, self.library, block, fixed_point, k)
 
     def magnitudes(self, block: Block) -> Magnitudes:
         found = np.empty((len(block.span_table), 2))

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Backend, Labeller
+from gpu_kmeans.backends.base import Assigner, Backend
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cpu.arguments import FLOAT32, INT8, INT16
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.cpu.backend import NumbaBackend
 from gpu_kmeans.backends.cpu.library import Library
-from gpu_kmeans.backends.fixed_point import Grid
+from gpu_kmeans.backends.fixed_point import FixedPointScale
 from gpu_kmeans.backends.host import NumpyBackend
 
 N_ROWS, N_FEATURES, N_CLUSTERS = 300, 75, 9  # none fills its last tile or vector
@@ -25,22 +25,24 @@ def check_kernels(library: Library) -> None:
     block = Block(np, rows, rows.dtype, np.array([0, N_ROWS]))
     arrays, kernels = NumpyBackend(), NumbaBackend(library)
     with arrays.activate():
-        frame = arrays.frame(block, arrays.magnitudes(block))
-        expected = _iterate(arrays, arrays.assigner(block, frame, N_CLUSTERS, reused=True), block, centers[None])
+        shift_scale = arrays.shift_scale(block, arrays.magnitudes(block))
+        expected = _iterate(arrays, arrays.assigner(block, shift_scale, N_CLUSTERS, reused=True), block, centers[None])
         for name, kind in FILTERS.items():
-            assigner = KernelAssigner(kernels, library, block, frame, N_CLUSTERS, reused=True, first_filter=kind)
+            assigner = KernelAssigner(kernels, library, block, shift_scale, N_CLUSTERS, reused=True, first_filter=kind)
             if not all(map(np.array_equal, _iterate(kernels, assigner, block, centers[None]), expected)):
                 raise RuntimeError(f"the {name} filter for {library.target.cpu} disagrees with array code")
 
 
-def _iterate(backend: Backend, assigner: Labeller, block: Block, centers: np.ndarray) -> list[np.ndarray]:
+def _iterate(backend: Backend, assigner: Assigner, block: Block, centers: np.ndarray) -> list[np.ndarray]:
     """The labels, distances and next centres of a few iterations."""
-    tally = backend.tally(block, Grid.covering(block, backend.magnitudes(block), None), N_CLUSTERS)
+    cluster_sums = backend.cluster_sums(
+        block, FixedPointScale.covering(block, backend.magnitudes(block), None), N_CLUSTERS
+    )
     active, results = np.ones(1, bool), []
     for _ in range(3):
-        tally.follow(assigner, centers, active)
-        labels = np.array(tally.labels)
+        cluster_sums.assign_and_record(assigner, centers, active)
+        labels = np.array(cluster_sums.labels)
         distances = backend.own_distances(block, centers, labels)
-        centers = tally.update(centers, active).centers
+        centers = cluster_sums.update(centers, active).centers
         results += [labels, distances, centers]
     return results

@@ -1,4 +1,4 @@
-"""The update step: exact sums of the rows that moved, and the means. Each float operation is that of `Tally`."""
+"""The update step: exact sums of the rows that moved, and the means. Each float operation is that of `ClusterSums`."""
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -122,7 +122,7 @@ def _acquire(lock: Int32s) -> None:
 
 @compiled
 def _find_mean(cluster: int, n_features: int, sums: Sums, mean: Float64s) -> float:
-    """`Grid.means` for one cluster. Returns its weight."""
+    """`FixedPointScale.means` for one cluster. Returns its weight."""
     width = _line_width(n_features)
     size = sums.n_digits * width
     cells, weight, unit = sums.cells + cluster * size, 0.0, 1.0

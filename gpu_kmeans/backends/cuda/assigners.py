@@ -10,12 +10,12 @@ import triton.language as tl
 from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.cuda.direct_kernel import MAX_FEATURES, nearest_direct
 from gpu_kmeans.backends.cuda.launch import Launcher, launch
-from gpu_kmeans.backends.cuda.ledger import DOUBTFUL, REMOTE, SLATE, STALE, crews_of
 from gpu_kmeans.backends.cuda.packing_kernels import hide_twins, pack_centers, pack_rows
 from gpu_kmeans.backends.cuda.pruning_kernels import check_hot, loosen_bounds, rank_centers
 from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count
 from gpu_kmeans.backends.cuda.screen_kernels import filter_rows, settle_rows
-from gpu_kmeans.backends.frame import Frame
+from gpu_kmeans.backends.cuda.work_lists import DOUBTFUL, N_COUNTERS, REMOTE, STALE, program_table
+from gpu_kmeans.backends.shift_scale import ShiftScale
 
 
 class Tile(NamedTuple):
@@ -98,8 +98,10 @@ def pass_work(block: Block, k: int) -> int:
     return block.n_rows * max(_round_up(k, _lanes(d, k)), 128) * (_round_up(d, _columns(d)) + 64)
 
 
-def make_assigner(block: Block, frame: Frame, k: int, plan: FilterPlan | None) -> "DirectAssigner | FilterAssigner":
-    return DirectAssigner(block, k) if plan is None else FilterAssigner(block, frame, k, plan)
+def make_assigner(
+    block: Block, shift_scale: ShiftScale, k: int, plan: FilterPlan | None
+) -> "DirectAssigner | FilterAssigner":
+    return DirectAssigner(block, k) if plan is None else FilterAssigner(block, shift_scale, k, plan)
 
 
 class ActiveFlags:
@@ -137,9 +139,9 @@ class DirectAssigner:
 class FilterAssigner:
     """The three tiers on the tensor cores. If the plan `prunes`, only stale rows go through them."""
 
-    def __init__(self, block: Block, frame: Frame, k: int, plan: FilterPlan) -> None:
+    def __init__(self, block: Block, shift_scale: ShiftScale, k: int, plan: FilterPlan) -> None:
         xp, n, d = block.xp, block.n_rows, block.n_features
-        self._block, self._frame, self._active, self._k = block, frame, ActiveFlags(block), k
+        self._block, self._shift_scale, self._active, self._k = block, shift_scale, ActiveFlags(block), k
         self._flags = self._active.of(np.ones(block.n_segments, bool))
         self._tiles, self._lanes, self._columns, prunes = plan.tiles, plan.lanes, _columns(d), plan.prunes
         self._strip, self._padded = min(self._columns, STRIP_COLUMNS), _round_up(d, self._columns)
@@ -149,8 +151,8 @@ class FilterAssigner:
         slots = block.n_segments * self._slots
         self._highs, self._lows = (xp.empty((slots, self._padded), np.float16) for _ in range(2))
         self._biases, self._fine_biases = (xp.empty(slots, np.float32) for _ in range(2))
-        self._slates = xp.empty((block.n_segments, SLATE.value), np.int32)
-        self._crews = xp.asarray(crews_of(block))
+        self._counters = xp.empty((block.n_segments, N_COUNTERS.value), np.int32)
+        self._program_table = xp.asarray(program_table(block))
         self._labels = (xp.zeros if prunes else xp.empty)(n, np.int32)
         # Bounds that meet make every row stale at first.
         self._bounds = tuple(xp.zeros(n, np.float32) if prunes else None for _ in range(2))
@@ -158,7 +160,7 @@ class FilterAssigner:
         # Rows without a label read the first drift, whose segment may not have been active yet.
         self._drifts = xp.zeros(block.n_segments * k, np.float32) if prunes else None
         self._lists = xp.empty(2 * n, np.int32)
-        self._ledger = (self._crews, self._slates, self._lists, self._labels, *self._bounds)
+        self._work_lists = (self._program_table, self._counters, self._lists, self._labels, *self._bounds)
 
         self._preparing = self._plan_centers(hides_twins=plan.hides_twins)
         self._pruning = self._plan_pruning(hot=plan.hot) if prunes else []
@@ -172,7 +174,7 @@ class FilterAssigner:
     def screen(self, centers: Array, active: np.ndarray) -> None:
         """An assignment up to tier 1."""
         self._active.of(active)
-        self._slates.fill(0)
+        self._counters.fill(0)
         for step in self._preparing:
             step(centers)
         for step in self._pruning:
@@ -185,17 +187,17 @@ class FilterAssigner:
         self._settling(centers)
         return self._labels
 
-    def doubts(self) -> tuple[Array, int]:
+    def near_ties(self) -> tuple[Array, int]:
         """Wait for `screen`. Returns the first segment's doubtful rows, in no order, and how many are remote."""
-        slate, first = self._slates[0].get(), int(self._block.sizes[0])
-        return self._lists[first : first + int(slate[DOUBTFUL.value])], int(slate[REMOTE.value])
+        counters, first = self._counters[0].get(), int(self._block.sizes[0])
+        return self._lists[first : first + int(counters[DOUBTFUL.value])], int(counters[REMOTE.value])
 
     def _pack_rows(self) -> tuple[Array, Array, Array]:
         """The float16 copy, its rows' lengths and their rounding errors."""
         block, xp, n = self._block, self._block.xp, self._block.n_rows
         packed = xp.empty((n, self._width), np.float16), xp.empty(n, np.float32), xp.empty(n, np.float16)
         shape = {"D": block.n_features, "WIDTH": self._width, "ROWS": 1024 // self._strip, "COLUMNS": self._strip}
-        arguments = (*row_arguments(block), *self._frame, *packed)
+        arguments = (*row_arguments(block), *self._shift_scale, *packed)
         launch(pack_rows, tile_count(block, shape["ROWS"]), *arguments, **shape, TYPE=exact_type(block))
         return packed
 
@@ -203,18 +205,20 @@ class FilterAssigner:
         programs, sizes = len(self._biases) // CENTER_ROWS, (self._k, self._slots)
         shape = {"D": self._block.n_features, "ROWS": CENTER_ROWS, "COLUMNS": self._strip}
         biases = (self._biases, self._fine_biases)
-        results = (self._highs, self._lows, *biases, self._slates, self._previous, self._drifts)
+        results = (self._highs, self._lows, *biases, self._counters, self._previous, self._drifts)
         steps = [
-            Launcher(pack_centers, programs, *self._frame, self._flags, *results, *sizes, PADDED=self._padded, **shape)
+            Launcher(
+                pack_centers, programs, *self._shift_scale, self._flags, *results, *sizes, PADDED=self._padded, **shape
+            )
         ]
         if hides_twins:
             steps.append(Launcher(hide_twins, programs, self._flags, *biases, self._previous, *sizes, **shape))
         return steps
 
     def _plan_pruning(self, *, hot: bool) -> list[Launcher]:
-        block, xp, programs = self._block, self._block.xp, len(self._crews)
+        block, xp, programs = self._block, self._block.xp, len(self._program_table)
         loosening = partial(
-            Launcher, loosen_bounds, programs, self._drifts, self._flags, *self._ledger, ROWS=BOUND_ROWS
+            Launcher, loosen_bounds, programs, self._drifts, self._flags, *self._work_lists, ROWS=BOUND_ROWS
         )
         if not hot or self._packed is None:
             return [loosening(HOT=False)]
@@ -227,20 +231,20 @@ class FilterAssigner:
         ranking = Launcher(
             rank_centers,
             len(self._biases) // CENTER_ROWS,
-            *(self._drifts, self._flags, self._highs, self._biases, *chosen, self._slates),
+            *(self._drifts, self._flags, self._highs, self._biases, *chosen, self._counters),
             *(self._k, self._slots, hot_slots),
             PADDED=self._padded,
             ROWS=CENTER_ROWS,
             COLUMNS=self._strip,
         )
         shape = self._tile_constants(self._tiles.packed) | {"D": self._width}
-        checking = Launcher(check_hot, programs, *self._packed, *chosen, *self._ledger, hot_slots, **shape)
+        checking = Launcher(check_hot, programs, *self._packed, *chosen, *self._work_lists, hot_slots, **shape)
         return [ranking, loosening(HOT=True), checking]
 
     def _plan_tiers(self, *, one_tile: bool) -> list[Launcher]:
-        block, tiles, programs = self._block, self._tiles, len(self._crews)
+        block, tiles, programs = self._block, self._tiles, len(self._program_table)
         shape = {"D": block.n_features, "TYPE": exact_type(block), "STRIP": self._strip, "ONE_TILE": one_tile}
-        rows, shared = row_arguments(block)[:3], (*self._frame, *self._ledger, self._k, self._slots)
+        rows, shared = row_arguments(block)[:3], (*self._shift_scale, *self._work_lists, self._k, self._slots)
         coarse, fine = ((self._highs, self._lows, biases, *shared) for biases in (self._biases, self._fine_biases))
         filtered, first = (*rows, None, None), shape | self._tile_constants(tiles.unpacked)
         if self._packed is not None:

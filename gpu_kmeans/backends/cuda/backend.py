@@ -7,23 +7,23 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Labeller
+from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums
+from gpu_kmeans.backends.arrays.scoring import distance_ceiling
+from gpu_kmeans.backends.base import Assigner
 from gpu_kmeans.backends.block import Array, Block, Positions
-from gpu_kmeans.backends.coverage import Coverage
 from gpu_kmeans.backends.cuda import direct_kernel, scan_kernels, self_check, sparse_kernel
 from gpu_kmeans.backends.cuda.assigners import DirectAssigner, FilterPlan, make_assigner, plan_for
-from gpu_kmeans.backends.cuda.colonizing import ColonizingAssigner
+from gpu_kmeans.backends.cuda.cluster_sums import FusedClusterSums
 from gpu_kmeans.backends.cuda.distance_tables import Tables
 from gpu_kmeans.backends.cuda.fallback import FallbackAssigner, KernelStatus
-from gpu_kmeans.backends.cuda.launch import KernelError, launch, rehearsing
+from gpu_kmeans.backends.cuda.far_groups import FarGroupAssigner
+from gpu_kmeans.backends.cuda.launch import KernelError, compile_only, launch
 from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count, tile_shape
-from gpu_kmeans.backends.cuda.tally import FusedTally
 from gpu_kmeans.backends.device import CupyBackend
-from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
-from gpu_kmeans.backends.frame import Frame
-from gpu_kmeans.backends.scoring import distance_ceiling
+from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
+from gpu_kmeans.backends.seed_distances import SeedDistances
+from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.backends.sparse_block import Compressed
-from gpu_kmeans.backends.tally import Tally
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -50,7 +50,7 @@ class TritonBackend(CupyBackend):
         super().__init__(device_id)
         self.status = KernelStatus(on_failure)
         self._capability = int(self.xp.cuda.Device(device_id).compute_capability)
-        self._rehearsed: set[tuple[object, ...]] = set()
+        self._precompiled: set[tuple[object, ...]] = set()
         self._checked: set[tuple[object, ...]] = set()
 
     def self_test(self) -> None:
@@ -73,36 +73,36 @@ class TritonBackend(CupyBackend):
         return plan
 
     @_or_array_code
-    def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:
-        in_array_code = partial(super().assigner, block, frame, k, reused=reused)
+    def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
+        in_array_code = partial(super().assigner, block, shift_scale, k, reused=reused)
         if block.metric is not None or block.n_features > MAX_FILTER_FEATURES:
             return in_array_code()
         parts = (block.values, block.index, block.weights, block.inverse_norms)
         kind = (block.n_features, block.precision, reused, *(getattr(part, "dtype", "absent") for part in parts))
-        if kind not in self._rehearsed:
-            self._rehearsed.add(kind)
-            self._rehearse(block, frame, k, reused)
+        if kind not in self._precompiled:
+            self._precompiled.add(kind)
+            self._precompile(block, shift_scale, k, reused)
         if block.n_features > direct_kernel.MAX_FEATURES:
-            fused: Labeller = ColonizingAssigner(self, block, frame, k, reused=reused)
+            fused: Assigner = FarGroupAssigner(self, block, shift_scale, k, reused=reused)
         else:
             self.checked_plan(block, k, reused=reused)
             fused = DirectAssigner(block, k)
         return FallbackAssigner(self.status, fused, in_array_code)
 
     @_or_array_code
-    def tally(self, block: Block, grid: Grid, k: int) -> Tally:
-        return FusedTally(self, block, grid, k, self.status)
+    def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
+        return FusedClusterSums(self, block, fixed_point, k, self.status)
 
     @_or_array_code
-    def coverage(self, block: Block, frame: Frame) -> Coverage:
-        return (FusedCoverage if block.metric is None else Coverage)(self, block, frame)
+    def seed_distances(self, block: Block, shift_scale: ShiftScale) -> SeedDistances:
+        return (FusedSeedDistances if block.metric is None else SeedDistances)(self, block, shift_scale)
 
     @_or_array_code
     def pairwise(self, block: Block, origin: Array, centers: Array, rtol: float) -> Array:
         if block.metric is not None or block.n_segments > 1:
             return super().pairwise(block, origin, centers, rtol)
         result = self.xp.empty((block.n_rows, centers.shape[1]), block.precision)
-        tables = Tables(self, block, Frame(origin, None), centers, np.float64, rtol)
+        tables = Tables(self, block, ShiftScale(origin, None), centers, np.float64, rtol)
         for run in tables.runs:
             tables.fill(result, run)
         return result
@@ -111,18 +111,18 @@ class TritonBackend(CupyBackend):
         self,
         work: Callable[[Positions, Array], None],
         block: Block,
-        frame: Frame,
+        shift_scale: ShiftScale,
         centers: Array,
         dtype: Any,
         rtol: float,
     ) -> None:
         if block.metric is not None or block.n_segments > 1:
-            return super().map_distances(work, block, frame, centers, dtype, rtol)
+            return super().map_distances(work, block, shift_scale, centers, dtype, rtol)
         in_array_code, done = super().map_distances, 0
 
         def on_kernels() -> None:
             nonlocal done
-            tables = Tables(self, block, frame, centers, np.promote_types(dtype, self.screen_type), rtol)
+            tables = Tables(self, block, shift_scale, centers, np.promote_types(dtype, self.screen_type), rtol)
             for run in tables.runs:
                 work(run, tables.squares(run))
                 done = run.stop
@@ -133,7 +133,7 @@ class TritonBackend(CupyBackend):
         def finish() -> None:
             """`work` may add up what it is given, so it must see no row twice."""
             rest = self.subset(block, self.xp.arange(done, block.n_rows, dtype=np.int32)) if done else block
-            in_array_code(on_the_rest, rest, frame, centers, dtype, rtol)
+            in_array_code(on_the_rest, rest, shift_scale, centers, dtype, rtol)
 
         self.status.attempt(on_kernels, finish)
 
@@ -149,7 +149,7 @@ class TritonBackend(CupyBackend):
         return self._own_distances(block, centers, labels)
 
     @_or_array_code
-    def moments(self, block: Block, origin: Array, grid: Grid) -> tuple[np.ndarray, Array]:
+    def moments(self, block: Block, origin: Array, fixed_point: FixedPointScale) -> tuple[np.ndarray, Array]:
         sums = self.xp.empty((len(block.spans.start), block.n_features))
         launch(scan_kernels.column_sums, len(sums), *row_arguments(block), origin, sums, **tile_shape(block, 2048))
         squares = self._own_distances(block, origin, None)
@@ -178,28 +178,30 @@ class TritonBackend(CupyBackend):
     def _plan(self, block: Block, k: int, reused: bool) -> FilterPlan | None:
         return plan_for(block, k, reused=reused, spare_bytes=self.spare_bytes, capability=self._capability)
 
-    def _rehearse(self, block: Block, frame: Frame, k: int, reused: bool) -> None:
+    def _precompile(self, block: Block, shift_scale: ShiftScale, k: int, reused: bool) -> None:
         """Compile at once what an assignment launches and, if it is `reused`, the rest of Lloyd's algorithm."""
         centers, active = self.xp.zeros((block.n_segments, k, block.n_features)), np.ones(block.n_segments, bool)
-        with rehearsing():
-            labels = make_assigner(block, frame, k, self._plan(block, k, reused)).assign(centers, active)
+        with compile_only():
+            labels = make_assigner(block, shift_scale, k, self._plan(block, k, reused)).assign(centers, active)
             if reused:
-                tally = self.tally(block, Grid(2, 1, 1.0, 1.0), k)  # no kernel is specialised on the grid
-                tally.record(labels, centers, active)
-                tally.record(labels, centers, active)
-                tally.update(centers, active)
+                cluster_sums = self.cluster_sums(
+                    block, FixedPointScale(2, 1, 1.0, 1.0), k
+                )  # no kernel is specialised on the scale
+                cluster_sums.record(labels, centers, active)
+                cluster_sums.record(labels, centers, active)
+                cluster_sums.update(centers, active)
                 self.own_distances(replace(block, offsets=np.arange(2)), centers, labels)
 
 
-class FusedCoverage(Coverage):
+class FusedSeedDistances(SeedDistances):
     backend: TritonBackend
 
     def _prepare(self) -> None:
         """The kernel reads the rows where they are."""
 
     @cached_property
-    def _spare(self) -> Coverage:
-        return Coverage(self.backend, self.block, self.frame)
+    def _spare(self) -> SeedDistances:
+        return SeedDistances(self.backend, self.block, self.shift_scale)
 
     def measure(self, candidates: Array, closest: Array | None, out: Array) -> None:
         arguments = candidates, closest, out
@@ -212,7 +214,7 @@ class FusedCoverage(Coverage):
         launch(
             scan_kernels.trial_distances,
             tile_count(block, shape["ROWS"]),
-            *(*row_arguments(block), candidates.astype(block.exact_type), self.frame.scale, closest, out),
+            *(*row_arguments(block), candidates.astype(block.exact_type), self.shift_scale.scale, closest, out),
             *(block.n_rows, candidates.shape[1]),
             **shape,
             TYPE=exact_type(block),

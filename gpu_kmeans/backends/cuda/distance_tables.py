@@ -9,6 +9,7 @@ import numpy as np
 import triton
 import triton.language as tl
 
+from gpu_kmeans.backends.arrays.scoring import distance_ceiling
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block, runs_of
 from gpu_kmeans.backends.cuda.launch import launch
@@ -20,17 +21,18 @@ from gpu_kmeans.backends.cuda.rows import (
     source_rows,
     tile_shape,
 )
-from gpu_kmeans.backends.frame import Frame
-from gpu_kmeans.backends.scoring import distance_ceiling
+from gpu_kmeans.backends.shift_scale import ShiftScale
 
 TILE_VALUES = 1024
 
 
 class Tables:
-    """Squared distances in `dtype` are within `rtol`. A `frame` without a scale keeps the rows' own units."""
+    """Squared distances in `dtype` are within `rtol`. A `shift_scale` without a scale keeps the rows' own units."""
 
-    def __init__(self, backend: Backend, block: Block, frame: Frame, centers: Array, dtype: Any, rtol: float) -> None:
-        self._block, self._frame, self._dtype = block, frame, np.dtype(dtype)
+    def __init__(
+        self, backend: Backend, block: Block, shift_scale: ShiftScale, centers: Array, dtype: Any, rtol: float
+    ) -> None:
+        self._block, self._shift_scale, self._dtype = block, shift_scale, np.dtype(dtype)
         self._centers, self._k = block.xp.ascontiguousarray(centers), centers.shape[1]
         self._points, self._point_squares = self._framed((self._centers, None, None), slice(0, self._k))
         # The error is at most (features + 8) unit roundoffs of (|x| + |c|)^2, as in array code.
@@ -49,11 +51,17 @@ class Tables:
 
     def _framed(self, rows: tuple[Any, ...], run: slice) -> tuple[Array, Array]:
         block, count = self._block, run.stop - run.start
-        framed, squares = block.xp.empty((count, block.n_features), self._dtype), block.xp.empty(count, self._dtype)
+        with_shift_scale, squares = (
+            block.xp.empty((count, block.n_features), self._dtype),
+            block.xp.empty(count, self._dtype),
+        )
         exact = tl.float64 if self._dtype == np.float64 else exact_type(block)
-        arguments, shape = (*rows, *self._frame, framed, squares, run.start, count), tile_shape(block, TILE_VALUES)
-        launch(frame_rows, triton.cdiv(count, shape["ROWS"]), *arguments, **shape, TYPE=exact)
-        return framed, squares
+        arguments, shape = (
+            (*rows, *self._shift_scale, with_shift_scale, squares, run.start, count),
+            tile_shape(block, TILE_VALUES),
+        )
+        launch(shift_rows, triton.cdiv(count, shape["ROWS"]), *arguments, **shape, TYPE=exact)
+        return with_shift_scale, squares
 
     def _finish(self, products: Array, squares: Array, run: slice, result: Array | None) -> Array:
         block, products = self._block, self._block.xp.ascontiguousarray(products)
@@ -61,7 +69,14 @@ class Tables:
         launch(
             finish_table,
             triton.cdiv(len(squares), TILE_VALUES // slots) * triton.cdiv(self._k, slots),
-            *(*row_arguments(block)[:3], self._centers, self._frame.scale, products, squares, self._point_squares),
+            *(
+                *row_arguments(block)[:3],
+                self._centers,
+                self._shift_scale.scale,
+                products,
+                squares,
+                self._point_squares,
+            ),
             *(result, run.start, len(squares), self._k),
             D=block.n_features,
             ROWS=TILE_VALUES // slots,
@@ -73,13 +88,13 @@ class Tables:
 
 
 @triton.jit(do_not_specialize=["start", "count"])
-def frame_rows(
+def shift_rows(
     values: tl.tensor,
     index: tl.tensor,
     inverse_norms: tl.tensor,
     origin: tl.tensor,
     scale: tl.tensor,
-    framed: tl.tensor,
+    with_shift_scale: tl.tensor,
     squares: tl.tensor,
     start: int,
     count: int,
@@ -88,18 +103,18 @@ def frame_rows(
     COLUMNS: tl.constexpr,
     TYPE: tl.constexpr,
 ) -> None:
-    """ROWS of the `count` rows from `start`, moved into the frame in TYPE, and their squared lengths."""
+    """ROWS of the `count` rows from `start`, shifted and scaled in TYPE, and their squared lengths."""
     entries = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     sources = source_rows(index, start + tl.minimum(entries, count - 1))
-    total = tl.zeros([ROWS, COLUMNS], framed.dtype.element_ty)
+    total = tl.zeros([ROWS, COLUMNS], with_shift_scale.dtype.element_ty)
     for first in range(0, D, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)[None, :]
         rows = load_values(values, inverse_norms, sources[:, None], columns, D, TYPE)
         rows -= tl.load(origin + columns, columns < D, 0).to(TYPE)
         if scale is not None:
             rows *= tl.load(scale).to(TYPE)
-        rows = rows.to(framed.dtype.element_ty)
-        tl.store(framed + entries[:, None] * D + columns, rows, (entries[:, None] < count) & (columns < D))
+        rows = rows.to(with_shift_scale.dtype.element_ty)
+        tl.store(with_shift_scale + entries[:, None] * D + columns, rows, (entries[:, None] < count) & (columns < D))
         total += rows * rows
     tl.store(squares + entries, tl.sum(total, 1), entries < count)
 

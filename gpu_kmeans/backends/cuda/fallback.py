@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Labeller
+from gpu_kmeans.backends.base import Assigner
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.cuda.launch import KernelError
 
@@ -38,10 +38,10 @@ class KernelStatus:
 class FallbackAssigner:
     """A `fused` assigner, replaced by one of `make_spare` when the kernels fail."""
 
-    def __init__(self, status: KernelStatus, fused: Labeller, make_spare: Callable[[], Labeller]) -> None:
+    def __init__(self, status: KernelStatus, fused: Assigner, make_spare: Callable[[], Assigner]) -> None:
         self._status, self._make_spare = status, make_spare
-        self.fused: Labeller | None = fused
-        self._spare: Labeller | None = None
+        self.fused: Assigner | None = fused
+        self._spare: Assigner | None = None
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
         return self._status.attempt(

@@ -32,11 +32,11 @@ class KernelError(RuntimeError):
     """A kernel cannot be used. One that did not compile, load or launch has written nothing."""
 
 
-class _Rehearsal(threading.local):
+class _Deferred(threading.local):
     calls: dict[tuple[Any, ...], tuple["Launcher", tuple[Any, ...]]] | None = None
 
 
-_rehearsal = _Rehearsal()
+_deferred = _Deferred()
 
 
 class Pointer:
@@ -73,8 +73,8 @@ class Launcher:
         traits, values = _inspect(args)
         kind = (*self._kind, *traits)
         compiled, trailing = _compiled.get(kind, (None, ()))
-        if _rehearsal.calls is not None:
-            _rehearsal.calls[kind] = self, args
+        if _deferred.calls is not None:
+            _deferred.calls[kind] = self, args
         elif compiled is None:
             with _compiling:
                 self.dispatch(kind, args, warmup=False)
@@ -110,18 +110,18 @@ class Launcher:
 
 
 @contextmanager
-def rehearsing() -> Iterator[list[Any]]:
+def compile_only() -> Iterator[list[Any]]:
     """This thread's launches do not run. Their kernels are compiled side by side when the context ends.
 
     So the code inside must not depend on what a kernel writes. A kernel that fails to compile is left for its real
     launch, which raises the error. The list that is yielded then gets the compiled kernels, with None for such a one.
     """
-    calls = _rehearsal.calls = {}
+    calls = _deferred.calls = {}
     kernels: list[Any] = []
     try:
         yield kernels
     finally:
-        _rehearsal.calls = None
+        _deferred.calls = None
     # Triton 3.6 saves, changes and restores the warning filters as it compiles. Overlapping threads leave them changed.
     with _compiling, warnings.catch_warnings(), ThreadPoolExecutor(cpu_count(), "gpu_kmeans_compiler") as pool:
         for kind, (launcher, args) in calls.items():

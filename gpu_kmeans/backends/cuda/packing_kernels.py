@@ -3,17 +3,17 @@
 import triton
 import triton.language as tl
 
-from gpu_kmeans.backends.cuda.ledger import CENTER_ERROR, LONGEST, LONGEST_DRIFT, SLATE, raise_float
 from gpu_kmeans.backends.cuda.rounding import LIMIT, UP, subnormal_error
 from gpu_kmeans.backends.cuda.rows import load_values, locate, source_rows
+from gpu_kmeans.backends.cuda.work_lists import CENTER_ERROR, LONGEST, LONGEST_DRIFT, N_COUNTERS, raise_float
 
 NEVER = tl.constexpr(-1e30)  # the score of a centre too long for float16, and of a padding slot
 
 
 @triton.jit
-def split(framed: tl.tensor) -> tl.tuple:
+def split(with_shift_scale: tl.tensor) -> tl.tuple:
     """A float32 tile as its float16 rounding and the exact remainder. Clipping keeps NaN out of the products."""
-    clipped = tl.minimum(tl.maximum(framed, -LIMIT), LIMIT)
+    clipped = tl.minimum(tl.maximum(with_shift_scale, -LIMIT), LIMIT)
     high = clipped.to(tl.float16)
     return high, clipped - high.to(tl.float32)
 
@@ -80,7 +80,7 @@ def pack_rows(
     COLUMNS: tl.constexpr,
     TYPE: tl.constexpr,
 ) -> None:
-    """ROWS rows in the frame as float16, with each one's length and, rounded up to float16, its rounding error's."""
+    """ROWS shifted rows as float16, with each one's length and, rounded up to float16, its rounding error's."""
     start, stop, segment = locate(spans, tl.program_id(0), ROWS)
     if start < stop:
         positions = start + tl.arange(0, ROWS)
@@ -108,7 +108,7 @@ def pack_centers(
     lows: tl.tensor,
     biases: tl.tensor,
     fine_biases: tl.tensor,
-    slates: tl.tensor,
+    all_counters: tl.tensor,
     previous: tl.tensor,
     drifts: tl.tensor,
     k: int,
@@ -153,13 +153,13 @@ def pack_centers(
         tl.store(biases + slot, tl.where(real & tame, -0.5 * square, NEVER))
         tl.store(fine_biases + slot, tl.where(real & tame, -0.5 * tl.sum(fine_squares, 1).to(tl.float32), NEVER))
         excess = tl.maximum(tl.sqrt(tl.sum(lost, 1)) - subnormal_error(D), 0.0)
-        slate = slates + segment * SLATE
-        raise_float(slate, LONGEST, norms)
-        raise_float(slate, CENTER_ERROR, tl.where(tame & (norms > 0), excess / tl.maximum(norms, 2.0**-60), 0.0))
+        counters = all_counters + segment * N_COUNTERS
+        raise_float(counters, LONGEST, norms)
+        raise_float(counters, CENTER_ERROR, tl.where(tame & (norms > 0), excess / tl.maximum(norms, 2.0**-60), 0.0))
         if previous is not None:
             drift = tl.sqrt(tl.sum(moves, 1)).to(tl.float32) * UP
             tl.store(drifts + sources, drift, real)
-            raise_float(slate, LONGEST_DRIFT, drift)
+            raise_float(counters, LONGEST_DRIFT, drift)
 
 
 @triton.jit(do_not_specialize=["k"])

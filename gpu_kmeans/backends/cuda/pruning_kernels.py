@@ -1,6 +1,6 @@
 """Find the rows whose label may have changed since the last assignment. docs/exactness.md says why the rest have not.
 
-A row's own centre is at most `upper` away and every other at least `lower`, in the frame's units. The *hot* centres
+A row's own centre is at most `upper` away and every other at least `lower`, in scaled units. The *hot* centres
 are those that drifted farthest. A row is *stale* if it must be scored against all centres, and *warm* if its bounds
 outlast the drift of the others, so that scoring it against the hot ones may do.
 """
@@ -8,23 +8,23 @@ outlast the drift of the others, so that scoring it against the hot ones may do.
 import triton
 import triton.language as tl
 
-from gpu_kmeans.backends.cuda.ledger import (
-    COLD_DRIFT,
-    LONGEST_DRIFT,
-    MOVED_CENTERS,
-    SLATE,
-    STALE,
-    WARM,
-    append_rows,
-    enlist,
-    list_length,
-    listed_rows,
-    raise_float,
-    read_float,
-)
 from gpu_kmeans.backends.cuda.packing_kernels import slots_of
 from gpu_kmeans.backends.cuda.rounding import DOWN, UP, closest, farthest, rounding_of
 from gpu_kmeans.backends.cuda.score_tiles import best_three, probes_of
+from gpu_kmeans.backends.cuda.work_lists import (
+    COLD_DRIFT,
+    LONGEST_DRIFT,
+    MOVED_CENTERS,
+    N_COUNTERS,
+    STALE,
+    WARM,
+    append_rows,
+    list_length,
+    listed_rows,
+    open_lists,
+    raise_float,
+    read_float,
+)
 
 # A row is spared the hot centres if it could afford their drift this many times over. Simulated on the
 # benchmarks' three kinds of data, 1 and 3 left about equal work, and 8 left more.
@@ -40,7 +40,7 @@ def rank_centers(
     ranks: tl.tensor,
     hot_highs: tl.tensor,
     hot_biases: tl.tensor,
-    slates: tl.tensor,
+    all_counters: tl.tensor,
     k: int,
     slots: int,
     hot_slots: int,
@@ -61,9 +61,9 @@ def rank_centers(
         rank = tl.sum(ahead, 1)
         tl.store(ranks + segment * k + center, rank, real)
 
-        slate = slates + segment * SLATE
-        tl.atomic_add(slate + MOVED_CENTERS, tl.sum((drift > 0).to(tl.int32), 0), sem="relaxed")
-        raise_float(slate, COLD_DRIFT, tl.where(rank >= hot_slots, drift, 0.0))
+        counters = all_counters + segment * N_COUNTERS
+        tl.atomic_add(counters + MOVED_CENTERS, tl.sum((drift > 0).to(tl.int32), 0), sem="relaxed")
+        raise_float(counters, COLD_DRIFT, tl.where(rank >= hot_slots, drift, 0.0))
         hot, source, target = real & (rank < hot_slots), segment * slots + center, segment * hot_slots + rank
         tl.store(hot_biases + target, tl.load(biases + source), hot)
         for first in range(0, PADDED, COLUMNS):
@@ -76,8 +76,8 @@ def rank_centers(
 def loosen_bounds(
     drifts: tl.tensor,
     active: tl.tensor,
-    crews: tl.tensor,
-    slates: tl.tensor,
+    programs: tl.tensor,
+    all_counters: tl.tensor,
     lists: tl.tensor,
     labels: tl.tensor,
     uppers: tl.tensor,
@@ -86,12 +86,12 @@ def loosen_bounds(
     HOT: tl.constexpr,
 ) -> None:
     """Move each row's bounds by the centres' drifts, and list the stale and the warm rows. No row is read."""
-    segment, place, crew, ledger = enlist(crews, slates, lists)
-    length = tl.where(tl.load(active + segment) != 0, list_length(ledger, None), 0)
-    longest = read_float(ledger[0], LONGEST_DRIFT)
-    cold = read_float(ledger[0], COLD_DRIFT) if HOT else longest
-    for at in range(place * ROWS, length, crew * ROWS):
-        positions, real = listed_rows(ledger, None, at, length, ROWS)
+    segment, place, n_programs, work_lists = open_lists(programs, all_counters, lists)
+    length = tl.where(tl.load(active + segment) != 0, list_length(work_lists, None), 0)
+    longest = read_float(work_lists[0], LONGEST_DRIFT)
+    cold = read_float(work_lists[0], COLD_DRIFT) if HOT else longest
+    for at in range(place * ROWS, length, n_programs * ROWS):
+        positions, real = listed_rows(work_lists, None, at, length, ROWS)
         before, lower = tl.load(uppers + positions), tl.load(lowers + positions)
         drift = tl.load(drifts + tl.load(labels + positions))
         upper = (before + drift) * UP
@@ -101,7 +101,7 @@ def loosen_bounds(
         tl.debug_barrier()  # every thread has read what is overwritten
         tl.store(uppers + positions, upper, real)
         tl.store(lowers + positions, (lower - tl.where(warm, cold, longest)) * DOWN, real)
-        append_rows(ledger, positions, STALE, real & ~kept & ~warm, WARM, real & warm, None)
+        append_rows(work_lists, positions, STALE, real & ~kept & ~warm, WARM, real & warm, None)
 
 
 @triton.jit
@@ -112,8 +112,8 @@ def check_hot(
     ranks: tl.tensor,
     hot_highs: tl.tensor,
     hot_biases: tl.tensor,
-    crews: tl.tensor,
-    slates: tl.tensor,
+    programs: tl.tensor,
+    all_counters: tl.tensor,
     lists: tl.tensor,
     labels: tl.tensor,
     uppers: tl.tensor,
@@ -125,21 +125,21 @@ def check_hot(
     COLUMNS: tl.constexpr,
 ) -> None:
     """Score the warm rows against the hot centres that moved, and list them as stale if their bounds then meet."""
-    segment, place, crew, ledger = enlist(crews, slates, lists)
-    length = list_length(ledger, WARM)
-    probes = probes_of(hot_highs, hot_highs, hot_biases, segment * hot_slots, D, COLUMNS)
-    n_hot = tl.minimum(tl.load(ledger[0] + MOVED_CENTERS), hot_slots)
-    for at in range(place * ROWS, length, crew * ROWS):
-        positions, real = listed_rows(ledger, WARM, at, length, ROWS)
+    segment, place, n_programs, work_lists = open_lists(programs, all_counters, lists)
+    length = list_length(work_lists, WARM)
+    packed_centers = probes_of(hot_highs, hot_highs, hot_biases, segment * hot_slots, D, COLUMNS)
+    n_hot = tl.minimum(tl.load(work_lists[0] + MOVED_CENTERS), hot_slots)
+    for at in range(place * ROWS, length, n_programs * ROWS):
+        positions, real = listed_rows(work_lists, WARM, at, length, ROWS)
         slot, _, best, second, _ = best_three(
-            packed, None, (positions,), probes, n_hot, D, SLOTS, COLUMNS, tl.float16, False, False
+            packed, None, (positions,), packed_centers, n_hot, D, SLOTS, COLUMNS, tl.float16, False, False
         )
         error = tl.load(errors + positions).to(tl.float32)
-        rounding = rounding_of(ledger[0], tl.load(norms + positions), error, D, COLUMNS, False)
+        rounding = rounding_of(work_lists[0], tl.load(norms + positions), error, D, COLUMNS, False)
         own = (slot == tl.load(ranks + tl.load(labels + positions))) & (second < best)
         upper = tl.minimum(tl.load(uppers + positions), tl.where(own, farthest(best, rounding), float("inf")))
         lower = tl.minimum(tl.load(lowers + positions), closest(tl.where(own, second, best), rounding))
         tl.debug_barrier()  # every thread has read what is overwritten
         tl.store(uppers + positions, upper, real)
         tl.store(lowers + positions, lower, real)
-        append_rows(ledger, positions, STALE, real & ~(lower > upper), None, None, None)
+        append_rows(work_lists, positions, STALE, real & ~(lower > upper), None, None, None)

@@ -13,7 +13,7 @@ from gpu_kmeans.backends.cuda.assigners import pass_work
 from gpu_kmeans.backends.cuda.launch import launch
 from gpu_kmeans.backends.cuda.rows import direct_distances, row_arguments, source_rows, tile_shape
 from gpu_kmeans.backends.cuda.self_check import WrongResultError
-from gpu_kmeans.backends.fixed_point import Grid
+from gpu_kmeans.backends.fixed_point import FixedPointScale
 
 # One launch for this many multiply-adds, which take 2.2 ms at an H100's data-sheet rate.
 SAMPLE_WORK = 1 << 40
@@ -49,7 +49,7 @@ class Recheck:
         self._n_sampled += count
         self._work = self._n_labels = 0
 
-    def verify(self, replicas: Array, grid: Grid) -> None:
+    def verify(self, replicas: Array, fixed_point: FixedPointScale) -> None:
         """Raise `WrongResultError` if a sample failed, or if the sums in `replicas` have lost or gained weight."""
         if self._wrong is None:
             return
@@ -58,7 +58,7 @@ class Recheck:
         if wrong := int(to_host(self._wrong)[0]):
             raise WrongResultError(f"{self._n_sampled} sampled labels of a fit failed {wrong} float64 comparisons")
         counted = weights[0].reshape(block.n_segments, self._k).sum(axis=1)
-        if (weights < 0).any() or (block.weights is None and (counted != block.sizes << grid.bits).any()):
+        if (weights < 0).any() or (block.weights is None and (counted != block.sizes << fixed_point.bits).any()):
             raise WrongResultError("the clusters' weights in a fit do not add up to those of the rows")
 
 

@@ -7,7 +7,7 @@ a centre for each unit of its length, the relative error of a sum, and how far s
 import triton
 import triton.language as tl
 
-from gpu_kmeans.backends.cuda.ledger import CENTER_ERROR, LONGEST, read_float
+from gpu_kmeans.backends.cuda.work_lists import CENTER_ERROR, LONGEST, read_float
 
 # A vector this long may not fit float16. Its row, or any row that could be near it, is settled directly.
 LIMIT = tl.constexpr(2.0**15)
@@ -22,13 +22,13 @@ def subnormal_error(D: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def rounding_of(
-    slate: tl.tensor, norms: tl.tensor, errors: tl.tensor, D: tl.constexpr, COLUMNS: tl.constexpr, FINE: tl.constexpr
+    counters: tl.tensor, norms: tl.tensor, errors: tl.tensor, D: tl.constexpr, COLUMNS: tl.constexpr, FINE: tl.constexpr
 ) -> tl.tuple:
     floor = subnormal_error(D)
     if FINE:
         rounding = norms, 2.0**-21 * norms + floor, 2.0**-21, (1.3 * COLUMNS + D / COLUMNS + 40) * 2.0**-23, floor
     else:
-        relative = 1.01 * read_float(slate, CENTER_ERROR) + 2.0**-23
+        relative = 1.01 * read_float(counters, CENTER_ERROR) + 2.0**-23
         rounding = norms, 1.01 * errors + 2.0**-23 * norms, relative, (1.3 * D + 40) * 2.0**-23, floor
     return rounding
 
@@ -56,11 +56,11 @@ def closest(scores: tl.tensor, rounding: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def score_slack(slate: tl.tensor, upper: tl.tensor, rounding: tl.tuple) -> tl.tensor:
+def score_slack(counters: tl.tensor, upper: tl.tensor, rounding: tl.tuple) -> tl.tensor:
     """How far the nearest centre's score can be below that of a centre within `upper` of the row."""
     norms, errors, relative, summing, floor = rounding
     gap = 1.01 * (upper + _wobble(rounding))
-    reach = tl.minimum(read_float(slate, LONGEST) + floor, norms + gap)
+    reach = tl.minimum(read_float(counters, LONGEST) + floor, norms + gap)
     error = errors * tl.minimum(gap, reach) + (relative * reach + 2 * floor) * gap
     error += summing * reach * (norms + 0.5 * reach) + 2.0**-10 * floor * (norms + reach)
     return tl.where(tl.maximum(norms, reach) < 0.99 * LIMIT, 2.02 * error, float("inf"))

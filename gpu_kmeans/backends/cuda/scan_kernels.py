@@ -117,7 +117,7 @@ def trial_distances(
     COLUMNS: tl.constexpr,
     TYPE: tl.constexpr,
 ) -> None:
-    """For ROWS rows and each candidate, the lesser of `closest` and the squared distance in the frame's units.
+    """For ROWS rows and each candidate, the lesser of `closest` and the squared distance in scaled units.
 
     Direct differences need no packed copy, and a handful of candidates would not fill a tensor-core tile.
     """

@@ -1,7 +1,8 @@
 """Scores `x.c - |c|^2 / 2` on the tensor cores, and the highest few of each row.
 
 Tiles are (ROWS rows, SLOTS centres), multiplied COLUMNS columns at a time; rows of up to COLUMNS columns are loaded
-only once. `rows` is (sources, origin, scale), and `probes` a segment's (highs, lows, biases). With no `lows` there
+only once. `rows` is (sources, origin, scale), and `packed_centers` a segment's (highs, lows, biases).
+With no `lows` there
 is one float16 product, and with them three, which give about 22 bits.
 """
 
@@ -39,7 +40,7 @@ def operands(
 def probes_of(
     highs: tl.tensor, lows: tl.tensor, biases: tl.tensor, first: tl.tensor, D: tl.constexpr, COLUMNS: tl.constexpr
 ) -> tl.tuple:
-    """The probes from slot `first` on."""
+    """The packed centres from slot `first` on."""
     PADDED: tl.constexpr = (D + COLUMNS - 1) // COLUMNS * COLUMNS
     return highs + first * PADDED, lows + first * PADDED, biases + first
 
@@ -50,7 +51,7 @@ def tile_scores(
     inverse_norms: tl.tensor,
     rows: tl.tuple,
     held: tl.tuple,
-    probes: tl.tuple,
+    packed_centers: tl.tuple,
     tile: tl.tensor,
     D: tl.constexpr,
     SLOTS: tl.constexpr,
@@ -64,7 +65,7 @@ def tile_scores(
     with the width of the rows.
     """
     PADDED: tl.constexpr = (D + COLUMNS - 1) // COLUMNS * COLUMNS
-    highs, lows, biases = probes_of(*probes, tl.cast(tile, tl.int64), D, COLUMNS)
+    highs, lows, biases = probes_of(*packed_centers, tl.cast(tile, tl.int64), D, COLUMNS)
     lanes = tl.arange(0, SLOTS)
     scores = tl.zeros([rows[0].shape[0], SLOTS], tl.float32)
     for first in range(0, PADDED, COLUMNS):
@@ -98,7 +99,7 @@ def best_three(
     values: tl.tensor,
     inverse_norms: tl.tensor,
     rows: tl.tuple,
-    probes: tl.tuple,
+    packed_centers: tl.tuple,
     k: tl.tensor,
     D: tl.constexpr,
     SLOTS: tl.constexpr,
@@ -119,12 +120,12 @@ def best_three(
     best_tile = tl.zeros(rows[0].shape, tl.int32)
     second_tile = best_tile
     if ONE_TILE:
-        by_lane = tile_scores(values, inverse_norms, rows, held, probes, 0, D, SLOTS, COLUMNS, TYPE, FINE)
+        by_lane = tile_scores(values, inverse_norms, rows, held, packed_centers, 0, D, SLOTS, COLUMNS, TYPE, FINE)
         best = tl.max(by_lane, 1)
     else:
         by_lane = tl.full([rows[0].shape[0], SLOTS], -float("inf"), tl.float32)
         for tile in range(0, k, SLOTS):
-            scores = tile_scores(values, inverse_norms, rows, held, probes, tile, D, SLOTS, COLUMNS, TYPE, FINE)
+            scores = tile_scores(values, inverse_norms, rows, held, packed_centers, tile, D, SLOTS, COLUMNS, TYPE, FINE)
             by_lane = tl.maximum(by_lane, scores)
             top = tl.max(scores, 1)
             second_tile = tl.where(top > best, best_tile, tl.where(top > second, tile, second_tile))

@@ -6,21 +6,21 @@ With `uppers` and `lowers`, the tier that decides a row also leaves its bounds, 
 import triton
 import triton.language as tl
 
-from gpu_kmeans.backends.colonies import REMOTENESS, TYPICAL_NORM
-from gpu_kmeans.backends.cuda.ledger import (
+from gpu_kmeans.backends.arrays.far_groups import REMOTENESS, TYPICAL_NORM
+from gpu_kmeans.backends.cuda.packing_kernels import measure_rows
+from gpu_kmeans.backends.cuda.rounding import DOWN, UP, closest, farthest, rounding_of, score_slack, subnormal_error
+from gpu_kmeans.backends.cuda.rows import direct_distances, source_rows
+from gpu_kmeans.backends.cuda.score_tiles import best_three, operands, probes_of, tile_scores
+from gpu_kmeans.backends.cuda.work_lists import (
     DOUBTFUL,
     FINE_PAIRS,
     PAIRS,
     UNSETTLED,
     append_rows,
-    enlist,
     list_length,
     listed_rows,
+    open_lists,
 )
-from gpu_kmeans.backends.cuda.packing_kernels import measure_rows
-from gpu_kmeans.backends.cuda.rounding import DOWN, UP, closest, farthest, rounding_of, score_slack, subnormal_error
-from gpu_kmeans.backends.cuda.rows import direct_distances, source_rows
-from gpu_kmeans.backends.cuda.score_tiles import best_three, operands, probes_of, tile_scores
 
 PAIR_SLOTS = tl.constexpr(1 << 16)  # two slots below this fit in a label
 TYPICAL, REMOTE_RATIO = tl.constexpr(TYPICAL_NORM), tl.constexpr(REMOTENESS)
@@ -39,8 +39,8 @@ def filter_rows(
     biases: tl.tensor,
     origin: tl.tensor,
     scales: tl.tensor,
-    crews: tl.tensor,
-    slates: tl.tensor,
+    programs: tl.tensor,
+    all_counters: tl.tensor,
     lists: tl.tensor,
     labels: tl.tensor,
     uppers: tl.tensor,
@@ -63,22 +63,22 @@ def filter_rows(
     stands. If no third does, the row is listed as a pair, with both slots in its label. Otherwise its label holds
     the bar, and it goes to the next tier.
     """
-    segment, place, crew, ledger = enlist(crews, slates, lists)
-    length = tl.where(tl.load(active + segment) != 0, list_length(ledger, LIST), 0)
-    probes = probes_of(highs, lows, biases, segment * slots, D, COLUMNS)
-    for at in range(place * ROWS, length, crew * ROWS):
-        positions, real = listed_rows(ledger, LIST, at, length, ROWS)
+    segment, place, n_programs, work_lists = open_lists(programs, all_counters, lists)
+    length = tl.where(tl.load(active + segment) != 0, list_length(work_lists, LIST), 0)
+    packed_centers = probes_of(highs, lows, biases, segment * slots, D, COLUMNS)
+    for at in range(place * ROWS, length, n_programs * ROWS):
+        positions, real = listed_rows(work_lists, LIST, at, length, ROWS)
         rows = (source_rows(index, positions), origin + segment * D, tl.load(scales + segment))
         if norms is None:
             norm, error = measure_rows(values, inverse_norms, rows, None, None, D, D, STRIP, TYPE, FINE)
         else:
             norm, error = tl.load(norms + positions), tl.load(errors + positions).to(tl.float32)
         slot, rival, best, second, third = best_three(
-            values, inverse_norms, rows, probes, k, D, SLOTS, COLUMNS, TYPE, FINE, ONE_TILE
+            values, inverse_norms, rows, packed_centers, k, D, SLOTS, COLUMNS, TYPE, FINE, ONE_TILE
         )
-        rounding = rounding_of(ledger[0], norm, error, D, COLUMNS, FINE)
+        rounding = rounding_of(work_lists[0], norm, error, D, COLUMNS, FINE)
         upper = farthest(best, rounding)
-        bar = best - score_slack(ledger[0], upper, rounding)
+        bar = best - score_slack(work_lists[0], upper, rounding)
         certain = second < bar
         paired = ~certain & (tl.where(slots <= PAIR_SLOTS, third, second) < bar)
         note = tl.where(paired, slot | rival << 16, bar.to(tl.int32, bitcast=True))
@@ -88,10 +88,10 @@ def filter_rows(
             tl.store(lowers + positions, closest(tl.where(certain, second, third), rounding), real)
         doubtful = real & ~certain & ~paired
         if FINE:
-            append_rows(ledger, positions, FINE_PAIRS, real & paired, UNSETTLED, doubtful, None)
+            append_rows(work_lists, positions, FINE_PAIRS, real & paired, UNSETTLED, doubtful, None)
         else:
             remote = (tl.maximum(norm, TYPICAL) > REMOTE_RATIO * upper) | (bar == -float("inf"))
-            append_rows(ledger, positions, PAIRS, real & paired, DOUBTFUL, doubtful, doubtful & remote)
+            append_rows(work_lists, positions, PAIRS, real & paired, DOUBTFUL, doubtful, doubtful & remote)
 
 
 @triton.jit(do_not_specialize=["k"])
@@ -104,8 +104,8 @@ def settle_rows(
     biases: tl.tensor,
     origin: tl.tensor,
     scales: tl.tensor,
-    crews: tl.tensor,
-    slates: tl.tensor,
+    programs: tl.tensor,
+    all_counters: tl.tensor,
     lists: tl.tensor,
     labels: tl.tensor,
     uppers: tl.tensor,
@@ -122,19 +122,19 @@ def settle_rows(
     ONE_TILE: tl.constexpr,
 ) -> None:
     """Tier 3 for an unsettled row: float64 differences to every centre whose fine score reaches its bar."""
-    segment, place, crew, ledger = enlist(crews, slates, lists)
-    length = list_length(ledger, UNSETTLED)
-    probes = probes_of(highs, lows, biases, segment * slots, D, COLUMNS)
+    segment, place, n_programs, work_lists = open_lists(programs, all_counters, lists)
+    length = list_length(work_lists, UNSETTLED)
+    packed_centers = probes_of(highs, lows, biases, segment * slots, D, COLUMNS)
     own = centers + segment * k * D
-    for at in range(place * ROWS, length, crew * ROWS):
-        positions, real = listed_rows(ledger, UNSETTLED, at, length, ROWS)
+    for at in range(place * ROWS, length, n_programs * ROWS):
+        positions, real = listed_rows(work_lists, UNSETTLED, at, length, ROWS)
         rows = (source_rows(index, positions), origin + segment * D, tl.load(scales + segment))
         bar = tl.where(real, tl.load(labels + positions).to(tl.float32, bitcast=True), float("inf"))
         held = operands(values, inverse_norms, rows, 0, D, COLUMNS, TYPE)
         found = _nothing_found(ROWS)
         below = tl.full([ROWS], -float("inf"), tl.float32)
         for tile in range(0, k, SLOTS):
-            scores = tile_scores(values, inverse_norms, rows, held, probes, tile, D, SLOTS, COLUMNS, TYPE, True)
+            scores = tile_scores(values, inverse_norms, rows, held, packed_centers, tile, D, SLOTS, COLUMNS, TYPE, True)
             waiting = tl.where(scores >= bar[:, None], tile + tl.arange(0, SLOTS)[None, :], k)
             below = tl.maximum(below, tl.max(tl.where(scores >= bar[:, None], -float("inf"), scores), 1))
             slot = tl.min(waiting, 1)
@@ -145,16 +145,16 @@ def settle_rows(
         rest = below
         if uppers is not None:
             norm, error = measure_rows(values, inverse_norms, rows, None, None, D, D, STRIP, TYPE, True)
-            rest = closest(below, rounding_of(ledger[0], norm, error, D, COLUMNS, True))
+            rest = closest(below, rounding_of(work_lists[0], norm, error, D, COLUMNS, True))
             rest = tl.where(bar == -float("inf"), float("inf"), rest)
         _store_found(labels, uppers, lowers, positions, real, found, rest, segment * k, rows[2], D)
 
     # A pair needs no product: only the slots where its two tiles and two lanes cross can be nearest.
     PAIR_ROWS: tl.constexpr = 1024 // STRIP
     for which in range(FINE_PAIRS, PAIRS + 1):
-        n_pairs = list_length(ledger, which)
-        for at in range(place * PAIR_ROWS, n_pairs, crew * PAIR_ROWS):
-            positions, real = listed_rows(ledger, which, at, n_pairs, PAIR_ROWS)
+        n_pairs = list_length(work_lists, which)
+        for at in range(place * PAIR_ROWS, n_pairs, n_programs * PAIR_ROWS):
+            positions, real = listed_rows(work_lists, which, at, n_pairs, PAIR_ROWS)
             sources, pair = source_rows(index, positions), tl.load(labels + positions)
             found = _nothing_found(PAIR_ROWS)
             for cell in range(2 if ONE_TILE else 4):

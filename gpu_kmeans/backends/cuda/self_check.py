@@ -15,9 +15,9 @@ import triton
 
 from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.cuda.assigners import FilterPlan, make_assigner
-from gpu_kmeans.backends.cuda.launch import KernelError, rehearsing
-from gpu_kmeans.backends.frame import Frame, frame_around
-from gpu_kmeans.backends.near_ties import count_wrong_labels, near_ties
+from gpu_kmeans.backends.cuda.launch import KernelError, compile_only
+from gpu_kmeans.backends.planted_ties import count_wrong_labels, near_ties
+from gpu_kmeans.backends.shift_scale import ShiftScale, shift_scale_around
 
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend
@@ -37,15 +37,15 @@ def check_variant(backend: "Backend", like: Block, k: int, plan: FilterPlan | No
     xp = backend.xp
     k = min(k, MOST_TILES * (plan.lanes if plan else 16) - SPARE_SLOTS)  # no kernel is specialised on it
     block, rows, centers = _planted(like, k)
-    frame = Frame(*map(xp.asarray, frame_around(rows[None], np.abs(rows).max(), block.exact_type)))
+    shift_scale = ShiftScale(*map(xp.asarray, shift_scale_around(rows[None], np.abs(rows).max(), block.exact_type)))
     active = np.ones(1, bool)
-    with rehearsing() as kernels:
-        make_assigner(block, frame, k, plan).assign(xp.asarray(centers[None]), active)
+    with compile_only() as kernels:
+        make_assigner(block, shift_scale, k, plan).assign(xp.asarray(centers[None]), active)
     record = _record_path(xp, kernels)
     if record is not None and record.exists():
         return
 
-    assigner = make_assigner(block, frame, k, plan)
+    assigner = make_assigner(block, shift_scale, k, plan)
     for points in [centers, _drifted(centers, rows)] if plan and plan.prunes else [centers]:
         points = points.astype(block.precision).astype(np.float64)
         labels = backend.to_host(assigner.assign(xp.asarray(points[None]), active))

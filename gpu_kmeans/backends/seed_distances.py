@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.scoring import Scorer
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, Chunk
-from gpu_kmeans.backends.frame import Frame
 from gpu_kmeans.backends.narrow import NarrowDistances, is_narrow
-from gpu_kmeans.backends.scoring import Scorer
+from gpu_kmeans.backends.shift_scale import ShiftScale
 
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 RTOL = {np.dtype(np.float32): 0.05, np.dtype(np.float64): 1e-9}
 
 
-class Coverage:
+class SeedDistances:
     """A row's mass is its weight times its squared distance to the nearest chosen centre; at first, its weight."""
 
-    def __init__(self, backend: "Backend", block: Block, frame: Frame) -> None:
-        self.backend, self.block, self.frame = backend, block, frame
+    def __init__(self, backend: "Backend", block: Block, shift_scale: ShiftScale) -> None:
+        self.backend, self.block, self.shift_scale = backend, block, shift_scale
         self._closest: Array | None = None
         self._trials = block.xp.empty((0, block.n_rows), block.precision)
         self._trial_masses = np.empty((0, 0))
@@ -41,11 +41,11 @@ class Coverage:
 
     def resumed(self, closest: Array | None) -> Self:
         """A copy in which `closest` is each row's squared distance to the chosen centres, if there are any."""
-        coverage = copy(self)
+        seed_distances = copy(self)
         if closest is not None:
-            coverage._closest = closest
-            coverage._span_masses = self.backend.span_sums(self.block, closest[None])[0]
-        return coverage
+            seed_distances._closest = closest
+            seed_distances._span_masses = self.backend.span_sums(self.block, closest[None])[0]
+        return seed_distances
 
     def sample(self, fractions: np.ndarray) -> np.ndarray:
         """The positions at which each segment's running mass passes `fractions`, of shape (segments, draws)."""
@@ -88,9 +88,9 @@ class Coverage:
     def _prepare(self) -> None:
         backend, block = self.backend, self.block
         if is_narrow(block):
-            self._measure = NarrowDistances(backend, block, self.frame, RTOL[block.precision]).measure
+            self._measure = NarrowDistances(backend, block, self.shift_scale, RTOL[block.precision]).measure
         else:
-            self._measure = partial(_score, backend.scorer(block, self.frame, block.precision, reused=True))
+            self._measure = partial(_score, backend.scorer(block, self.shift_scale, block.precision, reused=True))
 
     def measure(self, candidates: Array, closest: Array | None, out: Array) -> None:
         """Fill `out` with each row's squared distance to each candidate, or its `closest` if that is less."""
@@ -98,10 +98,10 @@ class Coverage:
 
 
 def _score(scorer: Scorer, candidates: Array, closest: Array | None, out: Array) -> None:
-    probes = scorer.prepare(candidates)
+    packed_centers = scorer.prepare(candidates)
 
     def measure(chunk: Chunk) -> None:
-        distances = scorer.distances(chunk, probes, RTOL[scorer.dtype])
+        distances = scorer.distances(chunk, packed_centers, RTOL[scorer.dtype])
         scorer.xp.minimum(distances, np.inf if closest is None else closest[chunk.rows], out=out[:, chunk.rows])
 
     scorer.backend.map(measure, scorer.chunks(candidates.shape[1]), parallel=scorer.parallel)

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.scoring import ordered_sum, squared_norms
 from gpu_kmeans.backends.block import Array, Block, Positions, runs_of
-from gpu_kmeans.backends.fixed_point import Grid, Tail
-from gpu_kmeans.backends.scoring import ordered_sum, squared_norms
+from gpu_kmeans.backends.fixed_point import FixedPointScale, Tail
 
 if TYPE_CHECKING:
-    from gpu_kmeans.backends.base import Backend, Labeller
+    from gpu_kmeans.backends.base import Assigner, Backend
 
 
 class Figures(NamedTuple):
@@ -39,11 +39,11 @@ def round_centers(block: Block, centers: Array) -> Array:
     return block.to_float64(block.to_precision(centers))
 
 
-class Tally:
+class ClusterSums:
     """Each cluster's exact sum, kept in step with the labels."""
 
-    def __init__(self, backend: "Backend", block: Block, grid: Grid, k: int) -> None:
-        self.backend, self.block, self.grid, self.k = backend, block, grid, k
+    def __init__(self, backend: "Backend", block: Block, fixed_point: FixedPointScale, k: int) -> None:
+        self.backend, self.block, self.fixed_point, self.k = backend, block, fixed_point, k
         self.labels: Array | None = None
         self._sums = self._allocate()
         self._prepare_rows()
@@ -58,7 +58,7 @@ class Tally:
     def totals(self) -> Array:
         return self._sums
 
-    def follow(self, assigner: "Labeller", centers: Array, active: np.ndarray) -> None:
+    def assign_and_record(self, assigner: "Assigner", centers: Array, active: np.ndarray) -> None:
         """Relabel the active segments, and record that."""
         self.record(assigner.assign(centers, active), centers, active)
 
@@ -99,15 +99,15 @@ class Tally:
 
     def add(self, sums: Array, at: Positions, new: Array, old: Array | None = None, rows: Array | None = None) -> None:
         """Add the rows at `at` to the clusters `new` of `sums`, and take them from `old`."""
-        block, grid, weights = self.block, self.grid, self.block.weights_at(at)
-        scaled = grid.scaled(block.read(at, block.exact_type) if rows is None else rows, weights)
+        block, fixed_point, weights = self.block, self.fixed_point, self.block.weights_at(at)
+        scaled = fixed_point.scaled(block.read(at, block.exact_type) if rows is None else rows, weights)
         tails: list[Tail] = []
-        self.backend.scatter_add(sums[:, :, :-1], grid.digits(block, scaled, tails), new, old)
+        self.backend.scatter_add(sums[:, :, :-1], fixed_point.digits(block, scaled, tails), new, old)
         for place, cells, digits in tails:
             row, column, width = cells // block.n_features, cells % block.n_features, np.int64(sums.shape[2])
             ends = (None if labels is None else labels.take(row) * width + column for labels in (new, old))
             self.backend.scatter_add(sums.reshape(len(sums), -1, 1)[place:], digits, *ends)
-        self.backend.scatter_add(sums[:, :, -1:], grid.weight_digits(block, weights, len(new)), new, old)
+        self.backend.scatter_add(sums[:, :, -1:], fixed_point.weight_digits(block, weights, len(new)), new, old)
 
     def update(self, centers: Array, active: np.ndarray) -> Update:
         """Move the active segments' centres to their means. An empty cluster keeps its centre."""
@@ -121,14 +121,14 @@ class Tally:
         running = xp.asarray(active.repeat(self.k))
 
         def move(clusters: slice) -> None:
-            means, weights = self.grid.means(block, sums[:, clusters])
+            means, weights = self.fixed_point.means(block, sums[:, clusters])
             start, end, usable = old[clusters], new[clusters], running[clusters] & (weights > 0)
             table[2, clusters] = running[clusters] != usable
             if block.spherical:
                 usable &= squared_norms(xp, means) > 0  # rows that cancel out give no direction
             end[...] = xp.where(usable[:, None], round_centers(block, means), start)
             if sums is not totals:
-                means, weights = self.grid.means(block, totals[:, clusters])
+                means, weights = self.fixed_point.means(block, totals[:, clusters])
             step = end - start
             table[0, clusters] = squared_norms(xp, step)
             means -= end
@@ -166,5 +166,5 @@ class Tally:
         self._moved, self._gain = np.zeros((2, self.block.n_segments))
 
     def _allocate(self) -> Array:
-        shape = (self.grid.n_digits, self.block.n_segments * self.k, self.block.n_features + 1)
+        shape = (self.fixed_point.n_digits, self.block.n_segments * self.k, self.block.n_features + 1)
         return self.block.xp.zeros(shape, np.int64)

@@ -7,6 +7,7 @@ import numpy as np
 import triton
 import triton.language as tl
 
+from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums, Figures, Update
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, runs_of
 from gpu_kmeans.backends.cuda.assigners import ActiveFlags
@@ -14,10 +15,9 @@ from gpu_kmeans.backends.cuda.fallback import KernelStatus
 from gpu_kmeans.backends.cuda.launch import KernelError, Launcher, launch
 from gpu_kmeans.backends.cuda.recheck import Recheck
 from gpu_kmeans.backends.cuda.rows import row_arguments, tile_count, tile_shape
-from gpu_kmeans.backends.cuda.tally_kernels import WARP, add_rows, move_centers, move_rows
-from gpu_kmeans.backends.fixed_point import Grid
-from gpu_kmeans.backends.staging import Mailbox
-from gpu_kmeans.backends.tally import Figures, Tally, Update
+from gpu_kmeans.backends.cuda.sum_kernels import WARP, add_rows, move_centers, move_rows
+from gpu_kmeans.backends.fixed_point import FixedPointScale
+from gpu_kmeans.backends.staging import AsyncResult
 
 # Sums are replicated up to this many cells a digit, so that atomics rarely meet.
 REPLICA_CELLS = 1 << 18
@@ -32,16 +32,18 @@ TILE_VALUES, SORTED_TILE_VALUES = 256, 1024
 PART_TILES = 64
 
 
-class FusedTally(Tally):
+class FusedClusterSums(ClusterSums):
     """Once the kernels have failed, the inherited array code carries on with the same sums, in their first replica."""
 
-    _move_rows: Launcher | None  # made when needed: streamed rows move only in their windows' tallies
+    _move_rows: Launcher | None  # made when needed: streamed rows move only in their windows' sums
 
-    def __init__(self, backend: Backend, block: Block, grid: Grid, k: int, status: KernelStatus) -> None:
-        super().__init__(backend, block, grid, k)
+    def __init__(
+        self, backend: Backend, block: Block, fixed_point: FixedPointScale, k: int, status: KernelStatus
+    ) -> None:
+        super().__init__(backend, block, fixed_point, k)
         self._status, self._recheck = status, Recheck(backend, block, k)
         xp, n_clusters, shape = block.xp, block.n_segments * k, tile_shape(block, 2048)
-        self._figures = Mailbox(xp, (block.n_segments, len(Figures._fields)))
+        self._figures = AsyncResult(xp, (block.n_segments, len(Figures._fields)))
         self._move_centers = Launcher(
             move_centers,
             n_clusters,
@@ -75,7 +77,7 @@ class FusedTally(Tally):
 
     def verify(self) -> bool:
         try:
-            self._recheck.verify(self._replicas, self.grid)
+            self._recheck.verify(self._replicas, self.fixed_point)
         except KernelError as error:
             self._status.fail(error)
             return False
@@ -142,11 +144,13 @@ class FusedTally(Tally):
         self._moves_on_device = True
 
     def _allocate(self) -> Array:
-        block, grid, n_clusters = self.block, self.grid, self.block.n_segments * self.k
+        block, fixed_point, n_clusters = self.block, self.fixed_point, self.block.n_segments * self.k
         replicas = max(1, min(REPLICA_CELLS // (n_clusters * block.n_features), MAX_REPLICAS, len(block.spans.start)))
-        sums = block.xp.zeros((replicas, grid.n_digits, n_clusters, block.n_features + 1), np.int64)
-        constants = block.xp.asarray(np.array([2.0**grid.bits, grid.value_scale, grid.weight_scale]))
-        self._target = (sums, constants, replicas, grid.n_digits, n_clusters)
+        sums = block.xp.zeros((replicas, fixed_point.n_digits, n_clusters, block.n_features + 1), np.int64)
+        constants = block.xp.asarray(
+            np.array([2.0**fixed_point.bits, fixed_point.value_scale, fixed_point.weight_scale])
+        )
+        self._target = (sums, constants, replicas, fixed_point.n_digits, n_clusters)
         self._replicas = sums
         return sums[0]
 

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.scoring import Scorer
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.scoring import Scorer
 
 
-class Doubts(NamedTuple):
+class NearTies(NamedTuple):
     """Rows that a product could not decide, with the centres that could be nearest if those are few."""
 
     positions: Array
@@ -16,13 +16,13 @@ class Doubts(NamedTuple):
     centers: Array = None  # and its number within the segment
 
 
-def decide(scorer: Scorer, doubts: list[Doubts], centers: Array, labels: Array) -> None:
+def decide(scorer: Scorer, near_ties: list[NearTies], centers: Array, labels: Array) -> None:
     """Give each row its nearest candidate in `labels`, which hold its last one."""
     xp, k = scorer.xp, centers.shape[1]
-    positions, rows, numbers = doubts[0]
-    if len(doubts) > 1:
-        firsts = np.cumsum([0, *(len(each.positions) for each in doubts)]).tolist()
-        shifted = (each._replace(rows=each.rows + first) for each, first in zip(doubts, firsts, strict=False))
+    positions, rows, numbers = near_ties[0]
+    if len(near_ties) > 1:
+        firsts = np.cumsum([0, *(len(each.positions) for each in near_ties)]).tolist()
+        shifted = (each._replace(rows=each.rows + first) for each, first in zip(near_ties, firsts, strict=False))
         positions, rows, numbers = map(xp.concatenate, zip(*shifted, strict=True))
     chosen = labels.take(positions)
     candidates = ((chosen - chosen % k).take(rows) + numbers).astype(np.int32)

@@ -1,6 +1,6 @@
 """The update step: exact sums by integer atomics, then the means and the figures that the stop test needs.
 
-Sums are (replicas, digits, clusters, D + 1) on the grid of `fixed_point.Grid`, and `grid` holds its 2^bits, value
+Sums are (replicas, digits, clusters, D + 1) in the digits of a `FixedPointScale`. `fixed_point` holds its 2^bits, value
 scale and weight scale. Integer addition does not depend on order. Replicas spread the atomics of small models.
 No multiply may be fused with an add here: a row must give the same digits in every kernel.
 """
@@ -8,8 +8,8 @@ No multiply may be fused with an add here: a row must give the same digits in ev
 import triton
 import triton.language as tl
 
+from gpu_kmeans.backends.arrays.cluster_sums import Figures
 from gpu_kmeans.backends.cuda.rows import load_values, locate, source_rows
-from gpu_kmeans.backends.tally import Figures
 
 WARP = tl.constexpr(32)
 FIGURES = tl.constexpr(len(Figures._fields))
@@ -29,8 +29,8 @@ def _deposit(
 
     A SORTED tile holds few clusters, mostly one, so each one's rows are summed before a single row of atomics.
     """
-    sums, grid, n_digits, n_clusters = target
-    base = tl.load(grid)
+    sums, fixed_point, n_digits, n_clusters = target
+    base = tl.load(fixed_point)
     for _digit in range(n_digits):
         whole = scaled.to(tl.int64)
         scaled = (scaled - whole.to(tl.float64)) * base
@@ -63,11 +63,11 @@ def _transfer(
     SORTED: tl.constexpr = False,
 ) -> tl.tensor:
     """Deposit the `real` rows. With `old`, return each one's fall in weighted squared error."""
-    grid = target[1]
+    fixed_point = target[1]
     weight = real.to(tl.float64)
     if weights is not None:
         weight *= tl.load(weights + sources)
-    share = weight[:, None] * tl.load(grid + 2)
+    share = weight[:, None] * tl.load(fixed_point + 2)
     gains = tl.zeros(weight.shape, tl.float64)
     for first in range(0, D, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)
@@ -77,19 +77,24 @@ def _transfer(
             after = load_values(centers, None, new[:, None], columns[None, :], D, tl.float64)
             gains += tl.sum((after - before) * ((rows - before) + (rows - after)), 1)
         # The weight takes a spare column if there is one, and so shares its memory request with the values.
-        scaled = tl.where(columns[None, :] == D, tl.load(grid), rows * tl.load(grid + 1))
+        scaled = tl.where(columns[None, :] == D, tl.load(fixed_point), rows * tl.load(fixed_point + 1))
         _deposit(target, scaled * share, new, old, columns, D, SORTED)
     if D % COLUMNS == 0:
-        _deposit(target, tl.load(grid) * share, new, old, D + tl.arange(0, 1), D, SORTED)
+        _deposit(target, tl.load(fixed_point) * share, new, old, D + tl.arange(0, 1), D, SORTED)
     return weight * gains
 
 
 @triton.jit
 def _replica(
-    sums: tl.tensor, grid: tl.tensor, n_replicas: tl.tensor, n_digits: tl.tensor, n_clusters: tl.tensor, D: tl.constexpr
+    sums: tl.tensor,
+    fixed_point: tl.tensor,
+    n_replicas: tl.tensor,
+    n_digits: tl.tensor,
+    n_clusters: tl.tensor,
+    D: tl.constexpr,
 ) -> tl.tuple:
     clusters = n_clusters.to(tl.int64)
-    return sums + tl.program_id(0) % n_replicas * n_digits * clusters * (D + 1), grid, n_digits, clusters
+    return sums + tl.program_id(0) % n_replicas * n_digits * clusters * (D + 1), fixed_point, n_digits, clusters
 
 
 @triton.jit(do_not_specialize=["n_replicas", "n_digits", "n_clusters", "start", "stop"])
@@ -99,7 +104,7 @@ def add_rows(
     inverse_norms: tl.tensor,
     weights: tl.tensor,
     sums: tl.tensor,
-    grid: tl.tensor,
+    fixed_point: tl.tensor,
     n_replicas: int,
     n_digits: int,
     n_clusters: int,
@@ -115,7 +120,7 @@ def add_rows(
     entries = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     positions = start + source_rows(order, tl.minimum(entries, stop - start - 1))
     sources = source_rows(index, positions)
-    target = _replica(sums, grid, n_replicas, n_digits, n_clusters, D)
+    target = _replica(sums, fixed_point, n_replicas, n_digits, n_clusters, D)
     new = tl.load(labels + positions).to(tl.int64)
     real = entries < stop - start
     _transfer(values, inverse_norms, weights, sources, real, target, None, new, None, D, COLUMNS, order is not None)
@@ -129,7 +134,7 @@ def move_rows(
     spans: tl.tensor,
     weights: tl.tensor,
     sums: tl.tensor,
-    grid: tl.tensor,
+    fixed_point: tl.tensor,
     n_replicas: int,
     n_digits: int,
     n_clusters: int,
@@ -159,7 +164,7 @@ def move_rows(
         tl.store(movers + start + slots, lanes.to(tl.int16), changed)
         tl.debug_barrier()  # other threads read the list
         count = tl.sum(counts, 0)
-        target = _replica(sums, grid, n_replicas, n_digits, n_clusters, D)
+        target = _replica(sums, fixed_point, n_replicas, n_digits, n_clusters, D)
         gains = tl.zeros([ROWS], tl.float64)
         for at in range(0, count, ROWS):
             entries = at + tl.arange(0, ROWS)
@@ -178,8 +183,8 @@ def move_rows(
 def _quotient(
     source: tl.tuple, columns: tl.tensor, end: tl.tensor, divisor: tl.tensor, REPLICAS: tl.constexpr
 ) -> tl.tensor:
-    """One cluster's sums in the `columns` before `end`, over `divisor`, digit by digit as in `Grid.means`."""
-    sums, grid, n_replicas, n_digits, digit_stride = source
+    """One cluster's sums in the `columns` before `end`, over `divisor`, as in `FixedPointScale.means`."""
+    sums, fixed_point, n_replicas, n_digits, digit_stride = source
     quotient = tl.zeros(columns.shape, tl.float64)
     place = tl.full([], 1, tl.float64)
     for digit in range(n_digits):
@@ -189,14 +194,14 @@ def _quotient(
             cells = sums + (replicas * n_digits + digit) * digit_stride + columns[None, :]
             total += tl.load(cells, (replicas < n_replicas) & (columns[None, :] < end), 0)
         quotient += tl.sum(total, 0).to(tl.float64) / divisor * place
-        place /= tl.load(grid)
+        place /= tl.load(fixed_point)
     return quotient
 
 
 @triton.jit(do_not_specialize=["n_replicas", "n_digits", "n_clusters", "k"])
 def move_centers(
     sums: tl.tensor,
-    grid: tl.tensor,
+    fixed_point: tl.tensor,
     n_replicas: int,
     n_digits: int,
     n_clusters: int,
@@ -215,7 +220,7 @@ def move_centers(
     PRECISION: tl.constexpr,
     SPHERICAL: tl.constexpr,
 ) -> None:
-    """`Tally.update` for one cluster: its new centre, and its share of the segment's `Figures`.
+    """`ClusterSums.update` for one cluster: its new centre, and its share of the segment's `Figures`.
 
     That share includes a k-th of what `move_rows` noted. Whichever of a segment's programs ends last adds the shares
     up, always in the same order.
@@ -225,16 +230,16 @@ def move_centers(
     first_part = tl.load(first_parts + segment)
     n_parts = tl.load(first_parts + segment + 1) - first_part
     _sum_lines(by_part, first_part + n_parts * number // k, first_part + n_parts * (number + 1) // k, out, 2, 2)
-    source = (sums + cluster * (D + 1), grid, n_replicas, n_digits, tl.cast(n_clusters, tl.int64) * (D + 1))
+    source = (sums + cluster * (D + 1), fixed_point, n_replicas, n_digits, tl.cast(n_clusters, tl.int64) * (D + 1))
     running = tl.load(active + segment) != 0
-    weight = tl.sum(_quotient(source, D + tl.arange(0, 1), D + 1, tl.load(grid), REPLICAS), 0)
+    weight = tl.sum(_quotient(source, D + tl.arange(0, 1), D + 1, tl.load(fixed_point), REPLICAS), 0)
     usable = running & (weight > 0)
     divisor = tl.where(weight > 0, weight, 1)
     length = tl.full([], 1, tl.float64)
     if SPHERICAL:
         square = tl.zeros([], tl.float64)
         for first in range(0, D, COLUMNS):
-            mean = _quotient(source, first + tl.arange(0, COLUMNS), D, divisor, REPLICAS) / tl.load(grid + 1)
+            mean = _quotient(source, first + tl.arange(0, COLUMNS), D, divisor, REPLICAS) / tl.load(fixed_point + 1)
             square += tl.sum(mean * mean, 0)
         usable &= square > 0
         length = tl.sqrt(tl.where(square > 0, square, 1))
@@ -242,14 +247,14 @@ def move_centers(
     gains = tl.zeros([COLUMNS], tl.float64)
     for first in range(0, D, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)
-        mean = _quotient(source, columns, D, divisor, REPLICAS) / tl.load(grid + 1)
+        mean = _quotient(source, columns, D, divisor, REPLICAS) / tl.load(fixed_point + 1)
         old = tl.load(centers + cluster * D + columns, columns < D, 0)
         new = tl.where(usable, (mean / length).to(PRECISION).to(tl.float64), old)
         tl.store(moved_centers + cluster * D + columns, new, columns < D)
         shifts += (new - old) * (new - old)
         gains += (new - old) * ((mean - old) + (mean - new))
     tl.store(out + 2, tl.sum(shifts, 0))
-    tl.store(out + 3, tl.sum(gains, 0) * (weight / tl.load(grid + 2)))
+    tl.store(out + 3, tl.sum(gains, 0) * (weight / tl.load(fixed_point + 2)))
     tl.store(out + 4, tl.where(running & (weight == 0), 1.0, 0.0))
     tl.debug_barrier()  # so that the one thread which takes the ticket releases every thread's stores
     if tl.atomic_add(tickets + segment, 1, sem="acq_rel") == k - 1:

@@ -5,15 +5,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from gpu_kmeans.backends.assignment import Assigner
-from gpu_kmeans.backends.base import Backend, Labeller
+from gpu_kmeans.backends.arrays.assigner import ArrayAssigner
+from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums
+from gpu_kmeans.backends.arrays.scoring import PackedCenters, Scorer, Scores
+from gpu_kmeans.backends.base import Assigner, Backend
 from gpu_kmeans.backends.block import Array, Block, Chunk, Positions, runs_of
-from gpu_kmeans.backends.fixed_point import Grid, Magnitudes
-from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame
+from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.layered import LayeredBackend
-from gpu_kmeans.backends.scoring import Probes, Scorer, Scores
+from gpu_kmeans.backends.shift_scale import TYPICAL_NORM_EXPONENT, ShiftScale
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
-from gpu_kmeans.backends.tally import Tally
 
 # A distance under this share of the centre's squared length loses digits in the expanded form.
 CANCELLATION = 2.0**-6
@@ -78,22 +78,22 @@ class SparseBackend(LayeredBackend):
         self._center_sums: _CenterSums | None = None
         self._squares: tuple[Compressed, Array] | None = None
 
-    def frame(self, block: Block, magnitudes: Magnitudes) -> Frame:
+    def shift_scale(self, block: Block, magnitudes: Magnitudes) -> ShiftScale:
         exponent = TYPICAL_NORM_EXPONENT - np.frexp(magnitudes.largest)[1]
-        return Frame(_zero_origin(block), self.xp.full(block.n_segments, 2.0 ** min(int(exponent), 500)))
+        return ShiftScale(_zero_origin(block), self.xp.full(block.n_segments, 2.0 ** min(int(exponent), 500)))
 
-    def scorer(self, block: Block, frame: Frame, dtype: Any, *, reused: bool = False) -> Scorer:
+    def scorer(self, block: Block, shift_scale: ShiftScale, dtype: Any, *, reused: bool = False) -> Scorer:
         if block.metric is not None:
-            return super().scorer(block, frame, dtype)
-        return SparseScorer(self, block, frame, dtype, reused=reused)
+            return super().scorer(block, shift_scale, dtype)
+        return SparseScorer(self, block, shift_scale, dtype, reused=reused)
 
-    def assigner(self, block: Block, frame: Frame, k: int, *, reused: bool) -> Labeller:
+    def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
         if k == 2 and block.metric is None:
-            return Assigner(PairScorer(self, block, frame, np.float32, reused=reused))
-        return super().assigner(block, frame, k, reused=reused)
+            return ArrayAssigner(PairScorer(self, block, shift_scale, np.float32, reused=reused))
+        return super().assigner(block, shift_scale, k, reused=reused)
 
-    def tally(self, block: Block, grid: Grid, k: int) -> Tally:
-        return SparseTally(self, block, grid, k)
+    def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
+        return SparseClusterSums(self, block, fixed_point, k)
 
     def stored_values(self, block: Block, positions: Positions) -> Array:
         data = _entries(block, positions).data
@@ -135,12 +135,12 @@ class SparseBackend(LayeredBackend):
             distances[part] = super().direct_distances(block, positions[part], centers, labels[part])
         return distances
 
-    def moments(self, block: Block, origin: Array, grid: Grid) -> tuple[np.ndarray, Array]:
+    def moments(self, block: Block, origin: Array, fixed_point: FixedPointScale) -> tuple[np.ndarray, Array]:
         """About zero, whatever the origin."""
         segments = self.by_row(block, self.xp.arange(block.n_segments, dtype=np.int32))
-        tally = self.tally(block, grid, 1)
-        tally.record(segments, origin, np.ones(block.n_segments, bool))
-        means, counts = tally.grid.means(block, tally.totals())
+        cluster_sums = self.cluster_sums(block, fixed_point, 1)
+        cluster_sums.record(segments, origin, np.ones(block.n_segments, bool))
+        means, counts = cluster_sums.fixed_point.means(block, cluster_sums.totals())
         return self.to_host(means * counts[:, None]), self.squares(block, slice(None)).copy()
 
     def center_sums(self, centers: Array) -> _CenterSums:
@@ -167,8 +167,10 @@ class SparseBackend(LayeredBackend):
 class SparseScorer(Scorer):
     backend: SparseBackend
 
-    def __init__(self, backend: SparseBackend, block: Block, frame: Frame, dtype: Any, *, reused: bool) -> None:
-        super().__init__(backend, block, frame._replace(origin=block.xp.zeros((block.n_segments, 1))), dtype)
+    def __init__(
+        self, backend: SparseBackend, block: Block, shift_scale: ShiftScale, dtype: Any, *, reused: bool
+    ) -> None:
+        super().__init__(backend, block, shift_scale._replace(origin=block.xp.zeros((block.n_segments, 1))), dtype)
         # A product has only a row's stored terms. The centres' lengths have all columns, but in float64.
         depth = PAIRWISE_DEPTH if block.xp is np else block.n_features
         terms = cast(SparseBlock, block).longest_row + depth * np.finfo(float).eps / np.finfo(dtype).eps
@@ -182,28 +184,30 @@ class SparseScorer(Scorer):
     def chunk_rows(self, k: int) -> int:
         return self.backend.chunk_rows(2 * self.dtype.itemsize * k + 2 * self.block.row_width)
 
-    def prepare(self, centers: Array) -> Probes:
+    def prepare(self, centers: Array) -> PackedCenters:
         """`packed` is (segments, features + 1, k). With few centres it is float64, and each centre is contiguous."""
         xp, (n_segments, k, width) = self.xp, centers.shape
         # The bounds depend on the centres' lengths alone.
-        probes = super().prepare(xp.sqrt(self.backend.center_sums(centers).lengths).reshape(n_segments, k, 1))
+        packed_centers = super().prepare(xp.sqrt(self.backend.center_sums(centers).lengths).reshape(n_segments, k, 1))
         if k <= VECTOR_CENTERS:
             packed = xp.empty((n_segments, k, width + 1)).transpose(0, 2, 1)
         else:
             packed = xp.empty((n_segments, width + 1, k), self.dtype)
-        scale = self.frame.scale[:, None, None] * (probes.packed[:, None, :, 0] != 0)  # 0 for a wild centre
+        scale = self.shift_scale.scale[:, None, None] * (
+            packed_centers.packed[:, None, :, 0] != 0
+        )  # 0 for a wild centre
         xp.multiply(centers.transpose(0, 2, 1), scale, out=packed[:, :-1])
-        packed[:, -1] = probes.packed[..., -1]
-        return probes._replace(centers=centers, packed=packed)
+        packed[:, -1] = packed_centers.packed[..., -1]
+        return packed_centers._replace(centers=centers, packed=packed)
 
-    def _product(self, chunk: Chunk, probes: Probes) -> tuple[Array, Array]:
-        xp, block, k = self.xp, self.block, probes.packed.shape[2]
+    def _product(self, chunk: Chunk, packed_centers: PackedCenters) -> tuple[Array, Array]:
+        xp, block, k = self.xp, self.block, packed_centers.packed.shape[2]
         scores, whole = xp.empty((k, chunk.size), self.dtype), _entries(block, chunk.rows)
-        squares = self.backend.squares(block, chunk.rows) * block.spread(self.frame.scale, chunk) ** 2
+        squares = self.backend.squares(block, chunk.rows) * block.spread(self.shift_scale.scale, chunk) ** 2
         tame = squares < self._limit
         all_tame = bool(tame.all())
         for segment, piece in chunk.pieces:
-            rows, table, scale = whole.run(piece), probes.packed[segment], self.frame.scale[segment]
+            rows, table, scale = whole.run(piece), packed_centers.packed[segment], self.shift_scale.scale[segment]
             narrow = table.dtype != np.float64  # in float64 it is safe to scale afterwards
             if narrow:
                 data = xp.multiply(rows.data, scale, out=xp.empty(len(rows.data), table.dtype))
@@ -227,10 +231,10 @@ class PairScorer(SparseScorer):
     The product is float64, so the slack of float32 scores covers it.
     """
 
-    def prepare(self, centers: Array) -> Probes:
-        probes = super().prepare(centers)
-        probes.packed[:, :-1, 1] -= probes.packed[:, :-1, 0]
-        return probes
+    def prepare(self, centers: Array) -> PackedCenters:
+        packed_centers = super().prepare(centers)
+        packed_centers.packed[:, :-1, 1] -= packed_centers.packed[:, :-1, 0]
+        return packed_centers
 
     def margins(self, scores: Scores, own: Array, rival: Array) -> Array:
         return self.xp.zeros_like(own)
@@ -240,21 +244,25 @@ class PairScorer(SparseScorer):
         super()._multiply(rows, table[:, 1:], scale, out[1:])
 
 
-class SparseTally(Tally):
+class SparseClusterSums(ClusterSums):
     backend: SparseBackend
 
     def add(self, sums: Array, at: Positions, new: Array, old: Array | None = None, rows: Array | None = None) -> None:
-        block, xp, grid, width = self.block, self.block.xp, self.grid, self.block.n_features + 1
+        block, xp, fixed_point, width = self.block, self.block.xp, self.fixed_point, self.block.n_features + 1
         stored, weights = _entries(block, at) if rows is None else rows, block.weights_at(at)
-        values = xp.multiply(stored.data, grid.value_scale, dtype=np.float64)
+        values = xp.multiply(stored.data, fixed_point.value_scale, dtype=np.float64)
         shares = xp.ones(len(new))
         if weights is not None:
-            shares = weights * grid.weight_scale
+            shares = weights * fixed_point.weight_scale
             values *= stored.per_entry(xp, shares)
-        counts = Compressed(shares * 2.0**grid.bits, xp.full(len(new), width - 1), xp.arange(len(new) + 1), width)
+        counts = Compressed(
+            shares * 2.0**fixed_point.bits, xp.full(len(new), width - 1), xp.arange(len(new) + 1), width
+        )
         for part in (stored._replace(data=values), counts):
             cells = (None if labels is None else part.cells(xp, labels, width) for labels in (new, old))
-            self.backend.scatter_add(sums.reshape(len(sums), -1, 1), grid.digits(block, part.data[:, None]), *cells)
+            self.backend.scatter_add(
+                sums.reshape(len(sums), -1, 1), fixed_point.digits(block, part.data[:, None]), *cells
+            )
 
     def _move(self, at: Array, new: Array, old: Array, centers: Array) -> Array:
         rows, measure = _entries(self.block, at), self.backend.distances_of

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.tables import flagged
 from gpu_kmeans.backends.block import Array, Block, Chunk, runs_of
-from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame
-from gpu_kmeans.backends.tables import flagged
+from gpu_kmeans.backends.shift_scale import TYPICAL_NORM_EXPONENT, ShiftScale
 
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend
@@ -43,7 +43,7 @@ def distance_ceiling(dtype: Any) -> float:
     return float(np.finfo(dtype).max) * 2.0**-32
 
 
-class Probes(NamedTuple):
+class PackedCenters(NamedTuple):
     """Centres made ready for scoring. A row's nearest centre scores within `slope * |x|^2 + offset` of its best."""
 
     centers: Array
@@ -65,10 +65,10 @@ class Scorer:
     parallel = True
     reused = False  # whether it was made for many passes
 
-    def __init__(self, backend: "Backend", block: Block, frame: Frame, dtype: Any) -> None:
+    def __init__(self, backend: "Backend", block: Block, shift_scale: ShiftScale, dtype: Any) -> None:
         if block.check_values:
             block.check_values()
-        self.backend, self.block, self.frame, self.xp = backend, block, frame, block.xp
+        self.backend, self.block, self.shift_scale, self.xp = backend, block, shift_scale, block.xp
         self.dtype = np.dtype(dtype)
         self._roundoff = (block.n_features + 8) * float(np.finfo(self.dtype).eps) / 2 * 1.02
         # A vector with a greater squared length could overflow. It is left out of the product and handled directly.
@@ -82,10 +82,10 @@ class Scorer:
     def chunks(self, k: int, active: np.ndarray | None = None) -> list[Chunk]:
         return self.block.chunks(self.chunk_rows(k), active)
 
-    def prepare(self, centers: Array) -> Probes:
+    def prepare(self, centers: Array) -> PackedCenters:
         xp = self.xp
-        shifted = centers - self.frame.origin[:, None]
-        shifted *= self.frame.scale[:, None, None]
+        shifted = centers - self.shift_scale.origin[:, None]
+        shifted *= self.shift_scale.scale[:, None, None]
         squares = squared_norms(xp, shifted)
         packed = xp.empty((*squares.shape, shifted.shape[2] + 1), self.dtype)
         packed[..., :-1] = shifted
@@ -93,18 +93,18 @@ class Scorer:
         longest = squares.max(axis=1)
         if longest.max() <= 16 * 4.0**TYPICAL_NORM_EXPONENT:
             offset = longest * (2 * self._roundoff) + self._floor
-            return Probes(centers, packed, None, self._slope, offset.astype(self.dtype))
+            return PackedCenters(centers, packed, None, self._slope, offset.astype(self.dtype))
         # A centre far beyond the rows must not loosen the bound: the shortest centre limits which can be nearest.
         wild, shortest = squares > 16 * self._limit, squares.min(axis=1)
         offset = xp.where(shortest < self._limit, shortest * (4 * self._roundoff) + self._floor, np.inf)
         packed[..., :-1] = xp.where(wild[..., None], 0.0, shifted)
         packed[..., -1] = xp.where(wild, -4096 * self._limit, -0.5 * squares)
-        return Probes(centers, packed, wild if wild.any() else None, 11 * self._slope, offset.astype(self.dtype))
+        return PackedCenters(centers, packed, wild if wild.any() else None, 11 * self._slope, offset.astype(self.dtype))
 
-    def scores(self, chunk: Chunk, probes: Probes) -> Scores:
-        scores, squares = self._product(chunk, probes)
-        slack = squares * self.block.spread(probes.slope, chunk)
-        slack += self.block.spread(probes.offset, chunk)
+    def scores(self, chunk: Chunk, packed_centers: PackedCenters) -> Scores:
+        scores, squares = self._product(chunk, packed_centers)
+        slack = squares * self.block.spread(packed_centers.slope, chunk)
+        slack += self.block.spread(packed_centers.offset, chunk)
         return Scores(scores, slack, squares)
 
     def margins(self, scores: Scores, own: Array, rival: Array) -> Array:
@@ -115,20 +115,20 @@ class Scorer:
         far = xp.minimum(scores.squares - 2 * rival - doubt, min(self._limit, FARTHEST)) * (1 - 16 * self._roundoff)
         return xp.sqrt(far) - xp.sqrt(near)
 
-    def distances(self, chunk: Chunk, probes: Probes, rtol: float) -> Array:
-        """Squared distances in the frame's units, as (k, rows), each within `rtol`. Equal vectors give 0."""
+    def distances(self, chunk: Chunk, packed_centers: PackedCenters, rtol: float) -> Array:
+        """Squared distances in scaled units, as (k, rows), each within `rtol`. Equal vectors give 0."""
         xp, block = self.xp, self.block
-        distances, squares = self._product(chunk, probes)
+        distances, squares = self._product(chunk, packed_centers)
         distances *= -2
         distances += squares
         unsure = distances <= squares * (8 * self._roundoff / rtol) + self._floor
-        if probes.wild is not None:
-            unsure |= block.spread(probes.wild, chunk).T
+        if packed_centers.wild is not None:
+            unsure |= block.spread(packed_centers.wild, chunk).T
         center, row = flagged(unsure)
         if len(row):
             segment = xp.broadcast_to(block.spread(xp.arange(block.n_segments), chunk), (chunk.size,))[row]
-            exact = self.direct(chunk.positions(row), segment * len(distances) + center, probes.centers)
-            exact *= self.frame.scale[segment] ** 2
+            exact = self.direct(chunk.positions(row), segment * len(distances) + center, packed_centers.centers)
+            exact *= self.shift_scale.scale[segment] ** 2
             distances[center, row] = xp.minimum(exact, distance_ceiling(self.dtype))
         return distances
 
@@ -140,7 +140,7 @@ class Scorer:
             [backend.direct_distances(block, positions[at], centers, labels[at]) for at in parts]
         )
 
-    def _product(self, chunk: Chunk, probes: Probes) -> tuple[Array, Array]:
+    def _product(self, chunk: Chunk, packed_centers: PackedCenters) -> tuple[Array, Array]:
         """The scores, and the rows' squared lengths: infinite for a row too far out to be scored."""
         raise NotImplementedError
 
@@ -154,8 +154,8 @@ class MetricScorer(Scorer):
         # Such functions tend to broadcast to (rows, k, features).
         return self.backend.chunk_rows(8 * k * self.block.n_features, least=16)
 
-    def distances(self, chunk: Chunk, probes: Probes, rtol: float) -> Array:
-        scaled = self.measure(chunk, probes.centers) * self.block.spread(self.frame.scale, chunk)
+    def distances(self, chunk: Chunk, packed_centers: PackedCenters, rtol: float) -> Array:
+        scaled = self.measure(chunk, packed_centers.centers) * self.block.spread(self.shift_scale.scale, chunk)
         return self.xp.minimum(scaled * scaled, distance_ceiling(self.dtype))
 
     def measure(self, chunk: Chunk, centers: Array) -> Array:

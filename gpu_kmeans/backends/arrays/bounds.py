@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.scoring import Scorer, squared_norms
 from gpu_kmeans.backends.block import Array, Chunk
-from gpu_kmeans.backends.scoring import Scorer, squared_norms
 
 # Times are nanoseconds for a row on Zen 5. They decide when margins are used, and affect no label.
 UPKEEP = 8  # of a margin, for a row that is scored
@@ -13,12 +13,12 @@ WATCHED_ROWS = 1024
 EXPIRIES = 6
 
 
-class Margins:
-    """How much nearer each row's centre is than any other, at least, in the frame's units."""
+class DistanceBounds:
+    """How much nearer each row's centre is than any other, at least, in scaled units."""
 
     def __init__(self, scorer: Scorer, k: int) -> None:
         self.values: Array = None  # until they pay
-        self._backend, self._block, self._scale = scorer.backend, scorer.block, scorer.frame.scale
+        self._backend, self._block, self._scale = scorer.backend, scorer.block, scorer.shift_scale.scale
         self._watched: Array = None
         width = scorer.block.n_features
         self._scoring = 2 + k * (0.25 + width / 60) + 0.12 * width

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.scoring import PackedCenters, Scorer, squared_norms
 from gpu_kmeans.backends.block import Array, Block, Chunk, pick
-from gpu_kmeans.backends.frame import TYPICAL_NORM_EXPONENT, Frame, shifting_type
-from gpu_kmeans.backends.scoring import Probes, Scorer, squared_norms
+from gpu_kmeans.backends.shift_scale import TYPICAL_NORM_EXPONENT, ShiftScale, shifting_type
 
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend
@@ -22,20 +22,24 @@ NARROW_FEATURES = 64
 
 
 class DenseScorer(Scorer):
-    def __init__(self, backend: "Backend", block: Block, frame: Frame, dtype: Any, *, reused: bool) -> None:
-        moderate = _moderate(frame.scale, MODERATE)
+    def __init__(self, backend: "Backend", block: Block, shift_scale: ShiftScale, dtype: Any, *, reused: bool) -> None:
+        moderate = _moderate(shift_scale.scale, MODERATE)
         self._shifts = (
             not moderate
             # `pairwise` comes with a scale of 1, which says nothing of how near zero the rows are for their spread.
-            or (dtype == np.float64 and not reused and bool(frame.origin.any()))
-            or not (squared_norms(block.xp, frame.origin) * frame.scale**2).max() <= NEAR_ZERO**2
+            or (dtype == np.float64 and not reused and bool(shift_scale.origin.any()))
+            or not (squared_norms(block.xp, shift_scale.origin) * shift_scale.scale**2).max() <= NEAR_ZERO**2
             or (block.inverse_norms is not None and not _moderate(block.inverse_norms, MODERATE**3))
         )
         if not self._shifts:
-            frame = frame._replace(origin=block.xp.zeros_like(frame.origin))
-        super().__init__(backend, block, frame, dtype)
-        self._scale = frame.scale.astype(self.dtype) if moderate else None  # for the centres, in place of the rows
-        self._shifting_type = np.promote_types(block.exact_type if moderate else shifting_type(block, frame), dtype)
+            shift_scale = shift_scale._replace(origin=block.xp.zeros_like(shift_scale.origin))
+        super().__init__(backend, block, shift_scale, dtype)
+        self._scale = (
+            shift_scale.scale.astype(self.dtype) if moderate else None
+        )  # for the centres, in place of the rows
+        self._shifting_type = np.promote_types(
+            block.exact_type if moderate else shifting_type(block, shift_scale), dtype
+        )
         self._ones = np.ones(block.n_features, self.dtype)
         self._rows: Array | None = None  # of the whole block, as the product takes them
         self._squares: Array | None = None
@@ -47,11 +51,11 @@ class DenseScorer(Scorer):
         packing = (4 if self._rows is not None else 8) * self.block.n_features
         return self.backend.chunk_rows((self.dtype.itemsize + 1) * k + 16 + packing)
 
-    def prepare(self, centers: Array) -> Probes:
-        probes = super().prepare(centers)
+    def prepare(self, centers: Array) -> PackedCenters:
+        packed_centers = super().prepare(centers)
         if self._scale is not None:
-            probes.packed[..., :-1] *= self._scale[:, None, None]
-        return probes
+            packed_centers.packed[..., :-1] *= self._scale[:, None, None]
+        return packed_centers
 
     def _keep(self) -> None:
         """Measure the rows once, and copy them unless they can be used as they are or must stay narrow."""
@@ -76,11 +80,13 @@ class DenseScorer(Scorer):
         block, xp = self.block, self.xp
         if self._shifts:
             work = self._shifting_type
-            rows, origin = block.read(chunk.rows, work), block.spread(self.frame.origin.astype(work), chunk)
+            rows, origin = block.read(chunk.rows, work), block.spread(self.shift_scale.origin.astype(work), chunk)
             out = xp.empty(rows.shape, self.dtype) if out is None else out
             if self._scale is not None:
                 return xp.subtract(rows, origin, out=out)
-            return xp.multiply(rows - origin, block.spread(self.frame.scale.astype(work), chunk)[:, None], out=out)
+            return xp.multiply(
+                rows - origin, block.spread(self.shift_scale.scale.astype(work), chunk)[:, None], out=out
+            )
         rows = block.stored(chunk.rows).astype(self.dtype, copy=False)
         if block.inverse_norms is not None:
             return xp.multiply(
@@ -99,8 +105,8 @@ class DenseScorer(Scorer):
             squares *= self.block.spread(self._scale * self._scale, chunk)
         return squares
 
-    def _product(self, chunk: Chunk, probes: Probes) -> tuple[Array, Array]:
-        xp, k = self.xp, probes.packed.shape[1]
+    def _product(self, chunk: Chunk, packed_centers: PackedCenters) -> tuple[Array, Array]:
+        xp, k = self.xp, packed_centers.packed.shape[1]
         if self._rows is None:
             rows = self._read(chunk)
         else:
@@ -111,8 +117,8 @@ class DenseScorer(Scorer):
             rows, squares = xp.where(tame[:, None], rows, 0), xp.where(tame, squares, np.inf)
         scores = xp.empty((k, chunk.size), self.dtype, "F" if xp is np and k >= ROW_MAJOR_CLUSTERS else "C")
         for segment, piece in chunk.pieces:
-            self.backend.product(probes.packed[segment, :, :-1], rows[piece].T, scores[:, piece])
-        scores += xp.ascontiguousarray(self.block.spread(probes.packed[..., -1].T, chunk, axis=1))
+            self.backend.product(packed_centers.packed[segment, :, :-1], rows[piece].T, scores[:, piece])
+        scores += xp.ascontiguousarray(self.block.spread(packed_centers.packed[..., -1].T, chunk, axis=1))
         return scores, squares
 
 

@@ -18,12 +18,15 @@ def steps(device, X, weights, sizes):
     firsts, labels = K * np.arange(len(sizes)).repeat(sizes), rng.integers(K, size=len(X))
     with backend.activate():
         data = load_dataset(backend, X, X.dtype, weights=weights).select(rng.permutation(len(X)), np.array(sizes))
-        tally, centers = backend.tally(data.block, data.grid, K), data.as_centers(X[: 2 * K].reshape(2, K, -1))
+        cluster_sums, centers = (
+            backend.cluster_sums(data.block, data.fixed_point, K),
+            data.as_centers(X[: 2 * K].reshape(2, K, -1)),
+        )
         for active in np.array([[True, True], [True, True], [False, True]]):
             labels = np.where(active.repeat(sizes) & (rng.random(len(X)) < 0.1), (labels + 1) % K, labels)
-            tally.record(backend.upload((firsts + labels).astype(np.int32)), centers, active)
-            centers, figures = tally.update(centers, active)
-            found.append((backend.to_host(tally.totals()).copy(), backend.to_host(centers), np.array(figures())))
+            cluster_sums.record(backend.upload((firsts + labels).astype(np.int32)), centers, active)
+            centers, figures = cluster_sums.update(centers, active)
+            found.append((backend.to_host(cluster_sums.totals()).copy(), backend.to_host(centers), np.array(figures())))
     return found
 
 

@@ -16,22 +16,22 @@ TYPICAL_NORM_EXPONENT = 3
 LARGEST_FLUSHING_SCALE = 2.0**16
 
 
-class Frame(NamedTuple):
+class ShiftScale(NamedTuple):
     """A row `x` of segment `s` is worked on as `(x - origin[s]) * scale[s]`. Scales are powers of two."""
 
     origin: Array
     scale: Array
 
-    def within(self, window: Window) -> "Frame":
-        return Frame(*map(window.pick, self))
+    def within(self, window: Window) -> "ShiftScale":
+        return ShiftScale(*map(window.pick, self))
 
 
-def shifting_type(block: Block, frame: Frame) -> np.dtype:
+def shifting_type(block: Block, shift_scale: ShiftScale) -> np.dtype:
     """The type in which array code subtracts the origin from rows.
 
     CuPy's kernels flush float32 results under 2^-126 to zero, which a large scale would then magnify.
     """
-    flushes = block.xp is not np and block.exact_type == np.float32 and frame.scale.max() > LARGEST_FLUSHING_SCALE
+    flushes = block.xp is not np and block.exact_type == np.float32 and shift_scale.scale.max() > LARGEST_FLUSHING_SCALE
     return np.dtype(np.float64) if flushes else block.exact_type
 
 
@@ -41,8 +41,8 @@ def sample_positions(block: Block) -> np.ndarray:
     return block.offsets[:-1, None] + (SAMPLE_FRACTIONS[:count] * block.sizes[:, None]).astype(np.int64)
 
 
-def frame_around(sample: np.ndarray, largest: float, exact_type: np.dtype) -> Frame:
-    """A host frame for a (segments, count, features) sample, from order statistics, which ignore outliers."""
+def shift_scale_around(sample: np.ndarray, largest: float, exact_type: np.dtype) -> ShiftScale:
+    """A host shift and scale for a (segments, count, features) sample, from order statistics, which ignore outliers."""
     count = sample.shape[1]
     origin = np.sort(sample, axis=1)[:, count // 2]
     shifted = sample - origin[:, None]
@@ -50,4 +50,4 @@ def frame_around(sample: np.ndarray, largest: float, exact_type: np.dtype) -> Fr
     radius = np.sqrt(np.sort(shifted.sum(axis=2), axis=1)[:, count - 1 - count // 24])
     exponent = TYPICAL_NORM_EXPONENT - np.frexp(np.where(radius > 0, radius, largest))[1]
     limit = 120 if exact_type == np.float32 else 500
-    return Frame(origin, np.ldexp(1.0, np.minimum(np.maximum(exponent, -limit), limit)))
+    return ShiftScale(origin, np.ldexp(1.0, np.minimum(np.maximum(exponent, -limit), limit)))

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Labeller
+from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums, Update
+from gpu_kmeans.backends.base import Assigner
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cpu.arguments import (
     LANES,
@@ -23,22 +24,23 @@ from gpu_kmeans.backends.cpu.arguments import (
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of
 from gpu_kmeans.backends.cpu.library import Library
-from gpu_kmeans.backends.fixed_point import Grid
+from gpu_kmeans.backends.fixed_point import FixedPointScale
 from gpu_kmeans.backends.host import NumpyBackend
-from gpu_kmeans.backends.tally import Tally, Update
 
 # Each thread has its own replica of the sums while all take no more than this for each value of the rows. Larger sums
 # have many clusters, so threads that share them seldom meet at a cluster's lock.
 REPLICA_BYTES_PER_VALUE = 0.5
 
 
-class KernelTally(Tally):
+class KernelClusterSums(ClusterSums):
     backend: NumpyBackend
     _moves: list[Packed]  # for each thread
 
-    def __init__(self, backend: NumpyBackend, library: Library, block: Block, grid: Grid, k: int) -> None:
+    def __init__(
+        self, backend: NumpyBackend, library: Library, block: Block, fixed_point: FixedPointScale, k: int
+    ) -> None:
         self._library, self._max_threads = library, backend.n_threads()
-        super().__init__(backend, block, grid, k)
+        super().__init__(backend, block, fixed_point, k)
         count, cycles = block.n_segments * k, 2 * self._sums.size + 4 * self._sums[0].size
         self._move_centers = Launch(library, "move_centers", count, cycles, self._max_threads)
         self._figures = np.empty((3, count))
@@ -49,10 +51,10 @@ class KernelTally(Tally):
     def totals(self) -> np.ndarray:
         return np.ascontiguousarray(self._sums.sum(axis=0)[..., : self.block.n_features + 1].transpose(1, 0, 2))
 
-    def follow(self, assigner: Labeller, centers: np.ndarray, active: np.ndarray) -> None:
+    def assign_and_record(self, assigner: Assigner, centers: np.ndarray, active: np.ndarray) -> None:
         """In one sweep, while a span's rows are in the cache."""
         if not (isinstance(assigner, KernelAssigner) and assigner.block is self.block and assigner.runs_on_spans):
-            return super().follow(assigner, centers, active)
+            return super().assign_and_record(assigner, centers, active)
         active = self._begin(active, assigner.n_threads)
         assigner.sweep(centers, active, self._packed_sums, self._moves.__getitem__)
         self._end(active)
@@ -101,11 +103,13 @@ class KernelTally(Tally):
         self._moves = []
 
     def _allocate(self) -> np.ndarray:
-        block, grid = self.block, self.grid
-        shape = block.n_segments * self.k, grid.n_digits, padded(block.n_features + 1, LANES)
+        block, fixed_point = self.block, self.fixed_point
+        shape = block.n_segments * self.k, fixed_point.n_digits, padded(block.n_features + 1, LANES)
         room = min(REPLICA_BYTES_PER_VALUE * block.n_rows * block.n_features, self.backend.spare_bytes / 8)
         n_replicas = int(max(1, min(self._max_threads, room // (8 * shape[0] * shape[1] * shape[2]))))
         cells = np.zeros((n_replicas, *shape), np.int64)
         self._locks = np.zeros(cells.shape[:2], np.int32)
-        self._packed_sums = Packed(Sums(cells, *cells.shape[:3], 2.0**grid.bits, grid.value_scale, grid.weight_scale))
+        self._packed_sums = Packed(
+            Sums(cells, *cells.shape[:3], 2.0**fixed_point.bits, fixed_point.value_scale, fixed_point.weight_scale)
+        )
         return cells

@@ -1,0 +1,1 @@
+"""The reference backend: plain array code, the same on NumPy and CuPy."""
