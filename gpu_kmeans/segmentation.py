@@ -19,12 +19,14 @@ from gpu_kmeans.backends.free_memory import held_bytes
 from gpu_kmeans.estimators.choosing import choose_k
 from gpu_kmeans.estimators.kmeans import KMeans
 from gpu_kmeans.estimators.loading import load
-from gpu_kmeans.features import Missing, Prepared, for_prepared_rows, prepare, prepare_for
+from gpu_kmeans.features import for_prepared_rows
 from gpu_kmeans.files.paths import PathLike, check_output
 from gpu_kmeans.inputs.checks import parse_bytes
 from gpu_kmeans.inputs.exchange import to_numpy
+from gpu_kmeans.preparation import Prepared, prepare, prepare_for
 from gpu_kmeans.scaling import refuse_scaled
 from gpu_kmeans.tables.columns import RESULT_COLUMNS
+from gpu_kmeans.tables.missing import Missing
 from gpu_kmeans.tables.reading import as_table
 from gpu_kmeans.tables.scanning import row_blocks
 from gpu_kmeans.tables.writing import write_table

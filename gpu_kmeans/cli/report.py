@@ -24,8 +24,8 @@ from gpu_kmeans.tables.reading import gathered_formats, input_files, read_tables
 from gpu_kmeans.text import printable
 
 if TYPE_CHECKING:
-    from gpu_kmeans.features import Prepared
     from gpu_kmeans.palette import Quantization
+    from gpu_kmeans.preparation import Prepared
     from gpu_kmeans.segmentation import Segmentation
     from gpu_kmeans.tables.table import Table
 

@@ -17,12 +17,13 @@ import scipy.io
 import scipy.sparse
 
 from gpu_kmeans.backends.free_memory import room_for_files
+from gpu_kmeans.files.errors import naming, unchanged
 from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, files_in, format_of, is_compressed, natural_sorted
 from gpu_kmeans.tables.array_table import ArrayTable
 from gpu_kmeans.tables.folders import check_no_log
 from gpu_kmeans.tables.formats import MATRIX_MARKET_MAGIC, PARQUET_MAGIC, first_bytes, open_bytes
 from gpu_kmeans.tables.frames import array_table, frame_table
-from gpu_kmeans.tables.shards.opening import SHARD_FORMATS, find_shards, is_shard, naming, unchanged
+from gpu_kmeans.tables.shards.finding import SHARD_FORMATS, find_shards, is_shard
 from gpu_kmeans.tables.shards.parquet import read_parquet
 from gpu_kmeans.tables.shards.shard_table import ShardTable
 from gpu_kmeans.tables.table import Table

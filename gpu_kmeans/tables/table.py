@@ -88,6 +88,14 @@ class Table(ABC):
     def to_arrow(self) -> pa.Table:
         """Every cell as the file has it, under `names`."""
 
+    def width(self, name: str) -> int:
+        """How many numbers a cell of this column gives. Raise a ValueError if it gives none."""
+        column = self.column(name)
+        if not column.width:
+            what = "numbers that can be read" if column.doubtful else "numbers"
+            raise ValueError(f"column {name!r} does not hold {what} ({column.remark})")
+        return column.width
+
     def expecting_numbers(self, names: Iterable[str]) -> Table:
         """This table with a word or two in these columns taken for dirty cells, however few are numbers."""
         return self

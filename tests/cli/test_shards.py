@@ -14,10 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpu_kmeans import KMeans, predict_table
 from gpu_kmeans.backends import free_memory
 from gpu_kmeans.datasets.source import RowSource
-from gpu_kmeans.features import prepare
+from gpu_kmeans.preparation import prepare
 from gpu_kmeans.tables.reading import as_table
 from gpu_kmeans.tables.shards import shard_table
-from gpu_kmeans.tables.shards.opening import NpyShard
+from gpu_kmeans.tables.shards.npy import NpyShard
 from tests.oracle import blobs
 from tests.streaming.conftest import write_shards
 

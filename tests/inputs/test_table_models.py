@@ -13,6 +13,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, load, plot, segment
+from gpu_kmeans.preparation import prepare_like
 from gpu_kmeans.segmentation import predict_table
 from gpu_kmeans.tables.shards.shard_table import ShardTable
 from tests.conftest import running_on
@@ -65,7 +66,7 @@ def test_a_further_batch_and_a_plot():
 def test_nothing_is_scaled_twice(found, tmp_path):
     model, scaled = found.model, found.prepared.matrix
     FRAME.to_parquet(tmp_path / "x.parquet")
-    streamed = model.features_.apply(ShardTable(tmp_path / "x.parquet")).matrix
+    streamed = prepare_like(model.features_, ShardTable(tmp_path / "x.parquet")).matrix
     with pytest.raises(AttributeError):
         model.predict(model.features_.transform(RAW))
     for rows in (scaled, scaled[:5].copy(), streamed, streamed[:5], model.cluster_centers_):

@@ -18,7 +18,8 @@ from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.datasets.checksums import array_checksums
 from gpu_kmeans.storage import checkpoint, checkpoint_folder, fingerprint
 from gpu_kmeans.storage.checkpoint_folder import NAME, claimed
-from gpu_kmeans.tables.shards.opening import NpyShard, open_shards
+from gpu_kmeans.tables.shards.npy import NpyShard
+from gpu_kmeans.tables.shards.opening import open_shards
 from tests.conftest import running_on
 from tests.storage.conftest import bits, rows
 from tests.streaming.conftest import write_shards

@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpu_kmeans.features import prepare
+from gpu_kmeans.preparation import prepare
 from gpu_kmeans.tables.reading import as_table, read_table
 
 VALUES = np.array([[1, 2], [4, 3], [0, 7]])

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans import KMeans, predict_table
-from gpu_kmeans.features import Features, prepare
+from gpu_kmeans.features import Features
+from gpu_kmeans.preparation import prepare, prepare_like
 from gpu_kmeans.tables.reading import as_table, read_table
 
 DIRTY = "id,x,y\na,1,2\nb,3,{}\nc,5,6\n"
@@ -144,14 +145,14 @@ def test_a_model_of_an_array_takes_every_nameless_column_that_it_needs():
 def test_a_boolean_column_of_a_fit_is_read_from_text(saved, words, missing):
     fitted = prepare(table(x=[1.5, 2, 4], vip=[True, False, True]), columns=["x", "vip"], scale=True)
     text = read_table(saved("x,vip\n1.5,{0}\n2,{1}\n4,{0}\n".format(*words)))
-    assert_array_equal(fitted.features.apply(text, missing).matrix, fitted.matrix)
+    assert_array_equal(prepare_like(fitted.features, text, missing).matrix, fitted.matrix)
 
 
 @pytest.mark.parametrize("cells", [["", ""], ["high", "low"], ["high"], ["one", "two", "three", "4"]])
 def test_missing_never_fills_a_whole_column(cells):
     features = prepare(table(x=[1.5, 2], y=[1, 2])).features
     with pytest.raises(ValueError, match=r"'y'.*(whole column|does not hold numbers)"):
-        features.apply(table(x=[1.5] * len(cells), y=cells), "mean")
+        prepare_like(features, table(x=[1.5] * len(cells), y=cells), "mean")
 
 
 def test_a_column_that_decides_alone_gets_a_warning():
@@ -199,12 +200,12 @@ def test_features_survive_json_and_match_a_new_table_by_name():
     fitted = prepare(table(x=[0, 2], y=[10, 30]), scale=True).features
     features = Features.from_dict(json.loads(json.dumps(fitted.to_dict())))
     assert features == fitted
-    new = features.apply(table(other=[1, 1], Y=[40, None], x=[1, 3]), missing="mean")
+    new = prepare_like(features, table(other=[1, 1], Y=[40, None], x=[1, 3]), missing="mean")
     assert_array_equal(new.matrix, [[0, 2], [2, 0]])
     with pytest.raises(ValueError, match="no column 'y'"):
-        features.apply(table(x=[1]))
+        prepare_like(features, table(x=[1]))
     with pytest.raises(ValueError, match="'y' has 2 numbers"):
-        features.apply(table(x=[1], y=[[1, 2]]))
+        prepare_like(features, table(x=[1], y=[[1, 2]]))
 
 
 @pytest.mark.parametrize(

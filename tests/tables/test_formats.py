@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 
 from gpu_kmeans import open_shards, predict_table, segment
 from gpu_kmeans.cli import main
-from gpu_kmeans.features import prepare
+from gpu_kmeans.preparation import prepare
 from gpu_kmeans.tables.reading import as_table, read_table
 from gpu_kmeans.tables.shards.shard_table import ShardTable
 from gpu_kmeans.tables.writing import check_table_output

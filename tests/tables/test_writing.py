@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from gpu_kmeans.features import prepare
 from gpu_kmeans.files.paths import atomic_output
+from gpu_kmeans.preparation import prepare
 from gpu_kmeans.tables import writing
 from gpu_kmeans.tables.reading import as_table, read_table
 from gpu_kmeans.tables.writing import check_table_output, write_table

@@ -7,9 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 
+from gpu_kmeans.files.errors import naming
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.identifiers import check_possible_labels, why_label
-from gpu_kmeans.tables.shards.opening import naming
 from gpu_kmeans.tables.shards.parquet import HEAD_ROWS, as_table, batches
 from gpu_kmeans.tables.table import some_names
 

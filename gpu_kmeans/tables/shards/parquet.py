@@ -17,11 +17,12 @@ import pyarrow.parquet
 
 from gpu_kmeans.backends.staging import READERS
 from gpu_kmeans.datasets.source import JoinedSource, require_exact, stored_type
+from gpu_kmeans.files.errors import naming
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.column_types import is_text
 from gpu_kmeans.tables.columns import choose_columns
 from gpu_kmeans.tables.folders import PARTITION, partition_columns
-from gpu_kmeans.tables.shards.opening import FileShard, naming
+from gpu_kmeans.tables.shards.file_shard import FileShard
 from gpu_kmeans.tables.table import feature_names, some_names
 from gpu_kmeans.tables.vectors import element_type
 

@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_kmeans.datasets.source import BATCH_BYTES, ConvertedSource, JoinedSource
+from gpu_kmeans.files.errors import naming
 from gpu_kmeans.tables.array_table import ArrayTable
 from gpu_kmeans.tables.column_types import is_text
 from gpu_kmeans.tables.folders import partition_columns
 from gpu_kmeans.tables.identifiers import why_label
 from gpu_kmeans.tables.shards import parquet
-from gpu_kmeans.tables.shards.opening import ShardNames, find_shards, naming, open_shards
+from gpu_kmeans.tables.shards.finding import ShardNames, find_shards
+from gpu_kmeans.tables.shards.opening import open_shards
 from gpu_kmeans.tables.table import EMPTY, Column, Table, file_rows
 
 _SEARCH_ROWS = 1 << 14

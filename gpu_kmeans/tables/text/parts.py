@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from gpu_kmeans.files.errors import naming
 from gpu_kmeans.files.paths import files_in, format_of
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.folders import PARTITION, partition_columns
-from gpu_kmeans.tables.shards.opening import naming
 from gpu_kmeans.tables.table import NoRowsError, Table, file_rows, some_names
 from gpu_kmeans.tables.text.delimited import TextOptions, read_delimited
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpu_kmeans.features import prepare
+from gpu_kmeans.preparation import prepare
 from gpu_kmeans.tables.reading import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:column .* of the variance")

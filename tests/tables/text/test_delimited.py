@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpu_kmeans.features import prepare
+from gpu_kmeans.preparation import prepare
 from gpu_kmeans.tables.numbers import NumberStyle
 from gpu_kmeans.tables.reading import read_table
 from gpu_kmeans.tables.text import delimited

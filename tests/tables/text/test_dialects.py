@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gpu_kmeans.features import prepare
+from gpu_kmeans.preparation import prepare
 from gpu_kmeans.tables.reading import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:column .* of the variance")
