@@ -43,6 +43,7 @@ from gpu_kmeans.backends.cpu.simd import (
     absolute,
     compiled,
     compiled_apart,
+    constant,
     convert,
     maximum,
     minimum,
@@ -156,14 +157,13 @@ def pack_tile(
                     values = (read(rows, sources[first + lane], column) - shift) * scale
                     store(block + lane * LANES, convert(values, F32))
                 transpose(view(block, np.int32), offsets, view(lines, np.int32) + (column * TILE + first), TILE)
-    # Each call has a constant kind, and becomes a loop of its own.
     if filter.kind == INT16:
-        _quantize(INT16, lines, width, filter, work.tile, F32(0))
+        _quantize(constant(INT16), lines, width, filter, work.tile, F32(0))
     elif filter.kind == INT8:
-        _quantize(INT8, lines, width, filter, work.tile, bias)
+        _quantize(constant(INT8), lines, width, filter, work.tile, bias)
 
 
-@compiled_apart
+@compiled
 def _quantize(kind: int, lines: Float32s, width: int, filter: Filter, tile: Int32s, bias: F32) -> None:
     """From float32 `lines` to the header and the integers, each vector with a step of its own."""
     bits, per_word, most = (8, 4, 126.9) if kind == INT8 else (16, 2, 32_700.0)
@@ -228,7 +228,7 @@ def pack_centers(task: int, rows: Rows, centers: Centers, filter: Filter, bounds
     if not centers.active[segment]:
         return
     absent = null(rows.index), null(rows.weights), null(rows.weights)
-    points = Rows(view(centers.values, np.uint8), (first + count) * width, 8, FLOAT64 + 0 * k, width, *absent)
+    points = Rows(view(centers.values, np.uint8), (first + count) * width, constant(8), constant(FLOAT64), width, *absent)
     has_moved = not bounds.valid
     for cluster in range(first, first + count):
         work.queue[cluster - first] = cluster

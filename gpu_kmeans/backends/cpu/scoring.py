@@ -26,6 +26,7 @@ from gpu_kmeans.backends.cpu.simd import (
     TILE,
     compiled,
     compiled_apart,
+    constant,
     convert,
     dot_int8,
     dot_int16,
@@ -106,8 +107,8 @@ def _widen(total: Int32s, run: Any) -> Any:
     return widened
 
 
-@compiled_apart
-def _rank(
+@compiled
+def _rank_by(
     kind: int, filter: Filter, work: Workspace, centers: Int32s, order: Int32s, count: int, table: Int32s, upcoming: Any
 ) -> None:
     """Fill `work.scores`, and the table's two best scores and the place of the best."""
@@ -153,6 +154,19 @@ def _rank(
         store(table + BEST, best)
         store(table + SECOND, second)
         store(table + PLACE, place)
+
+
+@compiled_apart
+def _rank(
+    filter: Filter, work: Workspace, centers: Int32s, order: Int32s, count: int, table: Int32s, upcoming: Any
+) -> None:
+    if filter.kind == FLOAT32:
+        _rank_by(constant(FLOAT32), filter, work, centers, order, count, table, upcoming)
+    elif filter.kind == INT16:
+        _rank_by(constant(INT16), filter, work, centers, order, count, table, upcoming)
+    else:
+        _undo_bias(filter, work)
+        _rank_by(constant(INT8), filter, work, centers, order, count, table, upcoming)
 
 
 @compiled
@@ -202,7 +216,6 @@ def score_tile(
     store(table + PLACE, splat(np.int32(0), TILE))
     unit, slack, excess = splat(F32(1), TILE), splat(FLOOR, TILE), splat(F32(0), TILE)
     if filter.kind == FLOAT32:
-        _rank(FLOAT32, filter, work, centers, order, count, table, upcoming)
         if not filter.is_float32:
             squares = splat(F32(0), TILE)
             for word in range(filter.n_words):
@@ -216,13 +229,8 @@ def score_tile(
         store(table + START, convert(rounding, np.int32))
         store(view(table, F32) + FACTOR, 1 / unit)
         store(view(table, F32) + ADDEND, square / unit)
-        # Each call has a constant kind, and becomes a loop of its own.
-        if filter.kind == INT16:
-            _rank(INT16, filter, work, centers, order, count, table, upcoming)
-        else:
-            _undo_bias(filter, work)
-            _rank(INT8, filter, work, centers, order, count, table, upcoming)
 
+    _rank(filter, work, centers, order, count, table, upcoming)
     place = load(table + PLACE, TILE)
     if present(order):
         place = gather(order, place)

@@ -128,6 +128,12 @@ _comparison(operator.ne, "!=")
 
 
 @primitive
+def constant(_: Any, number: Any) -> Any:
+    """An argument for which LLVM makes a copy of the function called. Numba would compile it anew for a literal."""
+    return types.int64(types.int64), lambda context, builder, _, values: values[0]
+
+
+@primitive
 def splat(_: Any, value: Any, count: Any) -> Any:
     kind = Vector(types.unliteral(value), count.literal_value)
     return kind(value, count), lambda context, builder, _, values: _broadcast(context, builder, values[0], value, kind)

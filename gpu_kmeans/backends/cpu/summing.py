@@ -13,6 +13,7 @@ from gpu_kmeans.backends.cpu.simd import (
     bitmask,
     compiled,
     compiled_apart,
+    constant,
     convert,
     first_bits,
     lane_sum,
@@ -54,15 +55,15 @@ def record_moves(
             n_moved += 1
             changed &= changed - 1
     if moves.is_first:
-        gain = _move_rows(moved, n_moved, rows, centers, labels, sums, moves, False)
+        gain = _move_rows(moved, n_moved, rows, centers, labels, sums, moves, constant(0))
     else:
-        gain = _move_rows(moved, n_moved, rows, centers, labels, sums, moves, True)
+        gain = _move_rows(moved, n_moved, rows, centers, labels, sums, moves, constant(1))
     moves.figures[2 * task], moves.figures[2 * task + 1] = n_moved, gain
 
 
-@compiled_apart
+@compiled
 def _move_rows(
-    moved: Int32s, count: int, rows: Rows, centers: Centers, labels: Labels, sums: Sums, moves: Moves, leave: bool
+    moved: Int32s, count: int, rows: Rows, centers: Centers, labels: Labels, sums: Sums, moves: Moves, leave: int
 ) -> float:
     """Add the rows' digits to their new clusters and, if they `leave` others, take them from those.
 
