@@ -23,6 +23,7 @@ FLOAT32, FLOAT64, FLOAT16, BFLOAT16, UINT8, INT8, INT16 = range(7)
 LANES = 8  # columns that are read at once
 CENTER_STEP = 4  # centres that a tile is scored against at once
 HEADER_WORDS = 4  # before the integers of a packed vector
+NARROW_WIDTH = 24  # the most columns that `trial_distances` takes
 LEVELS = 16  # a row is scored against a whole number of sixteenths of the centres
 LINE_BYTES = 64  # of the cache
 MAILBOX_WORDS = 16
@@ -135,6 +136,17 @@ class Means(NamedTuple):
     scratch: Float64s  # one thread's: a row padded to LANES
 
 
+class Trials(NamedTuple):
+    """Squared distances for k-means++, as float32 or float64."""
+
+    closest: Bytes  # (rows,): the most that a result can be; if None, `ceiling`
+    out: Bytes  # (trials, rows)
+    is_float32: int
+    n_rows: int
+    scale: Float64s  # (segments,)
+    ceiling: float
+
+
 class Output(NamedTuple):
     values: Float64s
 
@@ -143,6 +155,7 @@ KERNELS: dict[str, list[type]] = {
     "sweep": [Tasks, Rows, Centers, Labels, Filter, Bounds, Workspace, Sums, Moves],
     "pack_centers": [Rows, Centers, Filter, Bounds, Workspace],
     "move_centers": [Centers, Sums, Means, Output],
+    "trial_distances": [Tasks, Rows, Centers, Trials],
     "magnitudes": [Tasks, Rows, Output],
     "own_distances": [Tasks, Rows, Centers, Labels, Output],
 }

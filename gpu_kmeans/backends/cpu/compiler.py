@@ -1,11 +1,12 @@
 """Compile the kernels to one object file: `python -m gpu_kmeans.backends.cpu.compiler > FILE`.
 
 Numba turns them into LLVM's language, and LLVM optimises all of them once. Loading the result takes no Numba, whose
-own cache would cost a second of imports in every process.
+own cache would cost half a second in every process.
 """
 
 import gc
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, get_type_hints
 
 import numba
@@ -18,7 +19,7 @@ from gpu_kmeans.backends.cpu.arguments import HANDOVER, KERNELS, NEXT_TASK, STOP
 from gpu_kmeans.backends.cpu.memory import fetch_add, peek
 from gpu_kmeans.backends.cpu.simd import NOT_INLINED, TARGET, primitive
 
-FUNCTIONS = [sweep.sweep, packing.pack_centers, summing.move_centers, scans.magnitudes, scans.own_distances]
+MODULES = [sweep, packing, summing, scans, handover]
 
 
 def _numba_type(group: type) -> Any:
@@ -58,22 +59,32 @@ def _plain_entry_point(function: Any) -> Any:
     return numba.cfunc(types.void(types.CPointer(types.int64), *integers), error_model="numpy")(function.py_func)
 
 
+def _translate(name: str) -> tuple[str, str]:
+    """One function in LLVM's language, and the name of its entry point there."""
+    function = next(vars(module)[name] for module in MODULES if name in vars(module))
+    entry = _entry_point(function) if name in KERNELS else _plain_entry_point(function)
+    return entry.inspect_llvm(), entry.native_name
+
+
 def optimized_module(machine: Any) -> Any:
     """An entry point for each kernel, under its name."""
-    entries = {kernel.__name__: _entry_point(kernel) for kernel in FUNCTIONS}
-    entries |= {name: _plain_entry_point(getattr(handover, name)) for name in HANDOVER}
+    names = [*KERNELS, *HANDOVER]
+    with ProcessPoolExecutor(2, initializer=gc.disable) as pool:  # the sweep takes as long as all the others
+        translations = list(pool.map(_translate, names))
     module = binding.parse_assembly("")
-    for name, entry in entries.items():
-        part = binding.parse_assembly(entry.inspect_llvm())
+    for name, (text, entry) in zip(names, translations, strict=True):
+        part = binding.parse_assembly(text)
         part.triple, part.data_layout = machine.triple, str(machine.target_data)
-        part.get_function(entry.native_name).name = name
+        for value in (*part.functions, *part.global_variables):
+            if not value.is_declaration:
+                value.linkage = "internal"
+        part.get_function(entry).linkage = "external"
+        part.get_function(entry).name = name
         module.link_in(part)
-    for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name not in entries:
-            value.linkage = "internal"
-            if value.is_function:
-                apart = any(f"{len(name)}{name}B" in value.name for name in NOT_INLINED)  # as Numba mangles them
-                value.add_function_attribute("noinline" if apart else "alwaysinline")
+    for function in module.functions:
+        if not function.is_declaration and function.name not in names:
+            apart = any(f"{len(name)}{name}B" in function.name for name in NOT_INLINED)  # as Numba mangles them
+            function.add_function_attribute("noinline" if apart else "alwaysinline")
     options = binding.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False  # the vectors are explicit
     passes = binding.create_pass_builder(machine, options)

@@ -1,20 +1,26 @@
-"""Kernels that read each row once: the range of the values, and each row's distance to its centre."""
+"""Kernels that read each row once: the range of the values, and distances to a row's centre or to a few points."""
 
 import numpy as np
 
-from gpu_kmeans.backends.cpu.arguments import LANES, Centers, Labels, Output, Rows, Tasks
+from gpu_kmeans.backends.cpu.arguments import LANES, NARROW_WIDTH, Centers, Labels, Output, Rows, Tasks, Trials
+from gpu_kmeans.backends.cpu.memory import gather, load, load_first, on_stack, present, store, store_first
 from gpu_kmeans.backends.cpu.reading import read, source_of, squared_distance
 from gpu_kmeans.backends.cpu.simd import (
     absolute,
+    arange,
     compiled,
+    convert,
     lane_max,
     lane_min,
     lane_sum,
     maximum,
     minimum,
     splat,
+    view,
     where,
 )
+
+NARROW_VALUES = LANES * NARROW_WIDTH
 
 
 @compiled
@@ -37,3 +43,34 @@ def own_distances(task: int, tasks: Tasks, rows: Rows, centers: Centers, labels:
     for position in range(tasks.table[3 * task], tasks.table[3 * task + 1]):
         center = centers.values + labels.values[position] * rows.n_features
         out.values[position] = squared_distance(rows, source_of(rows, position), center)
+
+
+@compiled
+def trial_distances(task: int, tasks: Tasks, rows: Rows, centers: Centers, trials: Trials) -> None:
+    """Kernel: `narrow_distances` of a run of rows, which lie in the lanes."""
+    start, stop, segment = tasks.table[3 * task], tasks.table[3 * task + 1], tasks.table[3 * task + 2]
+    width, scale = rows.n_features, trials.scale[segment]
+    by_row, by_column = on_stack(np.float64, NARROW_VALUES), on_stack(np.float64, NARROW_VALUES)
+    for first in range(start, stop, LANES):
+        count = stop - first
+        for lane in range(LANES):
+            source = source_of(rows, min(first + lane, stop - 1))
+            for column in range(0, width, LANES):
+                store(by_row + (lane * NARROW_WIDTH + column), read(rows, source, column))
+        for column in range(width):
+            store(by_column + column * LANES, gather(by_row + column, arange(LANES) * NARROW_WIDTH))
+        limit = splat(trials.ceiling, LANES)
+        if present(trials.closest) and trials.is_float32:
+            limit = convert(load_first(view(trials.closest, np.float32) + first, count, LANES), np.float64)
+        elif present(trials.closest):
+            limit = load_first(view(trials.closest, np.float64) + first, count, LANES)
+        for trial in range(centers.k):
+            point, squares = centers.values + (segment * centers.k + trial) * width, splat(0.0, LANES)
+            for column in range(width):
+                differences = load(by_column + column * LANES, LANES) - point[column]
+                squares += differences * differences
+            squares, at = minimum(squares * (scale * scale), limit), trial * trials.n_rows + first
+            if trials.is_float32:
+                store_first(view(trials.out, np.float32) + at, convert(squares, np.float32), count)
+            else:
+                store_first(view(trials.out, np.float64) + at, squares, count)

@@ -205,10 +205,9 @@ def score_tile(
 ) -> Any:
     """Score the tile against the first `count` of a segment's packed `centers`, taken in `order` if that is given.
 
-    The bytes `upcoming` are brought into the cache meanwhile.
-    Fills `work.scores`, and `found` with each row's best centre. Returns, for each row:
-    the most that this centre's distance can be, and the least; the least that any other's can be;
-    and a score that no nearer centre exceeds.
+    Fills `work.scores`, and `found` with each row's best centre. Returns, for each row, an upper and a lower bound on
+    that centre's distance, a lower bound on every other's, and the scores' accuracy. The bytes `upcoming` are brought
+    into the cache meanwhile.
     """
     gamma, lines, table = roundoff(n_features), view(work.tile, F32), on_stack(np.int32, TABLE_WORDS)
     store(table + BEST, splat(INFINITY_BITS, TILE))
@@ -237,16 +236,22 @@ def score_tile(
     store(found, place)
     if filter.kind != FLOAT32:
         headers, starts = view(centers, F32), convert(place, np.int64) * filter.stride
-        excess = rounding * gather(headers, starts) * unit * -2 + (square + gather(headers + 3, starts)) * (
-            F32(3) * gamma
-        )
+        step, center_square = gather(headers, starts) * -1, gather(headers + 3, starts)
+        excess = rounding * step * unit * 2 + (square + center_square) * (F32(3) * gamma)
         slack = where(square < CEILING * CEILING, slack, np.inf)
 
     best, second = load(view(table, F32) + BEST, TILE) * unit, load(view(table, F32) + SECOND, TILE) * unit
     upper = sqrt(best + excess) * (F32(1) + gamma) + slack
     upper = where(upper < CEILING, upper, np.inf)  # NaN too
-    reach = (upper + slack) * (F32(1) + F32(2) * gamma)
-    return upper, _least(best, gamma, slack), _least(second, gamma, slack), reach * reach / unit
+    return upper, _least(best, gamma, slack), _least(second, gamma, slack), (gamma, slack, unit)
+
+
+@compiled
+def highest_candidate_score(distance: Any, accuracy: Any) -> Any:
+    """No centre within `distance` of its row scores above this."""
+    gamma, slack, unit = accuracy
+    reach = (where(distance < CEILING, distance, np.inf) + slack) * (F32(1) + F32(2) * gamma)
+    return reach * reach / unit
 
 
 @compiled
