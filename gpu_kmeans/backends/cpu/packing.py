@@ -228,9 +228,8 @@ def pack_centers(task: int, rows: Rows, centers: Centers, filter: Filter, bounds
     if not centers.active[segment]:
         return
     absent = null(rows.index), null(rows.weights), null(rows.weights)
-    points = Rows(
-        view(centers.values, np.uint8), (first + count) * width, constant(8), constant(FLOAT64), width, *absent
-    )
+    layout = (first + count) * width, constant(8), constant(FLOAT64), width
+    points = Rows(view(centers.values, np.uint8), *layout, *absent)
     has_moved = not bounds.valid
     for cluster in range(first, first + count):
         work.queue[cluster - first] = cluster

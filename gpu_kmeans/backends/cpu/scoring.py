@@ -233,7 +233,6 @@ def score_tile(
     place = load(table + PLACE, TILE)
     if present(order):
         place = gather(order, place)
-    store(found, place)
     if filter.kind != FLOAT32:
         headers, starts = view(centers, F32), convert(place, np.int64) * filter.stride
         step, center_square = gather(headers, starts) * -1, gather(headers + 3, starts)
@@ -242,8 +241,11 @@ def score_tile(
 
     best, second = load(view(table, F32) + BEST, TILE) * unit, load(view(table, F32) + SECOND, TILE) * unit
     upper = sqrt(best + excess) * (F32(1) + gamma) + slack
-    upper = where(upper < CEILING, upper, np.inf)  # NaN too
-    return upper, _least(best, gamma, slack), _least(second, gamma, slack), (gamma, slack, unit)
+    # The scores of a row that is too far out may have overflowed, or be NaN. Even padding may then have won.
+    scored = upper < CEILING
+    store(found, where(scored, place, 0))
+    least, next_least = where(scored, _least(best, gamma, slack), 0), where(scored, _least(second, gamma, slack), 0)
+    return where(scored, upper, np.inf), least, next_least, (gamma, slack, unit)
 
 
 @compiled
