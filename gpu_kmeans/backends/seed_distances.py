@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from gpu_kmeans.backends.arrays.scoring import Scorer
+from gpu_kmeans.backends.arrays.scoring import Scorer, distance_ceiling
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, Chunk
-from gpu_kmeans.backends.narrow import NarrowDistances, is_narrow
 from gpu_kmeans.backends.shift_scale import ShiftScale
+from gpu_kmeans.backends.sparse_block import SparseBlock
 
 if TYPE_CHECKING:
     from gpu_kmeans.backends.base import Backend
 
 # A worst case: the usual error is a few thousand times smaller, and these distances only set probabilities.
 RTOL = {np.dtype(np.float32): 0.05, np.dtype(np.float64): 1e-9}
+NARROW_FEATURES = 24  # up to here, the CPU kernels take differences faster than BLAS takes products (Zen 3)
 
 
 class SeedDistances:
@@ -88,13 +89,34 @@ class SeedDistances:
     def _prepare(self) -> None:
         backend, block = self.backend, self.block
         if is_narrow(block):
-            self._measure = NarrowDistances(backend, block, self.shift_scale, RTOL[block.precision]).measure
+            self._measure = partial(narrow_distances, backend, block, self.shift_scale.scale)
         else:
             self._measure = partial(_score, backend.scorer(block, self.shift_scale, block.precision, reused=True))
 
     def measure(self, candidates: Array, closest: Array | None, out: Array) -> None:
         """Fill `out` with each row's squared distance to each candidate, or its `closest` if that is less."""
         self._measure(candidates, closest, out)
+
+
+def is_narrow(block: Block) -> bool:
+    return block.n_features <= NARROW_FEATURES and block.metric is None and not isinstance(block, SparseBlock)
+
+
+def narrow_distances(
+    backend: "Backend", block: Block, scale: Array, candidates: Array, closest: Array | None, out: Array
+) -> None:
+    """`SeedDistances.measure` by float64 differences, added column by column."""
+    xp = block.xp
+
+    def measure(chunk: Chunk) -> None:
+        rows, squares = block.read(chunk.rows), xp.zeros((len(out), chunk.size))  # (trials, rows)
+        for column in range(block.n_features):
+            squares += (rows[:, column] - block.spread(candidates[..., column].T, chunk, axis=1)) ** 2
+        squares *= block.spread(scale, chunk) ** 2
+        limit = distance_ceiling(out.dtype) if closest is None else closest[chunk.rows]
+        out[:, chunk.rows] = xp.minimum(squares, limit)
+
+    backend.map(measure, block.chunks(backend.chunk_rows(32 * len(out) + 8 * block.n_features)))
 
 
 def _score(scorer: Scorer, candidates: Array, closest: Array | None, out: Array) -> None:

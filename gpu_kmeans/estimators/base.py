@@ -23,6 +23,7 @@ from gpu_kmeans.distributed.fitting import ShuffledRowsError, block_by_block, fi
 from gpu_kmeans.inputs.checks import check_centers, check_rows, host_centers, opened, parse_bytes
 from gpu_kmeans.inputs.exchange import Unwrapped, device_name, is_dask, own_device, to_numpy, unwrap
 from gpu_kmeans.inputs.gradients import costs_with_gradients, distances_with_gradients, wants_gradients
+from gpu_kmeans.inputs.in_place import nearest_in_place
 from gpu_kmeans.inputs.parts import pairwise_for_host, parts_of
 from gpu_kmeans.inputs.table_models import fitted_columns, scaled_rows
 from gpu_kmeans.reporting import warn_user
@@ -108,6 +109,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     @block_by_block
     def predict(self, X: Any) -> Any:
         """Each row's cluster."""
+        if self._is_plain_model() and (labels := nearest_in_place(X, self.cluster_centers_, self.device)) is not None:
+            return labels
         return self._for_each_row(X, lambda data, centers: [self._label(data, centers)])[0]
 
     @block_by_block
@@ -135,6 +138,13 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def save(self, path: str | os.PathLike[str], *, features: "Features | None" = None, labels: bool = True) -> None:
         """Write the fitted model to a file for `gpu_kmeans.load`. The options are `features` and `labels`."""
         write_model(self, path, features=features, labels=labels)
+
+    def _is_plain_model(self) -> bool:
+        """Whether a label is the nearest fitted centre, with no names, scaling or limit to attend to."""
+        fitted = vars(self)
+        is_plain = "inertia_" in fitted and "features_" not in fitted and "feature_names_in_" not in fitted
+        is_nearest = self.metric == "euclidean" and type(self)._label is BaseKMeans._label
+        return is_plain and is_nearest and self.memory_limit is None
 
     def _label(self, data: Dataset, centers: Array) -> Array:
         return data.nearest(centers)

@@ -6,15 +6,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans.backends.arrays.scoring import distance_ceiling
 from gpu_kmeans.backends.host import NumpyBackend
-from gpu_kmeans.backends.narrow import MAX_FEATURES
-from gpu_kmeans.backends.seed_distances import RTOL
+from gpu_kmeans.backends.seed_distances import NARROW_FEATURES, RTOL
 from gpu_kmeans.inputs.checks import check_rows, opened
 from tests.oracle import blobs, squared_distances
 
 
-@pytest.mark.parametrize("device", ["numpy", "fake-arrays"], indirect=True)
+@pytest.mark.parametrize("device", ["numpy", "cpu-kernels", "fake-arrays"], indirect=True)
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("d", [3, MAX_FEATURES + 1])
+@pytest.mark.parametrize("d", [3, NARROW_FEATURES + 1])
 @pytest.mark.parametrize("sizes", [[120], [40, 40, 40], [70, 50]])
 def test_distances_are_right_for_equal_far_and_wild_rows(device, dtype, d, sizes):
     X = blobs(120, d, 3, dtype)

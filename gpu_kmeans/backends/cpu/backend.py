@@ -10,9 +10,11 @@ from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.cpu.cluster_sums import KernelClusterSums
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of
 from gpu_kmeans.backends.cpu.library import Library
+from gpu_kmeans.backends.cpu.seed_distances import KernelSeedDistances
 from gpu_kmeans.backends.cpu.workspace import workspace_bytes
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.host import NumpyBackend
+from gpu_kmeans.backends.seed_distances import SeedDistances, is_narrow
 from gpu_kmeans.backends.shift_scale import ShiftScale
 
 # The filters' error bounds are derived for rows up to this wide.
@@ -34,6 +36,11 @@ class NumbaBackend(NumpyBackend):
 
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
         return KernelClusterSums(self, self.library, block, fixed_point, k)
+
+    def seed_distances(self, block: Block, shift_scale: ShiftScale) -> SeedDistances:
+        if not is_narrow(block):
+            return super().seed_distances(block, shift_scale)
+        return KernelSeedDistances(self, self.library, block, shift_scale)
 
     def magnitudes(self, block: Block) -> Magnitudes:
         found = np.empty((len(block.span_table), 2))

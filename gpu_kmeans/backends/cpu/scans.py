@@ -2,13 +2,25 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.cpu.arguments import LANES, NARROW_WIDTH, Centers, Labels, Output, Rows, Tasks, Trials
+from gpu_kmeans.backends.cpu.arguments import (
+    FLOAT32,
+    LANES,
+    NARROW_WIDTH,
+    Centers,
+    Float64s,
+    Labels,
+    Output,
+    Rows,
+    Tasks,
+    Trials,
+)
 from gpu_kmeans.backends.cpu.memory import gather, load, load_first, on_stack, present, store, store_first
 from gpu_kmeans.backends.cpu.reading import read, source_of, squared_distance
 from gpu_kmeans.backends.cpu.simd import (
     absolute,
     arange,
     compiled,
+    compiled_apart,
     convert,
     lane_max,
     lane_min,
@@ -20,7 +32,8 @@ from gpu_kmeans.backends.cpu.simd import (
     where,
 )
 
-NARROW_VALUES = LANES * NARROW_WIDTH
+TRIAL_ROWS = 16
+NARROW_VALUES = TRIAL_ROWS * NARROW_WIDTH
 
 
 @compiled
@@ -45,29 +58,43 @@ def own_distances(task: int, tasks: Tasks, rows: Rows, centers: Centers, labels:
         out.values[position] = squared_distance(rows, source_of(rows, position), center)
 
 
+@compiled_apart
+def _read_columns(rows: Rows, first: int, stop: int, by_column: Float64s) -> None:
+    """TRIAL_ROWS narrow rows from `first` on, as (features, TRIAL_ROWS). The last before `stop` pads them."""
+    width = rows.n_features
+    is_plain = first + TRIAL_ROWS <= stop and not present(rows.index) and not present(rows.inverse_norms)
+    if is_plain and rows.stored_type == FLOAT32:
+        for column in range(width):
+            line = gather(view(rows.data, np.float32) + (first * width + column), arange(TRIAL_ROWS) * width)
+            store(by_column + column * TRIAL_ROWS, convert(line, np.float64))
+        return
+    by_row = on_stack(np.float64, NARROW_VALUES)
+    for lane in range(TRIAL_ROWS):
+        source = source_of(rows, min(first + lane, stop - 1))
+        for column in range(0, width, LANES):
+            store(by_row + (lane * NARROW_WIDTH + column), read(rows, source, column))
+    for column in range(width):
+        store(by_column + column * TRIAL_ROWS, gather(by_row + column, arange(TRIAL_ROWS) * NARROW_WIDTH))
+
+
 @compiled
 def trial_distances(task: int, tasks: Tasks, rows: Rows, centers: Centers, trials: Trials) -> None:
     """Kernel: `narrow_distances` of a run of rows, which lie in the lanes."""
     start, stop, segment = tasks.table[3 * task], tasks.table[3 * task + 1], tasks.table[3 * task + 2]
     width, scale = rows.n_features, trials.scale[segment]
-    by_row, by_column = on_stack(np.float64, NARROW_VALUES), on_stack(np.float64, NARROW_VALUES)
-    for first in range(start, stop, LANES):
+    by_column = on_stack(np.float64, NARROW_VALUES)
+    for first in range(start, stop, TRIAL_ROWS):
         count = stop - first
-        for lane in range(LANES):
-            source = source_of(rows, min(first + lane, stop - 1))
-            for column in range(0, width, LANES):
-                store(by_row + (lane * NARROW_WIDTH + column), read(rows, source, column))
-        for column in range(width):
-            store(by_column + column * LANES, gather(by_row + column, arange(LANES) * NARROW_WIDTH))
-        limit = splat(trials.ceiling, LANES)
+        _read_columns(rows, first, stop, by_column)
+        limit = splat(trials.ceiling, TRIAL_ROWS)
         if present(trials.closest) and trials.is_float32:
-            limit = convert(load_first(view(trials.closest, np.float32) + first, count, LANES), np.float64)
+            limit = convert(load_first(view(trials.closest, np.float32) + first, count, TRIAL_ROWS), np.float64)
         elif present(trials.closest):
-            limit = load_first(view(trials.closest, np.float64) + first, count, LANES)
+            limit = load_first(view(trials.closest, np.float64) + first, count, TRIAL_ROWS)
         for trial in range(centers.k):
-            point, squares = centers.values + (segment * centers.k + trial) * width, splat(0.0, LANES)
+            point, squares = centers.values + (segment * centers.k + trial) * width, splat(0.0, TRIAL_ROWS)
             for column in range(width):
-                differences = load(by_column + column * LANES, LANES) - point[column]
+                differences = load(by_column + column * TRIAL_ROWS, TRIAL_ROWS) - point[column]
                 squares += differences * differences
             squares, at = minimum(squares * (scale * scale), limit), trial * trials.n_rows + first
             if trials.is_float32:
