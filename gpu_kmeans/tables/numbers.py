@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_kmeans.tables.strings import commas_to_points, has_one_point_each, holds_any, without_words
 from gpu_kmeans.tables.units import PLAIN, Quantity, Unit, split_quantity
 
 BLANKS = ("", "-", "--", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n")
@@ -107,7 +108,7 @@ class NumberStyle:
             return of_others or "."
         # Semicolons come from the countries where 1.234 is over a thousand, and prices seldom have three decimals.
         doubt_points = delimiter == ";" or bool(self.unit.currency)
-        if of_others != "," and not doubt_points and all(map(_has_one_point_each, column.chunks)):
+        if of_others != "," and not doubt_points and all(map(has_one_point_each, column.chunks)):
             return "."
         counts = [self.count_marks(chunk) for chunk in column.chunks if holds_any(chunk, b".,")]
         if shown := commoner_mark({mark: sum(count[mark] for count in counts) for mark in ".,"}):
@@ -148,13 +149,13 @@ class NumberStyle:
         if self.mark == ",":
             if holds_any(cells, b"."):
                 return None
-            cells = _commas_to_points(cells)
+            cells = commas_to_points(cells)
         # Arrow is slow to reject cells, so the cast is not tried on those that are likely to fail.
         if self.bare and (values := _try_floats(cells)) is not None:
             return values
         if holds_any(cells, b" \t"):
             cells = pc.ascii_trim_whitespace(cells)
-        return _try_floats(_without_words(cells))
+        return _try_floats(without_words(cells))
 
     def _tidy(self, cells: pa.Array) -> pa.Array:
         """The cells without their unit, and with every sign in front."""
@@ -177,49 +178,6 @@ def shared_mark(marks: Iterable[str | None]) -> str | None:
     """The one decimal mark that some columns show, if they agree."""
     shown = set(filter(None, marks))
     return shown.pop() if len(shown) == 1 else None
-
-
-def _has_one_point_each(cells: pa.Array) -> bool:
-    text, edges = bytes_of(cells)
-    return np.count_nonzero(text == ord(".")) == np.count_nonzero(edges[1:] > edges[:-1])
-
-
-def bytes_of(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The cells' text end to end, without a copy, and the edges of the cells in it."""
-    _, offsets, text = cells.buffers()
-    if not text or not len(cells):
-        return np.empty(0, np.uint8), np.zeros(len(cells) + 1, np.int32)
-    width = np.int64 if pa.types.is_large_string(cells.type) else np.int32
-    edges: np.ndarray = np.frombuffer(offsets, width, cells.offset + len(cells) + 1)[cells.offset :]
-    return np.frombuffer(text, np.uint8)[edges[0] : edges[-1]], edges - edges[0] if edges[0] else edges
-
-
-def holds_any(cells: pa.Array, characters: bytes) -> bool:
-    """Whether the text may hold one of these ASCII characters: one scan of its bytes, not one a cell."""
-    content = bytes_of(cells)[0].tobytes()
-    return any(character in content for character in characters)
-
-
-def _commas_to_points(cells: pa.Array) -> pa.Array:
-    # Every cell keeps its length, so the offsets can be reused.
-    validity, offsets, text = cells.buffers()
-    codes = np.frombuffer(text, np.uint8)
-    replaced = pa.py_buffer(codes + (codes == ord(",")).view(np.uint8) * (ord(".") - ord(",")))
-    return pa.Array.from_buffers(cells.type, len(cells), [validity, offsets, replaced], offset=cells.offset)
-
-
-def _without_words(cells: pa.Array) -> pa.Array:
-    """Nulls for the cells that are empty or begin as no number does, such as NA: one byte of each cell tells."""
-    text, edges = bytes_of(cells)
-    if not len(text):
-        return pa.nulls(len(cells), cells.type)
-    first = text.take(edges[:-1], mode="clip")
-    unfit = (edges[1:] == edges[:-1]) | ((first > ord("9")) & (first <= ord("z")))
-    if not unfit.any():
-        return cells
-    known = ~unfit & cells.is_valid().to_numpy(zero_copy_only=False) if cells.null_count else ~unfit
-    buffers = np.packbits(known, bitorder="little"), edges, text
-    return pa.Array.from_buffers(cells.type, len(cells), list(map(pa.py_buffer, buffers)))
 
 
 def _to_floats(cells: pa.Array) -> np.ndarray:

@@ -27,7 +27,8 @@ from gpu_kmeans.tables.shards.finding import SHARD_FORMATS, find_shards, is_shar
 from gpu_kmeans.tables.shards.parquet import read_parquet
 from gpu_kmeans.tables.shards.shard_table import ShardTable
 from gpu_kmeans.tables.table import Table
-from gpu_kmeans.tables.text.delimited import TextOptions, read_delimited
+from gpu_kmeans.tables.text.delimited import read_delimited
+from gpu_kmeans.tables.text.options import TextOptions
 from gpu_kmeans.tables.text.parts import TEXT_FORMATS, list_text_parts, read_text_parts
 
 _ALWAYS_WHOLE_BYTES = 1 << 22

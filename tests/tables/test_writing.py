@@ -10,8 +10,8 @@ import pytest
 
 from gpu_kmeans.files.paths import atomic_output
 from gpu_kmeans.preparation import prepare
-from gpu_kmeans.tables import writing
 from gpu_kmeans.tables.reading import as_table, read_table
+from gpu_kmeans.tables.text import writing
 from gpu_kmeans.tables.writing import check_table_output, write_table
 
 RESULTS = {"cluster": pa.array([1, None]), "distance": pa.array([0.5, None])}

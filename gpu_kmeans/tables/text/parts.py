@@ -14,7 +14,8 @@ from gpu_kmeans.files.paths import files_in, format_of
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.folders import PARTITION, partition_columns
 from gpu_kmeans.tables.table import NoRowsError, Table, file_rows, some_names
-from gpu_kmeans.tables.text.delimited import TextOptions, read_delimited
+from gpu_kmeans.tables.text.delimited import read_delimited
+from gpu_kmeans.tables.text.options import TextOptions
 
 TEXT_FORMATS = (".csv", ".tsv", ".txt")
 

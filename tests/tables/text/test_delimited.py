@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from gpu_kmeans.preparation import prepare
 from gpu_kmeans.tables.numbers import NumberStyle
 from gpu_kmeans.tables.reading import read_table
-from gpu_kmeans.tables.text import delimited
+from gpu_kmeans.tables.text import delimited, parsing
 
 pytestmark = pytest.mark.filterwarnings("ignore:column .* of the variance")
 
@@ -132,13 +132,13 @@ def test_comments_among_the_rows_get_a_note(saved, delimiter, comments, note):
 
 @pytest.mark.parametrize("line", ["{0}.5   {0}\n", "{0}.5,{0}\n", '{0}.5,{0},"two\nlines"\n'])
 def test_rows_keep_their_order_across_blocks(saved, monkeypatch, line):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(parsing, "_BLOCK_BYTES", 256)
     table = read_table(saved("".join(map(line.format, range(500)))))
     assert_array_equal(table.matrix(table.names[:2]), np.arange(500)[:, None] + [0.5, 0])
 
 
 def test_a_quoted_line_break_may_first_come_far_down(saved, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(parsing, "_BLOCK_BYTES", 256)
     monkeypatch.setattr(delimited, "_SEARCH_BYTES", 100)
     table = read_table(saved("x,note\n" + "1.5,a\n" * 300 + '2.5,"b\nc"\n' * 100))
     assert (table.n_rows, table.cell(399, "note")) == (400, "b\nc")
@@ -231,7 +231,7 @@ def test_a_cut_off_gzip_file_gets_a_message(saved):
 
 @pytest.mark.parametrize("delimiter", [",", " "])
 def test_many_blocks_keep_their_order_and_a_late_dirty_cell_is_found(saved, monkeypatch, delimiter):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(parsing, "_BLOCK_BYTES", 4096)
     values = np.random.default_rng(0).normal(size=(5000, 2))
     lines = [delimiter.join(map(repr, row)) for row in values.tolist()]
     assert_array_equal(matrix(saved("\n".join(lines))), values)
