@@ -16,7 +16,13 @@ _ROWS = 400
 
 
 def write_example(path: PathLike) -> None:
-    """Write 400 points that form four clusters, in the columns id, x and y. The file must be new."""
+    """Write 400 points that form four clusters, in the columns id, x and y.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file that does not exist yet. Its extension gives the format, such as `.csv` or `.parquet`.
+    """
     if Path(path).exists():
         raise ValueError(f"{path} exists already: choose another name")
     random = np.random.default_rng(0)

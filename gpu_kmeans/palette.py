@@ -22,7 +22,19 @@ _OPAQUE = 255
 
 @dataclass(frozen=True)
 class Quantization:
-    """An indexed picture. `palette` has a row of RGBA bytes for each index, and `counts` its number of pixels."""
+    """The indexed picture that `quantize` made.
+
+    Attributes
+    ----------
+    image : PIL.Image.Image
+        The picture, in mode "P".
+    palette : ndarray of shape (n_colors, 4), uint8
+        Each index's red, green, blue and alpha, the commonest colour first.
+    counts : ndarray of shape (n_colors,)
+        Each index's number of pixels.
+    source : str or path-like or None
+        The file that was read, which `save` will not replace.
+    """
 
     image: Image.Image
     palette: np.ndarray
@@ -30,16 +42,41 @@ class Quantization:
     source: PathLike | None = None
 
     def save(self, path: PathLike) -> None:
+        """Write the picture as an indexed PNG, whole or not at all.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A name that ends in `.png`, other than `source`.
+        """
         write_png(path, self.image, [self.source])
 
 
 def quantize(image: Any, n_colors: int = 64, **parameters: Any) -> Quantization:
-    """Reduce a picture to at most `n_colors` colours, the commonest first. Other keywords go to `KMeans`.
-
-    `image` is a file, a Pillow image, or an array of shape (height, width) or (height, width, channels): integers up
-    to 255, uint16, or floats from 0 to 1.
+    """Reduce a picture to a palette, by k-means on its colours.
 
     The picture is turned upright by its EXIF orientation. Opaque pixels stay opaque and invisible ones invisible.
+
+    Parameters
+    ----------
+    image : str, path-like, PIL.Image.Image, or array of shape (height, width) or (height, width, channels)
+        An array holds integers up to 255, uint16, or floats from 0 to 1.
+    n_colors : int, default=64
+        The most colours to keep, from 1 to 256.
+    **parameters
+        For `KMeans`. `random_state` is 0 unless it is given.
+
+    Returns
+    -------
+    result : Quantization
+        The indexed `image`, its `palette` and each colour's `counts`, with a `save` method.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpu_kmeans import quantize
+    >>> quantize(np.uint8([[0, 10, 20, 255]]), 2).palette.tolist()
+    [[10, 10, 10, 255], [255, 255, 255, 255]]
     """
     if not 1 <= n_colors <= _MOST_COLORS:
         raise ValueError(f"an indexed PNG holds 1 to {_MOST_COLORS} colours, not {n_colors}")

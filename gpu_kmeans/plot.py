@@ -49,14 +49,36 @@ def clusters(
     max_points: int = 20_000,
     ax: Axes | None = None,
 ) -> Axes:
-    """The rows of `X` coloured by cluster, and the centres.
+    """Draw the rows of `X` coloured by cluster, and the centres.
 
     Parameters
     ----------
-    X : anything that `model.predict` takes
-    columns : one or two names or positions to draw. By default, data of more than two columns is projected.
-    features : the columns and scaling that `X` has been through already, for names and original units.
-    max_points : more rows than this are sampled, and the title says so.
+    model : KMeans, BisectingKMeans or MiniBatchKMeans
+        A fitted model.
+    X : array-like of shape (n_samples, n_features)
+        Anything that `model.predict` takes, but for Dask's data.
+    columns : sequence of int or str, optional
+        One or two names or positions to draw. By default, data of more than two columns is projected on the plane
+        in which the clusters lie farthest apart.
+    features : Features, optional
+        The columns and scaling that `X` has been through already, for names and original units.
+    max_points : int, default=20000
+        More rows than this are sampled, and the title says so.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpu_kmeans import KMeans, plot
+    >>> X = load_iris().data
+    >>> plot.clusters(KMeans(3).fit(X), X, columns=[2, 3]).get_title()
+    '3 clusters, 150 rows'
     """
     check_is_fitted(model)
     if not isinstance(max_points, Integral) or max_points < 1:
@@ -98,9 +120,20 @@ def clusters(
 
 
 def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
-    """The SSE after each iteration of `KMeans`, with the rows that moved, or at each step of `MiniBatchKMeans`.
+    """Draw the SSE over the course of a fit.
 
-    For `BisectingKMeans` it is the SSE after each split.
+    Parameters
+    ----------
+    model : KMeans, BisectingKMeans or MiniBatchKMeans
+        A fitted model. `KMeans` shows each iteration with the rows that moved, `BisectingKMeans` each split, and
+        `MiniBatchKMeans` each step.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     check_is_fitted(model)
     if hasattr(model, "tree_"):
@@ -122,7 +155,20 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def choice_of_k(choice: "KChoice", *, axes: Sequence[Axes] | np.ndarray | None = None) -> np.ndarray:
-    """The scores of `choose_k` on four axes, with a line at each distinct k: solid if it is the suggested one."""
+    """Draw the scores of `choose_k`, with a line at each distinct k: solid if it is the suggested one.
+
+    Parameters
+    ----------
+    choice : KChoice
+        The result of `choose_k`.
+    axes : array-like of 4 matplotlib.axes.Axes, optional
+        For the SSE, silhouette, Calinski-Harabasz and Davies-Bouldin scores. By default, those of a new figure.
+
+    Returns
+    -------
+    axes : ndarray of shape (4,)
+        The axes that were drawn on.
+    """
     if axes is None:
         figure, axes = plt.subplots(2, 2, figsize=(9, 6), sharex=True, layout="constrained")
         figure.suptitle(choice.verdict, fontsize="medium")
@@ -138,9 +184,21 @@ def choice_of_k(choice: "KChoice", *, axes: Sequence[Axes] | np.ndarray | None =
 
 
 def dendrogram(model: Any, *, max_leaves: int = MAX_NUMBERED, ax: Axes | None = None) -> Axes:
-    """The splits of a `BisectingKMeans`, each at the total SSE before it was made: a level line is a `cut`.
+    """Draw the splits of a tree, each at the total SSE before it was made. A level line is a `cut`.
 
-    A larger tree is drawn as it was with `max_leaves` leaves, each named by the range of clusters that it became.
+    Parameters
+    ----------
+    model : BisectingKMeans
+        A fitted model.
+    max_leaves : int, default=40
+        A larger tree is drawn as it was with this many leaves, each named by the range of clusters that it became.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     check_is_fitted(model)
     if not hasattr(model, "tree_"):
@@ -176,7 +234,15 @@ def dendrogram(model: Any, *, max_leaves: int = MAX_NUMBERED, ax: Axes | None = 
 
 
 def save(axes: Axes | np.ndarray, path: PathLike) -> None:
-    """Write the figure that `axes` belong to, whole or not at all, in the format that the name asks for. Closes it."""
+    """Write a figure to a file, whole or not at all, and close it.
+
+    Parameters
+    ----------
+    axes : matplotlib.axes.Axes or ndarray of them
+        What another function of this module returned.
+    path : str or path-like
+        Its extension gives the format, such as `.png`, `.svg` or `.pdf`.
+    """
     figure, kind = np.ravel(np.array(axes, object))[0].figure, Path(path).suffix.lower().removeprefix(".")
     if kind not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"cannot write {path}: the name must end in a picture's extension, such as .png, .svg or .pdf")

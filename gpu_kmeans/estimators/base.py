@@ -79,6 +79,8 @@ def used_clusters_first(data: Dataset, centers: Array, labels: Array) -> tuple[A
 
 
 class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """The methods that `KMeans`, `BisectingKMeans` and `MiniBatchKMeans` share."""
+
     n_clusters: int
     init: Any
     metric: Metric
@@ -99,23 +101,81 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     }
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit, and return `labels_`."""
+        """Fit, and return each row's cluster.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            An array of NumPy, CuPy or PyTorch, a sparse matrix, a DataFrame, a column of vectors, or the names of
+            `.npy` or Parquet shards.
+        y : ignored
+            Present for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), optional
+            Each row's weight, which must not be negative. By default, 1.
+
+        Returns
+        -------
+        labels : array of shape (n_samples,), int32
+            The fitted `labels_`.
+        """
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit, and return `transform(X)`."""
+        """Fit, and return each row's distance to each centre.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            An array of NumPy, CuPy or PyTorch, a sparse matrix, a DataFrame, a column of vectors, or the names of
+            `.npy` or Parquet shards.
+        y : ignored
+            Present for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), optional
+            Each row's weight, which must not be negative. By default, 1.
+
+        Returns
+        -------
+        distances : array of shape (n_samples, n_clusters)
+            Unsquared, or 1 - cosine for that metric. Of the same kind as `X`, and lazy for Dask's.
+        """
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     @block_by_block
     def predict(self, X: Any) -> Any:
-        """Each row's cluster."""
+        """Find each row's cluster.
+
+        That is its nearest centre, and the first of any that tie. A `BisectingKMeans` follows its tree instead.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Anything that `fit` takes. A model of a table takes that table's columns, in their own units.
+
+        Returns
+        -------
+        labels : array of shape (n_samples,), int32
+            Of the same kind as `X`, and lazy for Dask's.
+        """
         if self._is_plain_model() and (labels := nearest_in_place(X, self.cluster_centers_, self.device)) is not None:
             return labels
         return self._for_each_row(X, lambda data, centers: [self._label(data, centers)])[0]
 
     @block_by_block
     def assign(self, X: Any) -> tuple[Any, Any]:
-        """Each row's cluster, and its squared distance to that centre (1 - cosine for that metric) as float64."""
+        """Find each row's cluster and its cost there, without the full table of `transform`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Anything that `fit` takes. A model of a table takes that table's columns, in their own units.
+
+        Returns
+        -------
+        labels : array of shape (n_samples,), int32
+            As from `predict`.
+        costs : array of shape (n_samples,), float64
+            The squared distance to that centre, or 1 - cosine for that metric. A tensor's gradients flow through it.
+        """
         labels, costs = self._for_each_row(
             X, lambda data, centers: [found := self._label(data, centers), data.costs(centers, found)]
         )
@@ -123,7 +183,18 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     @block_by_block
     def transform(self, X: Any) -> Any:
-        """The (rows, n_clusters) distances to the centres, unsquared (1 - cosine for that metric)."""
+        """Find each row's distance to each centre. A tensor's gradients flow through the result.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Anything that `fit` takes. A model of a table takes that table's columns, in their own units.
+
+        Returns
+        -------
+        distances : array of shape (n_samples, n_clusters)
+            Unsquared, or 1 - cosine for that metric. Of the same kind as `X`, and lazy for Dask's.
+        """
         with self._querying(X) as (data, centers, rows):
             for_host = rows.kind.device is None
             distances = rows.kind.wrap(pairwise_for_host(data, centers) if for_host else data.pairwise(centers))
@@ -131,12 +202,37 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     @block_by_block
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The negated SSE of `X`, so that higher is better."""
+        """Rate the centres on `X`. Higher is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Anything that `fit` takes. A model of a table takes that table's columns, in their own units.
+        y : ignored
+            Present for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), optional
+            Each row's weight, which must not be negative. By default, 1.
+
+        Returns
+        -------
+        score : float
+            The weighted sum of the costs of `assign`, negated.
+        """
         with self._querying(X, sample_weight) as (data, centers, _):
             return -float(data.sse(centers, self._label(data, centers))[0])
 
     def save(self, path: str | os.PathLike[str], *, features: "Features | None" = None, labels: bool = True) -> None:
-        """Write the fitted model to a file for `gpu_kmeans.load`. The options are `features` and `labels`."""
+        """Write the fitted model to a file for `gpu_kmeans.load`, whole or not at all. It holds no pickle.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A local file of any name. One that exists is replaced.
+        features : Features, optional
+            A table's columns and scaling, to save in place of the model's `features_`.
+        labels : bool, default=True
+            False leaves out `labels_`, the only part that grows with the rows. Lazy labels are never saved.
+        """
         write_model(self, path, features=features, labels=labels)
 
     def _is_plain_model(self) -> bool:

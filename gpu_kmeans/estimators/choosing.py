@@ -37,19 +37,28 @@ _COLUMNS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class KChoice(Scores):
-    """What `choose_k` found, as NumPy arrays with an entry for each of `ks`. A score without meaning is NaN.
+    """What `choose_k` found. Print it for a table of the scores. A score without meaning is NaN.
 
     Attributes
     ----------
-    ks : ascending
-    sse, silhouette, calinski_harabasz, davies_bouldin : the usual scores
-    elbow : what the last cluster took off the SSE, over what the next would
-    border : the density of rows at the clusters' borders over that level with their centres
-    distinct : whether the elbow is sharp and the borders are sparse
-    centers : for each k, its centres, which can be passed as `init`
-    suggested : the distinct k with the best Calinski-Harabasz score, or None
-    sample_size : the rows behind `silhouette` and `border`
-    device : where the work was done
+    ks : ndarray of shape (n_ks,)
+        The numbers of clusters that were tried, ascending.
+    sse, silhouette, calinski_harabasz, davies_bouldin : ndarray of shape (n_ks,)
+        The usual scores.
+    elbow : ndarray of shape (n_ks,)
+        What the last cluster took off the SSE, over what the next would.
+    border : ndarray of shape (n_ks,)
+        The density of rows at the clusters' borders, over the density level with their centres.
+    distinct : ndarray of shape (n_ks,), bool
+        Whether the elbow is sharp and the borders are sparse.
+    centers : dict of int to ndarray of shape (k, n_features)
+        Each k's centres, which can be passed as `init`.
+    suggested : int or None
+        The distinct k with the best Calinski-Harabasz score, if any k is distinct.
+    sample_size : int
+        The rows behind `silhouette` and `border`.
+    device : str
+        Where the work was done.
     """
 
     suggested: int | None
@@ -66,7 +75,14 @@ class KChoice(Scores):
         return f"Suggested k: {self.suggested}.{also}"
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for JSON. A score that is not finite is None."""
+        """Give the result as plain values, ready for JSON.
+
+        Returns
+        -------
+        result : dict
+            `suggested`, `verdict`, `sample_size`, `device`, and `scores`, a list with a dict for each k. A score that
+            is not finite is None.
+        """
         scores = [
             {"k": int(k), "distinct": bool(self.distinct[at])}
             | {name: float(value) if np.isfinite(value := getattr(self, name)[at]) else None for name in _COLUMNS}
@@ -113,17 +129,50 @@ def choose_k(
     verbose: int = 0,
     random_state: int | np.random.RandomState | None = None,
 ) -> KChoice:
-    """Cluster `X` at each of `ks`, with the data loaded once. Print the result for a table of the scores.
+    """Cluster `X` at several k, score each, and say whether one stands out. The data is loaded once.
 
     Parameters
     ----------
-    ks : the numbers of clusters to try. By default 1 to 12, or to the number of rows if that is less.
-    metric : {"euclidean", "cosine"}
-    algorithm : {"breathing", "lloyd"}
+    X : array-like of shape (n_samples, n_features)
+        An array of NumPy, CuPy or PyTorch, a sparse matrix, a DataFrame, a column of vectors, or the names of
+        `.npy` or Parquet shards.
+    ks : iterable of int, optional
+        The numbers of clusters to try. By default 1 to 12, or to the number of rows if that is less.
+    sample_weight : array-like of shape (n_samples,), optional
+        Each row's weight, which must not be negative. By default, 1.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        The distance between rows.
+    algorithm : {"breathing", "lloyd"}, default="breathing"
         Lloyd's algorithm is quicker, but its poor minima blur the scores unless `n_init` is large.
-    sample_size : int or "auto"
+    n_init : int, default=1
+        Seeded runs at each k, of which the best is kept.
+    max_iter : int, default=300
+        The most iterations of a run.
+    tol : float, default=1e-4
+        Stop a run when the centres' summed squared shift is at most `tol` times the mean column variance.
+    sample_size : int or "auto", default="auto"
         Rows behind the silhouette and the border density. "auto" is 30 a cluster, but from 3,000 to 20,000.
-    sample_weight, n_init, max_iter, tol, device, memory_limit, verbose, random_state : as for `KMeans`
+    device : {"auto", "cpu", "cuda", "cuda:N"} or a device of PyTorch or CuPy, default="auto"
+        Where to work. "auto" follows rows that are on a GPU, and sends others there if the job is large enough.
+    memory_limit : int or str, optional
+        A cap on the memory taken beside the model, in bytes or as a size such as "256MB". By default, most of what
+        is free. Host rows and files that do not fit are streamed.
+    verbose : int, default=0
+        1 shows a progress bar.
+    random_state : int or RandomState, optional
+        Decides every random draw. An integer makes the result repeatable.
+
+    Returns
+    -------
+    choice : KChoice
+        The scores and centres at each k, and the `suggested` k or None. Print it for a table.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpu_kmeans import choose_k
+    >>> choose_k(load_iris().data, range(1, 7), random_state=0).suggested
+    3
     """
     rows = check_rows(X)
     generator = check_random_state(random_state)

@@ -31,47 +31,82 @@ class KMeans(BaseKMeans):
 
     Parameters
     ----------
-    n_clusters : int
-    init : {"auto", "k-means++", "k-means||", "bisecting", "random", "uniform"}, array or callable
-        Greedy k-means++, a seeding of like quality in a few passes, the leaves of a bisecting fit, distinct rows,
-        points within each column's range, the (n_clusters, n_features) centres themselves, or
-        `init(X, n_clusters, random_state)`. "auto" is "k-means++" for small jobs and few clusters, else "k-means||".
-    n_init : int or "auto"
+    n_clusters : int, default=8
+        The number of clusters.
+    init : {"auto", "k-means++", "k-means||", "bisecting", "random", "uniform"}, array or callable, default="auto"
+        The starting centres.
+
+        - "k-means++": greedy k-means++, with scikit-learn's draws.
+        - "k-means||": a seeding of like quality in a few passes.
+        - "auto": "k-means++" for small jobs and few clusters, else "k-means||".
+        - "bisecting": the leaves of a bisecting fit.
+        - "random": distinct rows.
+        - "uniform": points within each column's range.
+        - An array of shape (n_clusters, n_features), or a function `init(X, n_clusters, random_state)` that gives one.
+    n_init : int or "auto", default="auto"
         Seeded runs, of which the best is kept. "auto" is 10 for small jobs and for "random", "uniform" and a
         callable, else 1.
-    max_iter : int
-    tol : float
+    max_iter : int, default=300
+        The most iterations of a run.
+    tol : float, default=1e-4
         Stop when the centres' summed squared shift is at most `tol` times the mean column variance.
-    cost_tol : float or None
+    cost_tol : float, optional
         Stop when an iteration changes the SSE by less than this.
-    algorithm : {"lloyd", "elkan", "breathing", "auto"}
+    algorithm : {"lloyd", "elkan", "breathing", "auto"}, default="lloyd"
         Elkan's method gives Lloyd's result, so both run the same code. "breathing" goes on from that result, and
         moves centres to where they are more use while that lowers the SSE by more than the share `tol`. `max_iter`
         then limits each of its runs of Lloyd's algorithm, and `history_` joins those that gave a new best.
         "auto" is "breathing" unless the job is large or distributed.
-    metric : {"euclidean", "cosine"} or callable
-        A callable takes (rows, centers) as the backend's arrays and returns their (rows, centers) distances.
-    device : {"auto", "cpu", "cuda", "cuda:N"}, or a device of PyTorch or CuPy
-    memory_limit : int, str or None
+    metric : {"euclidean", "cosine"} or callable, default="euclidean"
+        Under "cosine" the centres have unit length. A callable takes (rows, centers) as NumPy or CuPy arrays,
+        whichever the fit runs on, and returns their (n_rows, n_centers) distances.
+    device : {"auto", "cpu", "cuda", "cuda:N"} or a device of PyTorch or CuPy, default="auto"
+        Where to work. "auto" follows rows that are on a GPU, and sends others there if the job is large enough.
+    memory_limit : int or str, optional
         A cap on the memory taken beside the model, in bytes or as a size such as "256MB". By default, most of what
         is free. Host rows and files that do not fit are streamed.
-    checkpoint : path or None
-        A folder in which the fit saves its progress. The same call then goes on from there, to the same result.
-    verbose : int
+    checkpoint : str or path-like, optional
+        A local folder in which the fit saves its progress. The same call then resumes, and gives the same result.
+    verbose : int, default=0
         1 shows a progress bar.
-    random_state : int, RandomState or None
-    copy_x : bool
+    random_state : int or RandomState, optional
+        Decides every random draw. An integer makes the result repeatable.
+    copy_x : bool, default=True
         Has no effect: `X` is never changed.
 
     Attributes
     ----------
-    cluster_centers_, labels_ : arrays of the same kind as `X`
+    cluster_centers_ : array of shape (n_clusters, n_features)
+        Of the same kind as `X`. float32 for float32 or narrower floats and for 8-bit integers, else float64.
+    labels_ : array of shape (n_samples,), int32
+        Each row's nearest centre. Of the same kind as `X`, and lazy for Dask's.
     inertia_ : float
+        The SSE: the weighted sum of squared distances to the centres, or of 1 - cosine for that metric.
     n_iter_ : int
+        The iterations of the run that was kept.
     history_ : list of dict
         For each iteration, the `sse` after it, the rows that `moved`, and the centres' summed squared `shift`.
     device_ : str
-    n_features_in_, feature_names_in_ : as in scikit-learn
+        Where the fit ran: "cpu" or "cuda:N".
+    n_features_in_ : int
+        The number of columns of `X`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if they were all strings.
+
+    See Also
+    --------
+    BisectingKMeans : One fit gives the clusters at every smaller k.
+    MiniBatchKMeans : For rows that arrive over time.
+    choose_k : Scores several numbers of clusters.
+
+    Examples
+    --------
+    >>> from gpu_kmeans import KMeans
+    >>> model = KMeans(2, init=[[0], [9]]).fit([[0], [1], [8], [9]])
+    >>> model.cluster_centers_.tolist(), model.inertia_
+    ([[0.5], [8.5]], 1.0)
+    >>> model.predict([[2], [7]]).tolist()
+    [0, 1]
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -116,7 +151,23 @@ class KMeans(BaseKMeans):
         self.copy_x = copy_x
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of `X`, which may name `.npy` or Parquet shards. `y` is ignored."""
+        """Cluster the rows of `X`. A fit that fails leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            An array of NumPy, CuPy or PyTorch, a sparse matrix, a DataFrame, a column of vectors, or the names of
+            `.npy` or Parquet shards. A Dask array or DataFrame stays on its workers.
+        y : ignored
+            Present for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), optional
+            Each row's weight, which must not be negative. By default, 1.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         return self._fit_by(self._fit, X, sample_weight)
 
     def _fit(self, data: Dataset, rows: Unwrapped, generator: np.random.RandomState) -> None:

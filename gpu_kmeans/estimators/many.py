@@ -28,10 +28,22 @@ _SHARED = ("n_clusters", "max_iter", "tol", "metric", "device", "memory_limit", 
 
 
 class Fits(NamedTuple):
-    """One entry a problem, in arrays of the same kind as `X`."""
+    """The result of `fit_many`, in arrays of the same kind as its `X`.
 
-    centers: Any  # (problems, n_clusters, features)
-    labels: Any  # (problems, rows)
+    Attributes
+    ----------
+    centers : array of shape (n_problems, n_clusters, n_features)
+        Each problem's centres.
+    labels : array of shape (n_problems, n_samples)
+        Each row's cluster, from 0 to `n_clusters - 1`.
+    inertia : array of shape (n_problems,), float64
+        Each problem's SSE.
+    n_iter : array of shape (n_problems,)
+        The iterations of the run that was kept.
+    """
+
+    centers: Any
+    labels: Any
     inertia: Any
     n_iter: Any
 
@@ -58,11 +70,51 @@ def fit_many(
     memory_limit: int | str | None = None,
     random_state: int | np.random.RandomState | None = None,
 ) -> Fits:
-    """Cluster each of the problems in `X`, of shape (problems, rows, features), on its own.
+    """Cluster a stack of independent problems of one shape, which on a GPU share each launch.
 
-    `sample_weight` has shape (problems, rows), and an `init` array (problems, n_clusters, features). Without their
-    first axis they serve every problem. Each problem has its own tolerance, stop and best of `n_init` runs. The
-    other parameters are those of `KMeans`.
+    Parameters
+    ----------
+    X : array-like of shape (n_problems, n_samples, n_features)
+        A dense array of NumPy, CuPy or PyTorch, or a list of matrices.
+    n_clusters : int
+        The number of clusters in each problem.
+    sample_weight : array-like of shape (n_problems, n_samples) or (n_samples,), optional
+        Each row's weight. To stack problems of different sizes, pad them with rows of weight 0.
+    init : str or array-like, default="auto"
+        The name of a seeding of `KMeans`, or centres of shape (n_problems, n_clusters, n_features). Without the
+        first axis they serve every problem.
+    n_init : int, default=1
+        Seeded runs. Each problem keeps the best of its own.
+    max_iter : int, default=300
+        The most iterations of a run.
+    tol : float, default=1e-4
+        A problem stops when its centres' summed squared shift is at most `tol` times its own mean column variance.
+    metric : {"euclidean", "cosine"} or callable, default="euclidean"
+        Under "cosine" the centres have unit length. A callable takes (rows, centers) as NumPy or CuPy arrays,
+        whichever the fit runs on, and returns their (n_rows, n_centers) distances.
+    device : {"auto", "cpu", "cuda", "cuda:N"} or a device of PyTorch or CuPy, default="auto"
+        Where to work. "auto" follows rows that are on a GPU, and sends others there if the job is large enough.
+    memory_limit : int or str, optional
+        A cap on the memory taken beside the model, in bytes or as a size such as "256MB". By default, most of what
+        is free. Host rows and files that do not fit are streamed.
+    random_state : int or RandomState, optional
+        Decides every random draw. An integer makes the result repeatable.
+
+    Returns
+    -------
+    fits : Fits
+        A named tuple of `centers`, `labels`, `inertia` and `n_iter`, each with one entry a problem.
+
+    Examples
+    --------
+    Product quantisation of 8 columns, as 4 groups of 2 with 16 centres each:
+
+    >>> import numpy as np
+    >>> from gpu_kmeans import fit_many
+    >>> X = np.random.default_rng(0).normal(size=(500, 8))
+    >>> fits = fit_many(X.reshape(500, 4, 2).swapaxes(0, 1), 16, random_state=0)
+    >>> fits.centers.shape, fits.labels.shape
+    ((4, 16, 2), (4, 500))
     """
     given, k = _unwrap_stack(X, "X"), int(n_clusters)
     stack = given.array

@@ -28,34 +28,73 @@ _STEP_PARAMETERS = ("compute_labels", "reassignment_ratio", "metric", "device", 
 class MiniBatchKMeans(BaseKMeans):
     """K-means from small batches of rows, with the interface of `sklearn.cluster.MiniBatchKMeans`.
 
+    Each centre is the weighted mean of all the rows that it was ever given.
+
     Parameters
     ----------
-    n_clusters, init, metric, device, memory_limit, verbose, random_state : as for `KMeans`
-    max_iter : int
+    n_clusters : int, default=8
+        The number of clusters.
+    init : str, array of shape (n_clusters, n_features) or callable, default="auto"
+        Any seeding of `KMeans`, run on `init_size` rows.
+    max_iter : int, default=100
         The most passes over the data.
-    batch_size : int
+    batch_size : int, default=1024
         Rows a step in `fit`. Data that fits in one batch is clustered by Lloyd's algorithm.
-    compute_labels : bool
+    verbose : int, default=0
+        1 shows a progress bar.
+    compute_labels : bool, default=True
         Whether to keep `labels_`. Without them, `inertia_` may be an estimate.
-    tol : float
+    random_state : int or RandomState, optional
+        Decides every random draw. An integer makes the result repeatable.
+    tol : float, default=0.0
         Stop when a step's summed squared shift is at most `tol` times the mean column variance. 0 turns this off.
-    max_no_improvement : int or None
-        Stop after this many steps without a new low in the smoothed SSE.
-    init_size : int or None
+    max_no_improvement : int or None, default=10
+        Stop after this many steps without a new low in the smoothed SSE. None turns this off.
+    init_size : int, optional
         Rows sampled for seeding. By default, three times the larger of `batch_size` and `n_clusters`.
-    n_init : int or "auto"
+    n_init : int or "auto", default="auto"
         Seedings, of which the best is run. "auto" is 3 for "random", "uniform" and a callable, else 1.
-    reassignment_ratio : float
+    reassignment_ratio : float, default=0.01
         A centre that has had less than this share of the busiest centre's rows is moved, unless the SSE needs it.
+    metric : {"euclidean", "cosine"} or callable, default="euclidean"
+        Under "cosine" the centres have unit length. A callable takes (rows, centers) as NumPy or CuPy arrays,
+        whichever the fit runs on, and returns their (n_rows, n_centers) distances.
+    device : {"auto", "cpu", "cuda", "cuda:N"} or a device of PyTorch or CuPy, default="auto"
+        Where to work. "auto" follows rows that are on a GPU, and sends others there if the job is large enough.
+    memory_limit : int or str, optional
+        A cap on the memory taken beside the model, in bytes or as a size such as "256MB". By default, most of what
+        is free. Host rows and files that do not fit are streamed.
 
     Attributes
     ----------
-    cluster_centers_, labels_, inertia_, device_, n_features_in_, feature_names_in_ : as for `KMeans`
-        After `partial_fit`, `labels_` and `inertia_` are those of the last batch.
-    n_iter_, n_steps_ : int
-        Passes begun by `fit`, and batches processed.
+    cluster_centers_ : array of shape (n_clusters, n_features)
+        Of the same kind as `X`. float32 for float32 or narrower floats and for 8-bit integers, else float64.
+    labels_ : array of shape (n_samples,), int32
+        Each row's nearest centre. After `partial_fit`, those of the last batch.
+    inertia_ : float
+        The SSE: the weighted sum of squared distances to the centres, or of 1 - cosine for that metric.
+        After `partial_fit`, that of the last batch.
+    n_iter_ : int
+        The passes that `fit` began.
+    n_steps_ : int
+        The batches processed.
     history_ : list of dict
         For each step, the estimated `sse` before it, the batch's rows as `moved`, and the centres' `shift`.
+    device_ : str
+        Where the fit ran: "cpu" or "cuda:N".
+    n_features_in_ : int
+        The number of columns of `X`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if they were all strings.
+
+    Examples
+    --------
+    >>> from gpu_kmeans import MiniBatchKMeans
+    >>> model = MiniBatchKMeans(2, init=[[0], [9]])
+    >>> for batch in [[0], [8]], [[2], [10]]:
+    ...     model = model.partial_fit(batch)
+    >>> model.cluster_centers_.tolist()
+    [[1.0], [9.0]]
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -103,7 +142,23 @@ class MiniBatchKMeans(BaseKMeans):
         self.memory_limit = memory_limit
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of `X`, starting afresh. `y` is ignored."""
+        """Cluster the rows of `X`, starting afresh.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            An array of NumPy, CuPy or PyTorch, a sparse matrix, a DataFrame, a column of vectors, or the names of
+            `.npy` or Parquet shards.
+        y : ignored
+            Present for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), optional
+            Each row's weight, which must not be negative. By default, 1.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         with self._fitting(X, sample_weight) as (data, rows), iteration_bar(self.verbose, "mini-batch") as on_step:
             generator = self._generator = check_random_state(self.random_state)
             n_rows, batch_size = data.block.n_rows, min(int(self.batch_size), data.block.n_rows)
@@ -131,7 +186,22 @@ class MiniBatchKMeans(BaseKMeans):
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Take one step with all of `X` as the batch. The first batch needs at least `n_clusters` rows."""
+        """Take one step, with all of `X` as the batch.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Anything that `fit` takes. The first batch seeds the centres, so it needs at least `n_clusters` rows.
+        y : ignored
+            Present for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), optional
+            Each row's weight, which must not be negative. By default, 1.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         if not hasattr(self, "cluster_centers_"):
             with self._fitting(X, sample_weight) as (data, rows):
                 self._generator = check_random_state(self.random_state)
@@ -153,7 +223,23 @@ class MiniBatchKMeans(BaseKMeans):
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit, and return each row's cluster, whatever `compute_labels` is."""
+        """Fit, and return each row's cluster, whatever `compute_labels` is.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            An array of NumPy, CuPy or PyTorch, a sparse matrix, a DataFrame, a column of vectors, or the names of
+            `.npy` or Parquet shards.
+        y : ignored
+            Present for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), optional
+            Each row's weight, which must not be negative. By default, 1.
+
+        Returns
+        -------
+        labels : array of shape (n_samples,), int32
+            Of the same kind as `X`.
+        """
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if self.compute_labels else self.predict(X)
 

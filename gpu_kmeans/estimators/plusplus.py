@@ -33,9 +33,35 @@ def kmeans_plusplus(
     metric: Metric = "euclidean",
     device: str = "auto",
 ) -> tuple[Any, Any]:
-    """Greedy k-means++ centres and their row numbers, as `sklearn.cluster.kmeans_plusplus` draws them.
+    """Choose starting centres by greedy k-means++, as `sklearn.cluster.kmeans_plusplus` draws them.
 
-    `x_squared_norms` is only checked for its length. `metric` and `device` are as for `KMeans`.
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        An array of NumPy, CuPy or PyTorch, a sparse matrix, a DataFrame, a column of vectors, or the names of
+        `.npy` or Parquet shards.
+    n_clusters : int
+        The number of centres.
+    sample_weight : array-like of shape (n_samples,), optional
+        Each row's weight, which must not be negative. By default, 1.
+    x_squared_norms : array-like of shape (n_samples,), optional
+        Not needed, and only checked for its length.
+    random_state : int or RandomState, optional
+        Decides every random draw. An integer makes the result repeatable.
+    n_local_trials : int, optional
+        The rows drawn for each centre, of which the best is kept. By default, `2 + int(log(n_clusters))`.
+    metric : {"euclidean", "cosine"} or callable, default="euclidean"
+        Under "cosine" the centres have unit length. A callable takes (rows, centers) as NumPy or CuPy arrays,
+        whichever the fit runs on, and returns their (n_rows, n_centers) distances.
+    device : {"auto", "cpu", "cuda", "cuda:N"} or a device of PyTorch or CuPy, default="auto"
+        Where to work. "auto" follows rows that are on a GPU, and sends others there if the job is large enough.
+
+    Returns
+    -------
+    centers : array of shape (n_clusters, n_features)
+        The chosen rows, of the same kind as `X`.
+    indices : array of shape (n_clusters,)
+        Their positions in `X`.
     """
     n_clusters = int(n_clusters)
     rows = check_rows(X, at_least=n_clusters)

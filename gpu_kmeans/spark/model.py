@@ -34,10 +34,37 @@ def train(
     seed: int | None = None,
     **parameters: Any,
 ) -> "KMeansModel":
-    """Cluster an RDD of vectors, or a DataFrame's column of vectors or arrays, on the executors.
+    """Cluster Spark's data on its executors. The rows are never collected.
 
-    `algorithm` is "lloyd", "breathing" or "bisecting". `parameters` are those of `KMeans`, or of `BisectingKMeans`
-    for "bisecting": `init`, `n_init`, `tol`, `metric`, `device` and so on.
+    Parameters
+    ----------
+    data : pyspark.RDD or pyspark.sql.DataFrame
+        An RDD of vectors, or a DataFrame with a column of vectors or arrays.
+    k : int
+        The number of clusters.
+    max_iterations : int, default=100
+        The most iterations of a run.
+    algorithm : {"lloyd", "breathing", "bisecting"}, default="lloyd"
+        "bisecting" fits a `BisectingKMeans`, and the others a `KMeans`.
+    features_col : str, default="features"
+        The column of a DataFrame that holds the rows.
+    weight_col : str, optional
+        The column of a DataFrame that holds each row's weight.
+    seed : int, optional
+        The estimator's `random_state`.
+    **parameters
+        For the estimator: `init`, `n_init`, `tol`, `metric`, `device`, `checkpoint` and so on.
+
+    Returns
+    -------
+    model : KMeansModel
+        The fitted model.
+
+    Examples
+    --------
+    >>> from gpu_kmeans.spark import train
+    >>> model = train(table, 64, features_col="embedding", seed=0)  # doctest: +SKIP
+    >>> model.transform(table).groupBy("prediction").count().show()  # doctest: +SKIP
     """
     if algorithm not in ALGORITHMS:
         raise ValueError(f"algorithm must be one of {', '.join(ALGORITHMS)}, not {algorithm!r}.")
@@ -48,31 +75,65 @@ def train(
 
 
 class KMeansModel:
-    """Any fitted `estimator` of this package, for use on Spark's data. A DataFrame's rows are in `features_col`."""
+    """A fitted model for use on Spark's data, in the manner of MLlib's.
+
+    Parameters
+    ----------
+    estimator : KMeans, BisectingKMeans or MiniBatchKMeans
+        Any fitted estimator of this package, wherever it was fitted.
+    features_col : str, default="features"
+        The column of a DataFrame that holds the rows.
+    """
 
     def __init__(self, estimator: Any, features_col: str = "features") -> None:
         self.estimator, self.features_col, self._portable = estimator, features_col, PortableModel(estimator)
 
     @property
     def centers(self) -> np.ndarray:
-        """The (k, features) centres."""
+        """The centres, as an ndarray of shape (k, n_features)."""
         return self._portable.centers
 
     @property
     def k(self) -> int:
+        """The number of clusters."""
         return len(self.centers)
 
     @property
     def training_cost(self) -> float:
+        """The SSE of the fit, which is the estimator's `inertia_`."""
         return self.estimator.inertia_
 
     def compute_cost(self, data: Any, weight_col: str | None = None) -> float:
-        """The within-set sum of squared errors of an RDD or a DataFrame (of 1 - cosine, for that metric)."""
+        """Add up the rows' costs under this model.
+
+        Parameters
+        ----------
+        data : pyspark.RDD or pyspark.sql.DataFrame
+            An RDD of vectors, or a DataFrame with a column of vectors or arrays.
+        weight_col : str, optional
+            The column of a DataFrame that holds each row's weight.
+
+        Returns
+        -------
+        cost : float
+            The weighted sum of squared distances to the centres, or of 1 - cosine for that metric.
+        """
         with closing(SparkCluster(data, self.features_col, weight_col, reused=False)) as blocks:
             return self._portable.cost(blocks)
 
     def predict(self, x: Any) -> Any:
-        """The cluster of one vector, or a lazy RDD of the clusters of an RDD's vectors."""
+        """Find the cluster of one vector, or of each vector of an RDD.
+
+        Parameters
+        ----------
+        x : vector of shape (n_features,), or pyspark.RDD of them
+            A vector is a list, a NumPy array, or one of Spark's. For a DataFrame, use `transform`.
+
+        Returns
+        -------
+        labels : int or pyspark.RDD of int
+            An RDD is lazy.
+        """
         if isinstance(x, RDD):
             return x.mapPartitions(partial(_predict_rows, self._portable))
         if is_spark(x):
@@ -80,7 +141,20 @@ class KMeansModel:
         return int(self._portable.rebuilt().predict(from_vectors([x]))[0])
 
     def transform(self, data: DataFrame, prediction_col: str = "prediction") -> DataFrame:
-        """The DataFrame with one more column, lazily: each row's cluster."""
+        """Add a column with each row's cluster, lazily.
+
+        Parameters
+        ----------
+        data : pyspark.sql.DataFrame
+            A table with the model's `features_col`.
+        prediction_col : str, default="prediction"
+            The new column's name, which must not be taken.
+
+        Returns
+        -------
+        labelled : pyspark.sql.DataFrame
+            `data` with one more column, of integers.
+        """
         if not isinstance(data, DataFrame):
             raise TypeError(f"transform takes a Spark DataFrame, not {type(data).__name__}. Use predict for an RDD.")
         if taken := [name for name in data.columns if name.lower() == prediction_col.lower()]:  # as Spark compares
@@ -88,11 +162,33 @@ class KMeansModel:
         return data.withColumn(prediction_col, _predictor(self._portable)(features_of(data, self.features_col)))
 
     def save(self, path: PathLike) -> None:
-        """Write the estimator to a file on the driver, for `KMeansModel.load` or `gpu_kmeans.load`."""
+        """Write the estimator to a file, for `KMeansModel.load` or `gpu_kmeans.load`.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A local file on the driver.
+        """
         self.estimator.save(path)
 
     @classmethod
     def load(cls, path: PathLike, features_col: str = "features", **parameters: Any) -> Self:
+        """Open any saved model of this package for use on Spark.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A local file on the driver.
+        features_col : str, default="features"
+            The column of a DataFrame that holds the rows.
+        **parameters
+            Replace saved parameters, as in `gpu_kmeans.load`.
+
+        Returns
+        -------
+        model : KMeansModel
+            The fitted model.
+        """
         return cls(load(path, **parameters), features_col)
 
 
