@@ -37,7 +37,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Segmentation:
-    """A fitted model together with the rows of a table. `is_fit` says whether it was fitted on these rows."""
+    """A fitted model together with the rows of a table, from `segment` or `predict_table`.
+
+    Attributes
+    ----------
+    model : KMeans, BisectingKMeans or MiniBatchKMeans
+        The fitted estimator.
+    prepared : Prepared
+        The columns and rows that were used.
+    is_fit : bool
+        Whether the model was fitted on these rows.
+    labels, distances : ndarray of shape (n_rows,)
+        Each row's cluster, and its distance to that centre. A dropped row has -1 and NaN.
+    sizes : ndarray of shape (n_clusters,)
+        The rows in each cluster.
+    centers : ndarray of shape (n_clusters, n_features)
+        The centres in the table's units.
+    sse : float
+        The SSE of these rows, in the model's units.
+    """
 
     model: Any
     prepared: Prepared
@@ -63,6 +81,7 @@ class Segmentation:
 
     @property
     def sizes(self) -> np.ndarray:
+        """The number of rows in each cluster."""
         return np.bincount(self._assignment[0], minlength=len(self.model.cluster_centers_))
 
     @property
@@ -78,7 +97,14 @@ class Segmentation:
         return self.prepared.features.original_units(np.asarray(centers, np.float64))
 
     def summary(self) -> dict[str, Any]:
-        """The result as plain values, ready for JSON. A dropped row's label and distance are None."""
+        """Give the result as plain values, ready for JSON.
+
+        Returns
+        -------
+        summary : dict
+            The columns and rows used, `k`, `sse` and `sizes`. A fit adds `n_iter`, `device` and `centers`. A prediction
+            adds `labels` and `distances`, with None for a dropped row.
+        """
         summary = self.prepared.summary() | {"k": len(self.sizes), "sse": self.sse, "sizes": self.sizes.tolist()}
         if not self.is_fit:
             return summary | dict(zip(("labels", "distances"), map(pa.Array.to_pylist, self._results()), strict=True))
@@ -86,19 +112,37 @@ class Segmentation:
         return summary | {"n_iter": int(model.n_iter_), "device": model.device_, "centers": self.centers.tolist()}
 
     def save_model(self, path: PathLike) -> None:
-        """Save the model with its columns and scaling, and without the rows' labels."""
+        """Save the model with its columns and scaling, and without the rows' labels.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A file for `gpu_kmeans.load` or `predict_table`, other than the table's own.
+        """
         check_output(path, self.prepared.table.paths)
         self.model.save(path, features=self.prepared.features, labels=False)
 
     def plot(self, path: PathLike) -> None:
-        """Draw the rows and centres into a picture file. It needs the `plot` extra."""
+        """Draw the rows and centres into a picture file. It needs the `plot` extra.
+
+        Parameters
+        ----------
+        path : str or path-like
+            Its extension gives the format, such as `.png`, `.svg` or `.pdf`.
+        """
         from gpu_kmeans import plot
 
         check_output(path, self.prepared.table.paths)
         plot.save(plot.clusters(self.model, self.prepared.matrix, features=self.prepared.features), path)
 
     def write(self, path: PathLike) -> None:
-        """Write the table's rows, in order, with their cluster and distance."""
+        """Write the table's rows, in order, with their cluster and distance.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A file other than the table's own. Its extension gives the format, such as `.csv` or `.parquet`.
+        """
         table = self.prepared.table
         numeric = [table.find(name) for name in self.prepared.features.columns]
         write_table(path, table, dict(zip(RESULT_COLUMNS, self._results(), strict=True)), numeric)
@@ -136,19 +180,40 @@ def segment(
     missing: Missing = "stop",
     client: Any = None,
 ) -> Segmentation:
-    """Cluster the rows of a table.
+    """Cluster the rows of a table, and answer in the table's own terms.
 
     Parameters
     ----------
-    source : a file name, shards, the result of `read_table`, a DataFrame, an Arrow table or a NumPy array.
-    model : an estimator of this package, which is fitted in place, or k for `KMeans(k, algorithm="auto")`.
+    source : str, path-like, list of them, Table, DataFrame, Arrow table or ndarray
+        A file, shards, the result of `read_table`, or a table in memory.
+    model : int or estimator
+        An estimator of this package, which is fitted in place, or k for `KMeans(k, algorithm="auto", random_state=0)`.
         It gets the columns and scaling as `features_`, which `save` keeps. It then takes rows in the table's units.
-    columns : names, or positions from 1 as text. By default, every numeric column that is not an id.
-    exclude : columns to leave out.
-    weights : the column that holds each row's weight.
-    scale : whether to bring every feature to mean 0 and variance 1 first.
-    missing : for a cell that is no number, "stop" with a ValueError, "drop" its row, or use its column's "mean".
-    client : a Dask client, on whose workers the rows are then fitted and labelled.
+    columns : sequence of str, optional
+        Names, or positions from 1 as text. By default, every numeric column that is not an id.
+    exclude : sequence of str, default=()
+        Columns to leave out.
+    weights : str, optional
+        The column that holds each row's weight.
+    scale : bool, default=False
+        Whether to bring every feature to mean 0 and variance 1 first.
+    missing : {"stop", "drop", "mean"}, default="stop"
+        For a cell that is no number: raise a ValueError, drop its row, or use its column's mean.
+    client : distributed.Client, optional
+        A Dask client, whose workers then do the work.
+
+    Returns
+    -------
+    result : Segmentation
+        The `model`, each row's label, and the centres in the table's units.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from gpu_kmeans import segment
+    >>> table = pd.DataFrame({"name": list("abcd"), "age": [21, 20, 60, 64], "pay": [1e3, 2e3, 8e3, 9e3]})
+    >>> sorted(segment(table, 2, scale=True).centers.round(1).tolist())
+    [[20.5, 1500.0], [62.0, 8500.0]]
     """
     if isinstance(model, Integral):
         model = KMeans(int(model), algorithm="auto", random_state=0)
@@ -190,10 +255,23 @@ def predict_table(
 
     Parameters
     ----------
-    model : a fitted estimator of this package, or the name of a saved one.
-    source, missing, client : as for `segment`. A mean is the fit's if the model came from `segment`, else this table's.
-    columns : the table's columns in the order of the fit. By default they are matched by name, or for a model
-        that knows no names, chosen as `segment` would.
+    model : estimator, str or path-like
+        A fitted estimator of this package, or the name of a saved one.
+    source : str, path-like, list of them, Table, DataFrame, Arrow table or ndarray
+        A file, shards, the result of `read_table`, or a table in memory.
+    columns : sequence of str, optional
+        The table's columns in the order of the fit. By default they are matched by name, or for a model that knows
+        no names, chosen as `segment` would.
+    missing : {"stop", "drop", "mean"}, default="stop"
+        For a cell that is no number: raise a ValueError, drop its row, or use its column's mean.
+        The mean is the fit's if the model came from `segment`, else this table's.
+    client : distributed.Client, optional
+        A Dask client, whose workers then do the work.
+
+    Returns
+    -------
+    result : Segmentation
+        Each row's label and distance.
     """
     model = load(model) if isinstance(model, str | os.PathLike) else model
     check_is_fitted(model)
@@ -216,9 +294,33 @@ def choose_k_table(
     missing: Missing = "stop",
     **parameters: Any,
 ) -> tuple[KChoice, Prepared]:
-    """`choose_k` on a table, prepared as by `segment`. Other keywords go to `choose_k`.
+    """Run `choose_k` on a table, prepared as by `segment`.
 
-    Returns its result, in scaled units with `scale`, and the columns and rows that were used.
+    Parameters
+    ----------
+    source : str, path-like, list of them, Table, DataFrame, Arrow table or ndarray
+        A file, shards, the result of `read_table`, or a table in memory.
+    ks : iterable of int, optional
+        The numbers of clusters to try. By default 1 to 12.
+    columns : sequence of str, optional
+        Names, or positions from 1 as text. By default, every numeric column that is not an id.
+    exclude : sequence of str, default=()
+        Columns to leave out.
+    weights : str, optional
+        The column that holds each row's weight.
+    scale : bool, default=False
+        Whether to bring every feature to mean 0 and variance 1 first.
+    missing : {"stop", "drop", "mean"}, default="stop"
+        For a cell that is no number: raise a ValueError, drop its row, or use its column's mean.
+    **parameters
+        For `choose_k`. `random_state` is 0 unless it is given.
+
+    Returns
+    -------
+    choice : KChoice
+        The scores and centres at each k, in scaled units with `scale`.
+    prepared : Prepared
+        The columns and rows that were used.
     """
     table, held = as_table(source), _held_bytes(parameters.get("memory_limit"))
     prepared = prepare(

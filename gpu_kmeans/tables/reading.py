@@ -55,14 +55,29 @@ def read_table(
 
     Parameters
     ----------
-    delimiter : one character, "tab", "space" for runs of spaces and tabs, or "none" for one column.
-    decimal : the decimal mark, "." or ",".
-    header : whether the table's first line names its columns.
-    header_rows : how many lines the header has.
-    skip_rows : lines to pass over at the top of the file.
-    encoding : any text encoding that Python knows.
-    quotes : whether double quotes enclose cells. With False they are plain text.
-    totals : whether to leave out the rows that sum up others, or the last row if there are none.
+    path : str or path-like
+        The file or folder.
+    delimiter : str, optional
+        One character, "tab", "space" for runs of spaces and tabs, or "none" for one column.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    header : bool, optional
+        Whether the table's first line names its columns.
+    header_rows : int, optional
+        How many lines the header has.
+    skip_rows : int, default=0
+        Lines to pass over at the top of the file.
+    encoding : str, optional
+        Any text encoding that Python knows.
+    quotes : bool, optional
+        Whether double quotes enclose cells. With False they are plain text.
+    totals : bool, optional
+        Whether to leave out the rows that sum up others, or the last row if there are none.
+
+    Returns
+    -------
+    table : Table
+        For `segment`, `predict_table` or `choose_k_table`.
     """
     path = Path(path)
     if not path.exists():

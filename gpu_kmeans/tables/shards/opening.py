@@ -15,12 +15,19 @@ from gpu_kmeans.tables.shards.npy import NpyShard
 
 
 def open_shards(names: ShardNames, *, columns: Sequence[str] | None = None) -> JoinedSource:
-    """`.npy` or Parquet files as one matrix, to pass to an estimator in place of `X`.
+    """Open `.npy` or Parquet files as one matrix, which is read on demand and may be larger than memory.
 
     Parameters
     ----------
-    names : a file, a folder, a glob, or a list of them. Folders and globs are sorted, `part-2` before `part-10`.
-    columns : the Parquet columns to read. By default those that `segment` would, with a warning of any others.
+    names : str, path-like or list of them
+        A file, a folder, a glob, or a list of them. Folders and globs are sorted, `part-2` before `part-10`.
+    columns : sequence of str, optional
+        The Parquet columns to read. By default those that `segment` would, with a warning of any others.
+
+    Returns
+    -------
+    rows : row source of shape (n_samples, n_features)
+        To pass to an estimator in place of `X`.
     """
     paths = find_shards(names)
     if format_of(paths[0]) in PARQUET_FORMATS:
