@@ -1,4 +1,4 @@
-"""Compile the kernels to one object file: `python -m gpu_kmeans.backends.cpu.compiler > FILE`.
+"""Compile the kernels to one object file: `python -m gpu_kmeans.backends.cpu.compiler [--assembly] > FILE`.
 
 Numba turns them into LLVM's language, and LLVM optimises all of them once. Loading the result takes no Numba, whose
 own cache would cost half a second in every process.
@@ -102,4 +102,6 @@ def target_machine() -> Any:
 if __name__ == "__main__":
     gc.disable()  # it would take a tenth of the time
     machine = target_machine()
-    sys.stdout.buffer.write(machine.emit_object(optimized_module(machine)))
+    code = optimized_module(machine)
+    output = machine.emit_assembly(code).encode() if "--assembly" in sys.argv else machine.emit_object(code)
+    sys.stdout.buffer.write(output)

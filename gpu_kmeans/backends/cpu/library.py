@@ -3,18 +3,20 @@
 import contextlib
 import ctypes
 import hashlib
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 from gpu_kmeans.backends.caches import cpu_kernel_cache
 from gpu_kmeans.backends.cpu.arguments import HANDOVER, KERNELS
-from gpu_kmeans.backends.cpu.target import Target, current_target
+from gpu_kmeans.backends.cpu.target import TARGET_VARIABLE, Target, current_target
 
 DIGEST_BYTES = 32
 
@@ -39,16 +41,16 @@ class Library:
         }
 
 
-def compile_kernels(target: Target) -> bytes:
+def compile_kernels(target: Target, *options: str) -> bytes:
     """An object file. In a process of its own, Numba's settings and its memory stay out of the user's."""
     variables = {
-        "GPU_KMEANS_TRIPLE": target.triple,
+        TARGET_VARIABLE: json.dumps(astuple(target)),
         "NUMBA_CPU_NAME": target.cpu,
         "NUMBA_CPU_FEATURES": target.features,
         "NUMBA_OPT": "0",  # `compiler.py` optimises once, where Numba would for each function and each caller
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[3]), *filter(None, sys.path)]),
     }
-    command = [sys.executable, "-P", "-m", f"{__package__}.compiler"]
+    command = [sys.executable, "-P", "-m", f"{__package__}.compiler", *options]
     done = subprocess.run(command, env=os.environ | variables, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         lines = done.stderr.decode(errors="replace").strip().splitlines()

@@ -1,8 +1,11 @@
 """The processor that the kernels are compiled for."""
 
+import json
 import os
 from dataclasses import dataclass
 from functools import cached_property
+
+TARGET_VARIABLE = "GPU_KMEANS_TARGET"
 
 
 @dataclass(frozen=True)
@@ -12,6 +15,7 @@ class Target:
     triple: str
     cpu: str
     features: str
+    forced_tile_rows: int = 0  # so that AVX-512's tile can be tested without AVX-512
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
@@ -28,7 +32,7 @@ class Target:
     @cached_property
     def tile_rows(self) -> int:
         """Rows that are scored at once. Their sums for four centres fill half of the registers."""
-        return 64 if self.register_lanes == 16 else 16
+        return self.forced_tile_rows or (64 if self.register_lanes == 16 else 16)
 
     @cached_property
     def has_vnni(self) -> bool:
@@ -47,12 +51,11 @@ class Target:
 
 
 def current_target() -> Target:
-    """This processor, unless Numba's variables name another. GPU_KMEANS_TRIPLE tells the compiler of another system."""
+    """This processor, unless Numba's variables name another. The compiler's process is told its target in full."""
+    if given := os.environ.get(TARGET_VARIABLE):
+        return Target(*json.loads(given))
     from llvmlite import binding
 
-    if cpu := os.environ.get("NUMBA_CPU_NAME"):
-        features = "" if cpu == "generic" else binding.get_host_cpu_features().flatten()
-    else:
-        cpu, features = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
-    triple = os.environ.get("GPU_KMEANS_TRIPLE") or binding.get_process_triple()
-    return Target(triple, cpu, os.environ.get("NUMBA_CPU_FEATURES", features))
+    cpu = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
+    features = "" if cpu == "generic" else binding.get_host_cpu_features().flatten()
+    return Target(binding.get_process_triple(), cpu, os.environ.get("NUMBA_CPU_FEATURES", features))
