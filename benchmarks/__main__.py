@@ -1,6 +1,7 @@
 """Time gpu_kmeans beside its peers, and print the tables as Markdown."""
 
 import argparse
+import importlib
 import sys
 import tempfile
 import time
@@ -9,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.card import command as card
 from benchmarks.cases import Bench, Case, measure
 from benchmarks.machine import chosen_backend, describe_machine, positive
 from benchmarks.memory import release_cached_memory
@@ -20,6 +20,18 @@ from benchmarks.sections import CPU_MEAN_TARGETS, GPU_ONLY, SECTIONS, describe
 from benchmarks.timing import processor_time
 from gpu_kmeans.backends.select import import_cupy
 
+# Commands with options of their own. Each is imported only if it is asked for, as some need other packages.
+COMMANDS = {
+    "card": ("card.command", "ten minutes on a GPU: the tests, workloads A to I, and a sweep of the tiles"),
+    "quality": ("quality", "SSE beside the best known, and true clusters found"),
+    "streaming": ("streaming", "streamed iterations, and a fit under a memory cap"),
+    "checkpoints": ("checkpoints", "the cost of checksums and saves"),
+    "reading": ("reading", "a large CSV beside pyarrow.csv"),
+    "scale_out": ("scale_out", "iterations beside dask-ml and MLlib"),
+    "embed": ("embed", "make sentence embeddings for --embeddings"),
+    "chart": ("chart", "draw the results that --json saved"),
+}
+
 
 def _existing(text: str) -> Path:
     if not Path(text).exists():
@@ -29,10 +41,11 @@ def _existing(text: str) -> Path:
 
 def _parser() -> argparse.ArgumentParser:
     listing = "\n".join(f"  {name:12}{describe(name).splitlines()[0]}" for name in SECTIONS)
+    commands = "\n".join(f"  {name:12}{summary}" for name, (_, summary) in COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog=f"sections:\n{listing}\n\nFor ten minutes on a GPU, see: python -m benchmarks card --help",
+        epilog=f"sections:\n{listing}\n\ncommands, each with its own --help:\n{commands}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all that suit the device")
@@ -41,8 +54,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--rounds", type=positive, help="timed turns of each library, each with a seed (default: 3)")
     parser.add_argument("--quick", action="store_true", help="tiny data and one round, to check that all of it runs")
     parser.add_argument("--cpu-time", action="store_true", help="count processor time: one thread, on a busy machine")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save the results, for python -m benchmarks.chart")
-    parser.add_argument("--embeddings", type=_existing, metavar="FILE", help="from python -m benchmarks.embed")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save the results, for python -m benchmarks chart")
+    parser.add_argument("--embeddings", type=_existing, metavar="FILE", help="from python -m benchmarks embed")
     parser.add_argument("--data", type=_existing, metavar="FOLDER", help="for choosing: holds sipu/NAME.data.gz")
     return parser
 
@@ -98,6 +111,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["card"]:
-        sys.exit(card.main(sys.argv[2:]))
+    if sys.argv[1:] and sys.argv[1] in COMMANDS:
+        sys.exit(importlib.import_module(f"benchmarks.{COMMANDS[sys.argv[1]][0]}").main(sys.argv[2:]))
     main()

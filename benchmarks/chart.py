@@ -72,7 +72,7 @@ def draw(tables: list[Table], machine: str, path: Path) -> Figure:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.chart", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks chart", description=__doc__)
     parser.add_argument("results", type=Path, help="the JSON file")
     parser.add_argument("picture", type=Path, help="the .svg or .png file to write")
     parser.add_argument("sections", nargs="*", help="default: all that have a peer")
@@ -87,7 +87,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if not tables or set(options.sections) - set(tables):
         parser.error(f"the sections with a peer in {options.results} are: {', '.join(tables) or 'none'}")
     draw([tables[name] for name in options.sections or tables], results.machine, options.picture)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Time fits with and without a checkpoint, and the return of a finished one.
 
-    python -m benchmarks.checkpoints [--workloads cpu6 cpu9] [--iterations 200] [--device cpu] [--folder DIR]
+    python -m benchmarks checkpoints [--workloads cpu6 cpu9] [--iterations 200] [--device cpu] [--folder DIR]
 
 Each workload is fitted by Lloyd's algorithm from memory and from shards, and bisected. Two fits differ by a few per
 cent by chance, so the time in the checksums and in the saves is also measured directly.
@@ -53,7 +53,11 @@ def measure(model: Any, X: Any, folder: Path, clock: Callable[[], float]) -> str
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks checkpoints",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["cpu4", "cpu6", "cpu8"])
     parser.add_argument("--iterations", type=int, default=200)
     parser.add_argument("--device", default="cpu")
@@ -75,7 +79,3 @@ def main(argv: Sequence[str] | None = None) -> None:
             }
             for title, (model, rows) in fits.items():
                 print(f"{title:10} {measure(model, rows, Path(name, title), clock)}", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -58,6 +58,18 @@ def sklearn_fit(bench: Bench, X: Any, k: int, estimator: str = "KMeans", weights
     return Entry(SKLEARN, run, judge_model(bench.xp, X, weights))
 
 
+def superkmeans_fit(X: np.ndarray, k: int, iterations: int) -> Entry:
+    """Flat, on all rows, with its quick labelling of the rows that it was trained on. It draws its own start."""
+
+    def run(seed: int) -> Any:
+        options = {"hierarchical": False, "sampling_fraction": 1.0, "early_termination": False, "seed": seed}
+        model = importlib.import_module("superkmeans").SuperKMeans(k, X.shape[1], iters=iterations, **options)
+        centers = model.train(X)
+        return centers, model.assign_training_points(X, centers).astype(np.int32)
+
+    return Entry("SuperKMeans", run, lambda found: judge_labels(np, X, *found) | {"iterations": iterations}, None)
+
+
 def fit_case(bench: Bench, name: str, X: Any, k: int, targets: Targets = NO_TARGETS, **settings: Any) -> Case:
     """The estimator of one name from both libraries, with the same settings."""
     return Case(name, our_fit(bench, X, k, **settings), [sklearn_fit(bench, X, k, **settings)], targets)

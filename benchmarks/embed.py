@@ -43,7 +43,7 @@ def sentences(folder: Path, most: int) -> list[str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.embed", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks embed", description=__doc__)
     parser.add_argument("output", type=Path, help="the .npy file to write")
     parser.add_argument("--sentences", type=int, default=20_000, help="the most to embed")
     parser.add_argument("--model", default=MODEL, help="a name on Hugging Face, or a folder")
@@ -57,7 +57,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
     vectors = SentenceTransformer(options.model).encode(texts, batch_size=64)
     np.save(options.output, vectors)
     print(f"{len(texts):,} sentences x {vectors.shape[1]} in {options.output}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """How near the best known SSE each method gets, and whether it finds the true clusters.
 
-    python -m benchmarks.quality DATA_FOLDER [--seeds 10] [--only birch2] [--device cpu] [--cpu-time]
+    python -m benchmarks quality DATA_FOLDER [--seeds 10] [--only birch2] [--device cpu] [--cpu-time]
 
 DATA_FOLDER holds best_sse.csv, with the columns file, k and sse. Each file is rows of numbers; under mssc/ the first
 line gives the shape. NAME.labels0.gz beside NAME.data.gz holds the true classes. bkmeans runs if it is installed.
@@ -92,7 +92,9 @@ def score(method: Callable[..., Any], case: Case, seeds: int, clock: Callable[[]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks quality", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("folder", type=Path, metavar="DATA_FOLDER")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="data sets, by file name up to the first dot")
@@ -119,7 +121,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for excess, found, judged, seconds in np.sum(scores, axis=0)
     ]
     print("| Mean SSE, all runs, summed time | |", " | ".join(map(str, totals)), "|")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Time reading a large CSV file beside `pyarrow.csv`.
 
-    python -m benchmarks.reading [--megabytes 1000] [--columns 20] [--style plain] [--folder DIR]
+    python -m benchmarks reading [--megabytes 1000] [--columns 20] [--style plain] [--folder DIR]
 
 `pyarrow.csv` stops at typed columns, and `read_table` at cells of text. So the fair line is the last, which
 goes on to convert every cell and to lay the numbers out as the row-major matrix that a fit takes.
@@ -12,7 +12,7 @@ import argparse
 import functools
 import io
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -45,16 +45,18 @@ def read_matrix(path: Path) -> np.ndarray:
     return table.matrix(table.names)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks reading", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--megabytes", type=int, default=1000)
     parser.add_argument("--columns", type=int, default=20)
     parser.add_argument("--style", choices=STYLES, default="plain")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="where to put the temporary file")
-    arguments = parser.parse_args()
+    options = parser.parse_args(arguments)
 
-    separator, mark = STYLES[arguments.style]
+    separator, mark = STYLES[options.style]
     readers: dict[str, Callable[[Path], object]] = {
         "pyarrow.csv.read_csv": functools.partial(
             pyarrow.csv.read_csv,
@@ -65,17 +67,13 @@ def main() -> None:
         "read_table and matrix": read_matrix,
     }
     best = dict.fromkeys(readers, np.inf)
-    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         path = Path(folder) / "rows.csv"
-        write_file(path, arguments.megabytes, arguments.columns, arguments.style)
-        print(f"{path.stat().st_size / 1e6:.0f} MB, {arguments.columns} columns, {pa.cpu_count()} threads")
+        write_file(path, options.megabytes, options.columns, options.style)
+        print(f"{path.stat().st_size / 1e6:.0f} MB, {options.columns} columns, {pa.cpu_count()} threads")
         # Taking turns spreads any other load on the machine over all the readers.
-        for _ in range(arguments.repeats):
+        for _ in range(options.repeats):
             for name, reader in readers.items():
                 best[name] = min(best[name], timed(functools.partial(reader, path))[0])
     for name, seconds in best.items():
         print(f"{name:24}{seconds:6.2f} s{seconds / best['pyarrow.csv.read_csv']:6.2f}x")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,4 +1,4 @@
-"""Time Lloyd iterations on two local workers beside dask-ml and MLlib: python -m benchmarks.scale_out
+"""Time Lloyd iterations on two local workers beside dask-ml and MLlib: python -m benchmarks scale_out
 
 Both sides get the same data, already held by the cluster, and one short fit to warm up. CPU seconds are those of this
 process and all its descendants, and say more than the clock does on a busy machine.
@@ -81,7 +81,7 @@ def _cpu_seconds() -> float:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     clusters = {"dask": _on_dask, "spark": _on_spark}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks scale_out", description=__doc__)
     parser.add_argument("--on", nargs="+", choices=clusters, default=list(clusters))
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--columns", type=int, default=64)
@@ -103,7 +103,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 seconds, used = time.perf_counter() - start, _cpu_seconds() - used
                 sse = (pairwise_distances_argmin_min(X, centers)[1] ** 2).sum()
                 print(f"| {name} | {library} | {iterations} | {seconds:.2f} | {used:.2f} | {sse:.1f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

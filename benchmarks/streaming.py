@@ -169,7 +169,7 @@ def _report_cap(folder: Path, cap: int) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.streaming", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks streaming", description=__doc__)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--rows", type=positive, help="default: 20 million on a GPU, else 400,000")
     parser.add_argument("--iterations", type=positive, default=3)
@@ -186,7 +186,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if options.cap and sys.platform == "linux":
             _report_cap(Path(folder), options.cap * 10**6)
     print(LEGEND)
-
-
-if __name__ == "__main__":
-    main()

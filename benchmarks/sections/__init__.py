@@ -32,7 +32,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Case | Row]]] = {
     )
 }
 GPU_ONLY = {"float16", "float64", "upload"}
-CPU_MEAN_TARGETS = {"lloyd": 1.3}
+CPU_MEAN_TARGETS = {"lloyd": 3, "predict": 2}
 
 
 def describe(name: str) -> str:

@@ -10,7 +10,16 @@ from sklearn.datasets import load_sample_image
 from sklearn.preprocessing import normalize
 
 from benchmarks.cases import Bench, Case, Entry
-from benchmarks.contenders import SKLEARN, fit_case, lloyd_case, lloyd_settings, our_fit, query_case, sklearn_fit
+from benchmarks.contenders import (
+    SKLEARN,
+    fit_case,
+    lloyd_case,
+    lloyd_settings,
+    our_fit,
+    query_case,
+    sklearn_fit,
+    superkmeans_fit,
+)
 from benchmarks.results import Targets
 from benchmarks.workloads import AWKWARD, Workload, tfidf, tied, write_shards
 from gpu_kmeans.datasets.placement import ROW_STATE_BYTES
@@ -109,7 +118,10 @@ def awkward(bench: Bench) -> Iterator[Case]:
 
 
 def real(bench: Bench) -> Iterator[Case]:
-    """A photo's pixels and, with `--embeddings`, sentence embeddings: 20 iterations, a seeded fit and bisecting."""
+    """A photo's pixels and, with `--embeddings`, sentence embeddings: 20 iterations, a seeded fit and bisecting.
+
+    On the CPU the embeddings also get many centres, beside SuperKMeans, which is given as many iterations as we took.
+    """
     sets = [("photo", load_sample_image("china.jpg").reshape(-1, 3).astype(np.float32), 64)]
     if bench.embeddings:
         sets.append(("sentences", np.load(bench.embeddings), 100))
@@ -119,3 +131,7 @@ def real(bench: Bench) -> Iterator[Case]:
         yield _from_drawn_rows(bench, f"20 iterations, {title}", X, k)
         for estimator in ("KMeans", "BisectingKMeans"):
             yield fit_case(bench, f"{estimator}, {title}", X, k, estimator=estimator)
+    if bench.embeddings and not bench.on_gpu and not bench.quick:
+        X = np.load(bench.embeddings)
+        case = _from_drawn_rows(bench, f"20 iterations, sentences, {len(X):,} x {X.shape[1]}, k=1024", X, 1024)
+        yield replace(case, peers=[superkmeans_fit(X, 1024, case.ours.run(0).n_iter_)], targets=Targets(1.5))

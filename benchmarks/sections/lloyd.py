@@ -13,7 +13,7 @@ from benchmarks.workloads import CPU_WORKLOADS, GPU_WORKLOADS, Workload, named
 from gpu_kmeans.inputs.exchange import to_numpy
 
 GPU_SPEEDUPS = {"A": 8, "B": 2.5, "C": 2.5, "D": 2.5, "E": 2, "F": 2, "G": 3, "H": 3.5, "I": 3}
-AS_FAST_AND_AS_SMALL = Targets(speedup=1, no_more_memory=True)
+LARGE_ROWS, LARGE_BYTES = 50_000, 10_000_000  # from which a fit on the CPU must be twice as fast, and no larger
 
 
 def generated(bench: Bench, on_cpu: Sequence[Workload], on_gpu: Sequence[Workload]) -> Iterator[tuple[Workload, Any]]:
@@ -33,7 +33,8 @@ def lloyd(bench: Bench) -> Iterator[Case]:
     cannot, so they are given only as many iterations as we took.
     """
     for workload, X in generated(bench, CPU_WORKLOADS, GPU_WORKLOADS):
-        yield _case(bench, workload, X, Targets(GPU_SPEEDUPS[workload.name]) if bench.on_gpu else AS_FAST_AND_AS_SMALL)
+        on_cpu = Targets(2 if workload.rows >= LARGE_ROWS else 1, no_more_memory=X.nbytes >= LARGE_BYTES)
+        yield _case(bench, workload, X, Targets(GPU_SPEEDUPS[workload.name]) if bench.on_gpu else on_cpu)
 
 
 def lloyd100(bench: Bench) -> Iterator[Case]:
@@ -64,7 +65,7 @@ def upload(bench: Bench) -> Iterator[Case]:
 
 def predict(bench: Bench) -> Iterator[Case]:
     """`predict` with the same centres. On a GPU the peers run their bare assignment kernels."""
-    targets = Targets(1.2) if bench.on_gpu else AS_FAST_AND_AS_SMALL
+    targets = Targets(1.2 if bench.on_gpu else 1)
     for workload, X in generated(bench, CPU_WORKLOADS, GPU_WORKLOADS):
         yield replace(query_case(bench, str(workload), X, workload.clusters, "predict"), targets=targets)
 

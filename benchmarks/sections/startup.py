@@ -20,7 +20,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 from gpu_kmeans import KMeans
 from gpu_kmeans.backends.select import import_cupy
 
-CACHES = "TRITON_CACHE_DIR", "CUPY_CACHE_DIR"
+CACHES = "TRITON_CACHE_DIR", "CUPY_CACHE_DIR", "NUMBA_CACHE_DIR"
 # Factors on the first fit's rows and clusters. The near ones should be in its size classes; the far ones may not be.
 NEAR = {"a new n": (0.900001, 1), "a new k": (1, 0.97)}
 FAR = {"a far smaller n and k": (0.01, 0.01), "a far larger k": (1, 9)}
@@ -63,7 +63,9 @@ def startup(bench: Bench) -> Iterator[Row]:
 
     caches = tempfile.mkdtemp(dir=bench.folder)
     if not bench.on_gpu:
-        yield from new_process(caches, {"first fit": (first, Targets())})
+        yield from new_process(caches, {"first fit, cold cache": (first, Targets(seconds=10))})
+        jobs = {"first fit, warm cache": (first, Targets()), "then the same again": (first, Targets())}
+        yield from new_process(caches, jobs)
         return
     jobs = {"first fit, cold caches": (first, Targets(seconds=6))}
     for name, (rows, clusters) in (NEAR | FAR).items():

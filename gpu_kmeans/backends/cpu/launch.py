@@ -16,7 +16,8 @@ from gpu_kmeans.backends.cpu.team import own_team
 # Work is counted in rough processor cycles. It decides how tasks are shared out, and changes no result.
 THREAD_CYCLES = 40_000  # to prepare the work of one more thread
 BATCH_CYCLES = 20_000  # between two visits to the shared counter
-CALL_CYCLES = 10_000_000  # before a thread returns to Python, which can then see Ctrl-C
+# The calling thread returns to Python after this much, and then after so many times as much, to see Ctrl-C or a pause.
+FIRST_CALL_CYCLES, LATER_CALLS = 500_000, 16
 
 STORED_TYPES = {
     "f": arguments.FLOAT32,
@@ -43,12 +44,10 @@ class Launch:
         task_cycles = cycles / n_tasks + 1
         batch = math.ceil(BATCH_CYCLES / task_cycles)
         self._control = (ctypes.c_int64 * 2)()
-        schedule = Schedule(
-            ctypes.addressof(self._control), n_tasks, batch, math.ceil(CALL_CYCLES / batch / task_cycles)
-        )
-        self._schedule = Packed(schedule).data
-        if self.n_threads > 1:  # helpers never return to Python
-            self._job = struct.pack("=Q", library.addresses[kernel]) + Packed(schedule._replace(quota=n_tasks)).data
+        schedule = Schedule(ctypes.addressof(self._control), n_tasks, batch, 0)
+        self._schedule = Packed(schedule).data[:-8]  # each call adds its quota
+        self._quota = math.ceil(FIRST_CALL_CYCLES / (batch * task_cycles))
+        self._job = _word(library.addresses[kernel]) + self._schedule + _word(n_tasks)  # helpers stay to the end
 
     @property
     def is_finished(self) -> bool:
@@ -70,13 +69,17 @@ class Launch:
         try:
             if team:
                 team.offer([self._job + arguments for arguments in others], (groups, self._control))
-            self._kernel(self._schedule + own)
+            self._kernel(self._schedule + _word(self._quota) + own)
             while not self.is_finished and not pause():
-                self._kernel(self._schedule + own)
+                self._kernel(self._schedule + _word(LATER_CALLS * self._quota) + own)
         finally:
             if team:
                 self._control[STOP] = 1
                 team.collect()
+
+
+def _word(number: int) -> bytes:
+    return struct.pack("=Q", number)
 
 
 def useful_threads(cycles: float, limit: int) -> int:

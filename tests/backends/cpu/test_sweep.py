@@ -83,7 +83,8 @@ def test_a_filter_that_leaves_much_doubt_gives_way(spread, last):
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(2, 64))[np.arange(3000) % 2] + spread * rng.normal(size=(3000, 64))).astype("f4")
     assigner = assigner_for(X, 256, INT8)
-    assert_nearest(X, X[:256], assigner.assign(X[None, :256].astype("f8"), np.ones(1, bool)))
+    for centers in (X[:256], X[256:512]):  # other threads may finish a pass before the first can change it
+        assert_nearest(X, centers, assigner.assign(centers[None].astype("f8"), np.ones(1, bool)))
     assert assigner._filter.group.kind == last
 
 

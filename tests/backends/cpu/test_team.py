@@ -78,7 +78,7 @@ def test_an_interrupt_stops_the_helpers_and_spoils_no_later_fit(monkeypatch):
 
     expected = fit()
     with monkeypatch.context() as patch:
-        patch.setattr(launch, "CALL_CYCLES", 1)
+        patch.setattr(launch, "FIRST_CALL_CYCLES", 1)
         patch.setattr(launch.Launch, "is_finished", property(interrupt))
         with pytest.raises(KeyboardInterrupt):
             fit()
