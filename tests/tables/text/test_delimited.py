@@ -139,7 +139,7 @@ def test_rows_keep_their_order_across_blocks(saved, monkeypatch, line):
 
 def test_a_quoted_line_break_may_first_come_far_down(saved, monkeypatch):
     monkeypatch.setattr(parsing, "_BLOCK_BYTES", 256)
-    monkeypatch.setattr(delimited, "_SEARCH_BYTES", 100)
+    monkeypatch.setattr(parsing, "_SEARCH_BYTES", 100)
     table = read_table(saved("x,note\n" + "1.5,a\n" * 300 + '2.5,"b\nc"\n' * 100))
     assert (table.n_rows, table.cell(399, "note")) == (400, "b\nc")
 
