@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ def quantize(image: Any, n_colors: int = 64, **parameters: Any) -> Quantization:
     >>> quantize(np.uint8([[0, 10, 20, 255]]), 2).palette.tolist()
     [[10, 10, 10, 255], [255, 255, 255, 255]]
     """
-    if not 1 <= n_colors <= _MOST_COLORS:
+    if not isinstance(n_colors, Integral) or not 1 <= int(n_colors) <= _MOST_COLORS:
         raise ValueError(f"an indexed PNG holds 1 to {_MOST_COLORS} colours, not {n_colors}")
     path = image if isinstance(image, str | os.PathLike) else None
     if isinstance(image, list) or (hasattr(image, "shape") and not isinstance(image, Image.Image)):

@@ -253,10 +253,10 @@ def save(axes: Axes | np.ndarray, path: PathLike) -> None:
 
 def _sample(model: Any, X: Any, count: int, *, prepared: bool) -> tuple[Any, int]:
     """Up to `count` rows as the model sees them, and how many `X` has."""
-    X = named_rows(X, fitted_names_of(model))
     features = None if prepared else getattr(model, "features_", None)
     if features is not None and features.scales is not None:
         refuse_scaled(X, model.cluster_centers_)
+    X = named_rows(X, fitted_names_of(model))
     sample, n_rows = projection.sample_rows(X, count)
     if features is not None:
         sample = fitted_columns(features, sample)

@@ -20,5 +20,6 @@ class ScaledSource(ConvertedSource):
 
 def refuse_scaled(X: Any, centers: Any) -> None:
     """Raise a ValueError if `X` is known to be in the units of the model that has these centres."""
-    if isinstance(X, ScaledArray | ScaledSource) or X is centers:
+    first = X[0] if isinstance(X, list | tuple) and X else X  # a list may hold rows or shards
+    if isinstance(first, ScaledArray | ScaledSource) or X is centers:
         raise ValueError("X is scaled already, and this model scales rows itself: give them in the table's own units.")

@@ -20,7 +20,15 @@ from gpu_kmeans.datasets.loading import Metric, is_compressed
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.source import RowSource
 from gpu_kmeans.distributed.fitting import ShuffledRowsError, block_by_block, fitting_on_cluster, is_distributed
-from gpu_kmeans.inputs.checks import check_centers, check_rows, host_centers, opened, parse_bytes
+from gpu_kmeans.inputs.checks import (
+    as_directions,
+    check_centers,
+    check_rows,
+    host_centers,
+    model_centers,
+    opened,
+    parse_bytes,
+)
 from gpu_kmeans.inputs.exchange import Unwrapped, device_name, is_dask, own_device, to_numpy, unwrap
 from gpu_kmeans.inputs.gradients import costs_with_gradients, distances_with_gradients, wants_gradients
 from gpu_kmeans.inputs.in_place import nearest_in_place
@@ -319,9 +327,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     @contextmanager
     def _open_to_query(self, rows: Unwrapped, sample_weight: Any = None, *, summed: bool = False) -> Iterator[Query]:
-        fitted = unwrap(self.cluster_centers_).array
-        if not hasattr(self, "inertia_") or not hasattr(fitted, "dtype") or np.ma.isMaskedArray(fitted):
-            fitted = host_centers(self.cluster_centers_, "cluster_centers_")  # they were set by hand
+        if hasattr(self, "inertia_"):
+            fitted = model_centers(self.cluster_centers_)
+        else:  # never fitted, so centres on a device need the checks too
+            fitted = model_centers(host_centers(self.cluster_centers_, "cluster_centers_"))
         if fitted.shape[1:] != rows.array.shape[1:]:
             raise ValueError(f"X has {rows.array.shape[1]} features, but cluster_centers_ has shape {fitted.shape}.")
         # A model that came out of a pickle runs wherever it can.
@@ -330,7 +339,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         options = {"sample_weight": sample_weight, "model_precision": fitted.dtype, "summed": summed}
         with self._open(rows, len(fitted), device, **options) as data:
             centers = data.backend.upload(to_numpy(fitted) if data.block.xp is np else fitted)
-            yield data, data.block.to_float64(centers)[None], rows
+            centers = data.block.to_float64(centers)
+            if self.metric == "cosine":
+                centers = as_directions(centers, data)
+            yield data, centers[None], rows
 
     def _seeding(self, data: Dataset, rows: Unwrapped) -> Seeding:
         """`init` as a function that seeds each segment."""

@@ -176,7 +176,7 @@ def choose_k(
     """
     rows = check_rows(X)
     generator = check_random_state(random_state)
-    asked = _check_ks(range(1, 13) if ks is None else ks)
+    asked = list(range(1, 13)) if ks is None else _check_ks(ks, rows.array.shape[0])
     options = {"sample_weight": sample_weight, "metric": metric, "device": device, "memory_limit": memory_limit}
     with opened(rows, sum(asked), **options) as everything, iteration_bar(verbose, "choosing k") as on_step:
         data = everything.weighted_part()
@@ -184,8 +184,7 @@ def choose_k(
         if ks is None:
             asked = asked[:n_rows]
         if asked[-1] > n_rows:
-            counted = "rows" if data is everything else "rows with any weight"
-            raise ValueError(f"ks goes up to {asked[-1]}, but X has only {n_rows} {counted}.")
+            raise ValueError(f"ks goes up to {asked[-1]}, but X has only {n_rows} rows with any weight.")
         if isinstance(sample_size, str):
             sample_size = int(np.clip(SAMPLE_ROWS_PER_CLUSTER * asked[-1], SAMPLE_ROWS, MAX_SAMPLE_ROWS))
         stop = Stopping(max_iter, tol and tol * float(data.tolerance_scale()[0]))
@@ -205,13 +204,16 @@ def choose_k(
     return KChoice(**vars(scores), suggested=suggest(scores), sample_size=sample.size, device=data.backend.name)
 
 
-def _check_ks(ks: Any) -> list[int]:
+def _check_ks(ks: Any, n_rows: int) -> list[int]:
     if not isinstance(ks, Iterable) or isinstance(ks, str):
         raise ValueError(f"ks must be several numbers of clusters, such as range(2, 11), not {ks!r}.")
-    given = list(ks)
-    if not given:
-        raise ValueError("ks is empty: give at least one number of clusters.")
-    for k in given:
+    given = set()
+    for k in ks:  # one at a time, so that a huge range is refused and never held
         if not isinstance(k, Integral) or isinstance(k, bool) or int(k) < 1:
             raise ValueError(f"Each of ks must be a whole number of at least 1, not {k!r}.")
-    return sorted(set(map(int, given)))
+        if int(k) > n_rows:
+            raise ValueError(f"ks goes up to {k} or more, but X has only {n_rows} rows.")
+        given.add(int(k))
+    if not given:
+        raise ValueError("ks is empty: give at least one number of clusters.")
+    return sorted(given)

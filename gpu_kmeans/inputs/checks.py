@@ -26,13 +26,18 @@ from gpu_kmeans.datasets.placement import SMALL_BYTES, has_room
 from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.source import STORED_TYPES, ArraySource, RowSource, is_mapped, require_exact, stored_type
 from gpu_kmeans.inputs.exchange import Unwrapped, device_name, own_device, to_numpy, unwrap
-from gpu_kmeans.inputs.numeric import as_numbers, column_names
+from gpu_kmeans.inputs.numeric import as_numbers, column_names, without_pandas_index
 from gpu_kmeans.tables.shards.opening import as_source
+
+# Rounding a unit vector to float32 changes its squared length by half of this at most.
+_UNIT_TOLERANCE = 2 * float(np.finfo(np.float32).eps)
 
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True, at_least: int = 1) -> Unwrapped:
     """A 2-D array or row source of a stored type. Records or compares the estimator's feature names and count."""
     fitted_names = None if reset else fitted_names_of(estimator)
+    if not hasattr(estimator, "features_"):  # which has chosen its columns by name
+        X = without_pandas_index(X)
     given = _unwrap_compressed(X) if is_compressed(X) else unwrap_numbers(named_rows(X, fitted_names), "X")
     array = given.array
     named = column_names(array if given.device is None else X) is not None
@@ -171,6 +176,32 @@ def host_centers(centers: Any, name: str) -> np.ndarray:
     if _is_plain(points) and points.dtype in (np.float32, np.float64) and np.isfinite(points).all():
         return points
     return check_array(points, dtype=[np.float64, np.float32], input_name=name)
+
+
+def model_centers(centers: Any) -> Array:
+    """A model's `cluster_centers_` as a NumPy or CuPy array. Users may have set them by hand."""
+    if _is_plain(centers) and centers.dtype in (np.float32, np.float64) and _can_be_squared(centers):
+        return centers
+    given = unwrap(centers)
+    if given.device is not None and given.array.dtype.kind == "f":
+        return given.array
+    points = host_centers(centers, "cluster_centers_")
+    if not _can_be_squared(points):
+        raise ValueError(f"cluster_centers_ holds a value beyond {MAX_MAGNITUDE:g}, too large to square.")
+    return points
+
+
+def _can_be_squared(points: np.ndarray) -> bool:
+    return float(points.min()) >= -MAX_MAGNITUDE and float(points.max()) <= MAX_MAGNITUDE  # False for NaN
+
+
+def as_directions(centers: Array, data: Dataset) -> Array:
+    """A cosine model's (k, features) centres at unit length. Those of a fit have it, and keep their bits."""
+    squared_lengths = (centers * centers).sum(axis=1, keepdims=True)
+    is_unit = abs(squared_lengths - 1) <= _UNIT_TOLERANCE
+    if is_unit.all():
+        return centers
+    return data.block.xp.where(is_unit, centers, data.as_centers(centers))
 
 
 def parse_bytes(limit: int | str | None) -> int | None:

@@ -13,7 +13,7 @@ from gpu_kmeans.backends.cpu.backend import NumbaBackend
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.backends.shift_scale import SAMPLE_ROWS, TYPICAL_NORM_EXPONENT, ShiftScale
 from gpu_kmeans.backends.threads import process_threads
-from gpu_kmeans.datasets.loading import MAX_ROWS
+from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, MAX_ROWS
 
 FLOAT_TYPES = np.dtype(np.float32), np.dtype(np.float64)
 # Centres with a spread in this range leave the scale far from overflow.
@@ -33,6 +33,8 @@ def nearest_in_place(X: Any, centers: Any, device: Any) -> np.ndarray | None:
         return None
     backend = select_backend(device, data_device=None, work=n_rows * (n_features + 8) * k)
     points = centers.astype(np.float64)
+    if not np.vdot(points, points) <= MAX_MAGNITUDE**2:  # centres that were set by hand may be huge or NaN
+        return None
     if type(backend) is not NumbaBackend or (shift_scale := _shift_scale_of(points)) is None:
         return None
     process_threads().refresh()

@@ -1,6 +1,8 @@
 """The checks that rows, weights and centres share: nothing that NumPy would turn into other numbers without a word."""
 
+import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,15 @@ def as_numbers(values: Any, name: str) -> Any:
 def refuse_masked(values: Any, name: str) -> None:
     if any(map(np.ma.is_masked, _leaves(values))):
         raise ValueError(f"{name} has masked values. Fill them in or drop their rows.")
+
+
+def without_pandas_index(X: Any) -> Any:
+    """An Arrow table without the columns in which it keeps a pandas index. Anything else is returned as it is."""
+    if not hasattr(X, "column_names"):
+        return X
+    index = (getattr(getattr(X, "schema", None), "pandas_metadata", None) or {}).get("index_columns", [])
+    kept = [position for position, name in enumerate(X.column_names) if name not in index]
+    return X.select(kept) if 0 < len(kept) < len(X.column_names) else X
 
 
 def column_names(X: Any) -> list[Any] | None:
@@ -64,8 +75,8 @@ def _checked_array(values: Any, name: str) -> np.ndarray:
         raise ValueError(f"The rows of {name} must all have one shape: {error}") from None
     if isinstance(values, list | tuple) and array.dtype == np.float64 and (np.abs(array) >= 2**53).any():
         array = np.array(values, object)  # beside floats, large integers have been rounded already
-    if array.dtype == object:
-        array = _from_objects(array, name)
+    if array.dtype.kind in "OU":
+        array = _from_objects(array.astype(object, copy=False), name)
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} holds {array.dtype}, not numbers.")
     require_exact(array, name)
@@ -73,7 +84,7 @@ def _checked_array(values: Any, name: str) -> np.ndarray:
 
 
 def _from_objects(cells: np.ndarray, name: str) -> np.ndarray:
-    """Python's numbers, or a column of vectors, as one array."""
+    """Python's numbers, numbers as text, or a column of vectors, as one array."""
     if cells.ndim == 1 and any(map(_is_vector, cells)):
         width = len(next(filter(_is_vector, cells)))
         for row, cell in enumerate(cells):
@@ -84,7 +95,7 @@ def _from_objects(cells: np.ndarray, name: str) -> np.ndarray:
     for cell in cells.flat:
         if isinstance(cell, np.datetime64 | np.timedelta64):
             raise ValueError(f"{name} holds {cell.dtype}, not numbers.")
-        if isinstance(cell, int | np.integer):
+        if _is_whole(cell):
             require_exact(int(cell), name)
     try:
         return cells.astype(np.float64)
@@ -92,6 +103,15 @@ def _from_objects(cells: np.ndarray, name: str) -> np.ndarray:
         if cells.ndim > 1 and isinstance(error, TypeError):
             raise  # scikit-learn's checks expect it
         raise ValueError(f"{name} does not hold numbers: {error}") from None
+
+
+def _is_whole(cell: Any) -> bool:
+    """Whether a cell holds an exact whole number: an integer, a database's decimal, or digits."""
+    if isinstance(cell, Decimal):
+        return cell.is_finite() and cell == cell.to_integral_value()
+    if isinstance(cell, str):
+        return re.fullmatch(r"\s*[-+]?[0-9]+\s*", cell) is not None
+    return isinstance(cell, int | np.integer)
 
 
 def _is_vector(cell: Any) -> bool:

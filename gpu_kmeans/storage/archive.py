@@ -32,13 +32,18 @@ def write_archive(
     """Members carry no date, so that the same contents give the same bytes. `quick` spends no time on their looks."""
     text = json.dumps(document, indent=None if quick else 1)
     with atomic_output(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(DOCUMENT), text, zipfile.ZIP_DEFLATED)
+        archive.writestr(zipfile.ZipInfo(DOCUMENT), text, _method(len(text)))
         for name, array in arrays.items():
             member = zipfile.ZipInfo(f"{name}.npy")
-            # Floats hardly shrink, and take long to try.
-            member.compress_type = zipfile.ZIP_STORED if quick or array.dtype.kind == "f" else zipfile.ZIP_DEFLATED
+            if not quick and array.dtype.kind != "f":  # floats hardly shrink, and take long to try
+                member.compress_type = zipfile.ZIP_DEFLATED if name == "labels" else _method(array.nbytes)
             with archive.open(member, "w", force_zip64=True) as stream:
                 np.lib.format.write_array(stream, array, allow_pickle=False)
+
+
+def _method(n_bytes: int) -> int:
+    """A large member is stored as it is. Deflated, one that repeats itself would look padded, and be refused."""
+    return zipfile.ZIP_DEFLATED if n_bytes + _HEADER_BYTES <= _FREE_BYTES else zipfile.ZIP_STORED
 
 
 class Archive:

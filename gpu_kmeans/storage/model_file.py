@@ -199,9 +199,11 @@ def _check_parts(model: Any) -> None:
         _require(sum(features.widths) == len(features.means) == len(features.scales or range(d)) == d, "columns")
     if hasattr(model, "_counts"):
         _require(model._counts.shape == (k,) and model._means.shape == model._published.shape == (k, d), "means")
+        _require(np.isfinite(model._means).all() and (model._counts >= 0).all(), "means")
     if hasattr(model, "tree_"):
         tree, n_nodes = model.tree_, 2 * k - 1
         _require(all(len(part) == n_nodes for part in tree) and tree.centers.shape == (n_nodes, d), "tree's nodes")
+        _require(all(np.isfinite(part).all() for part in tree), "tree's nodes")
         splits = tree.splits()
         linked = np.array_equal(tree.children[splits], np.arange(1, n_nodes).reshape(-1, 2))
         _require(linked and (splits < tree.children[splits, 0]).all(), "tree's links")

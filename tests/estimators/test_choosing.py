@@ -136,3 +136,8 @@ def test_the_rows_go_to_the_device_once_and_stay_there():
 def test_mistakes_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         choose_k(col([1, 2, 3, 4]), **options)
+
+
+def test_a_huge_range_is_refused_before_it_is_held():
+    with pytest.raises(ValueError, match="only 5 rows"):
+        choose_k(np.eye(5), range(1, 10**12))

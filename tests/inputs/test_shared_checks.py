@@ -48,6 +48,9 @@ BAD_ROWS = [
     (LARGE.astype(np.uint64).tolist(), "float64 cannot hold exactly"),
     ([*LARGE[1:].tolist(), [0.5]], "float64 cannot hold exactly"),
     (pd.DataFrame({"time": LARGE[:, 0]}), "Column 'time' of .* float64 cannot hold exactly"),
+    (pa.table({"time": list(map(decimal.Decimal, LARGE[:, 0].tolist()))}), "float64 cannot hold exactly"),
+    (pd.DataFrame({"time": LARGE[:, 0].astype(str)}), "float64 cannot hold exactly"),
+    (LARGE.astype(str).tolist(), "float64 cannot hold exactly"),
 ]
 
 
@@ -156,6 +159,44 @@ def test_other_columns_are_refused(column, message):
 def test_frames_of_mixed_numeric_types(library):
     frame = library({"x": [0.5, 1.5], "n": [1, 3], "flag": [True, False], "price": [decimal.Decimal("2.5")] * 2})
     assert_allclose(KMeans(1).fit(frame).cluster_centers_, [[1, 2, 0.5, 2.5]])
+
+
+def test_a_pandas_index_in_an_arrow_table_is_no_feature():
+    frame = pd.DataFrame({"x": [0.0, 1, 8, 9], "y": 2.0}, index=[7000, 10, 7001, 11])
+    for table in pa.Table.from_pandas(frame), pa.Table.from_pandas(frame.rename_axis("customer")):
+        model = KMeans(2, random_state=0).fit(table)
+        assert sorted(model.cluster_centers_.tolist()) == [[0.5, 2], [8.5, 2]]
+        assert_array_equal(model.predict(table), model.predict(frame))
+
+
+@pytest.mark.parametrize("fitted", [False, True])
+def test_cosine_centres_that_were_set_by_hand_are_directions(fitted, device, tmp_path):
+    model = KMeans(2, metric="cosine", device=device)
+    if fitted:
+        model.fit(np.eye(2))
+    model.cluster_centers_ = np.array([[0.5, 0], [0, 100]])
+    model.save(tmp_path / "model")
+    for each in model, load(tmp_path / "model"):
+        assert each.predict([[3, 4]]).tolist() == [1]
+        assert_allclose(each.transform([[3, 4]]), [[0.4, 0.2]])
+        assert each.score([[3, 4]]) == pytest.approx(-0.2)
+
+
+@pytest.mark.parametrize(
+    ("centers", "message"),
+    [
+        (col([np.nan, 1]), "cluster_centers_ contains NaN"),
+        (col([1e200, 1]), "cluster_centers_ holds a value beyond"),
+        (col([0, 1]) + 1j, "Complex data"),
+        (np.zeros((0, 1)), "0 sample"),
+    ],
+)
+def test_centres_that_replace_those_of_a_fit_are_checked(centers, message):
+    model = KMeans(2).fit(X)
+    model.cluster_centers_ = centers
+    for query in model.predict, model.assign, model.transform, model.score:
+        with pytest.raises(ValueError, match=message):
+            query(X)
 
 
 def test_a_tensors_device_names_the_device(tmp_path):

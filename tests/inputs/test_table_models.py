@@ -69,7 +69,7 @@ def test_nothing_is_scaled_twice(found, tmp_path):
     streamed = prepare_like(model.features_, ShardTable(tmp_path / "x.parquet")).matrix
     with pytest.raises(AttributeError):
         model.predict(model.features_.transform(RAW))
-    for rows in (scaled, scaled[:5].copy(), streamed, streamed[:5], model.cluster_centers_):
+    for rows in (scaled, [scaled], list(scaled), scaled[:5].copy(), streamed, streamed[:5], model.cluster_centers_):
         for use in (model.predict, model.score, partial(plot.clusters, model), partial(predict_table, model)):
             with pytest.raises(ValueError, match="scaled already"):
                 use(rows)

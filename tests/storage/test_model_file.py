@@ -195,6 +195,7 @@ def test_any_damaged_byte_is_reported_or_harmless(path):
         (len, {"centers": np.zeros((3, 2))}, "its centres do not fit"),
         (len, {"centers": col([1, np.nan, 3])}, "its centres do not fit"),
         (len, {"centers": np.array([None])}, "damaged: centers.npy holds object values"),
+        (len, {"tree.sse": np.full(5, np.nan)}, "its tree's nodes do not fit"),
         (len, {"labels": np.array([3])}, "its labels do not fit"),
         (len, {"tree.children": np.zeros((5, 2), int)}, "its tree's links do not fit"),
     ],
@@ -263,6 +264,20 @@ def test_a_member_that_would_take_much_memory_is_not_read(name, start, padding, 
         assert tracemalloc.get_traced_memory()[1] < 1 << 22
     finally:
         tracemalloc.stop()
+
+
+def test_a_document_that_packs_very_well_comes_back(path):
+    model = KMeans(1).fit(X)
+    model.history_ *= 100_000
+    model.save(path)
+    assert load(path).history_ == model.history_
+
+
+def test_running_means_that_are_no_numbers_are_not_saved(path):
+    model = MiniBatchKMeans(2).fit(X)
+    model._means = np.full_like(model._means, np.nan)
+    with pytest.raises(ValueError, match="its means do not fit"):
+        model.save(path)
 
 
 def test_labels_that_pack_very_well_come_back(path):
