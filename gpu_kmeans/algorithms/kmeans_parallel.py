@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # different scales are found one scale at a time.
 ROUNDS, MAX_ROUNDS = 4, 16
 LEAST_BATCH = 16
+BATCH_VALUES = 1 << 18  # very wide rows get fewer, or the candidates would take many times the model's memory
 # A round draws POOL times too many rows and prefers the far ones. This gives small, distant clusters the extra chances
 # that greedy k-means++ gives them by its trials.
 POOL = 8
@@ -60,7 +61,7 @@ def kmeans_parallel(data: Dataset, k: int, generators: "Generators") -> Array:
 def _oversample(data: Dataset, k: int, streams: list[np.random.Generator]) -> tuple[np.ndarray, Array]:
     """The candidates' positions as (segments, count), and each row's nearest candidate as a flat label."""
     backend, block, xp = data.backend, data.block, data.block.xp
-    batch = max(LEAST_BATCH, -(-k // 2))
+    batch = max(min(LEAST_BATCH, BATCH_VALUES // block.row_width), -(-k // 2))
     costs, nearest = data.full(1.0), data.full(0, np.int32)
     drawn: list[np.ndarray] = []
     active, before = np.ones(data.n_segments, bool), np.zeros(data.n_segments)

@@ -34,6 +34,7 @@ NARROW_FEATURES = 8  # up to here, float32 differences beat an integer product (
 FEW_CENTERS = 12  # up to here they do so too, unless rows that are rounded to integers can be kept (Zen 3)
 INT8_CENTERS, INT8_FEATURES = 200, 48  # from here, int8's speed outweighs its near ties (Zen 3)
 SORTED_CENTERS = 200  # from here, sorting centres by drift pays (Zen 3)
+SMALL_SCRATCH = 1 << 23  # threads that need more, for very wide rows, take an eighth of the rows' size in all
 TASKS_PER_THREAD = 8  # so that threads end together
 # A filter gives way to the next finer one once a pass has taken direct distances for this share of its scores.
 FINER = {INT8: (INT16, 1 / 64), INT16: (FLOAT32, 1 / 16)}
@@ -72,7 +73,8 @@ class KernelAssigner:
             self._check_values()
 
         cycles = n_rows * (k * (width + 8) / 24 + width / 2 + 15)
-        room = backend.spare_bytes / 4 / workspace_bytes(width, k, tile_rows)
+        scratch = workspace_bytes(width, k, tile_rows)
+        room = min(backend.spare_bytes / 4, np.inf if scratch <= SMALL_SCRATCH else block.values.nbytes / 8) / scratch
         self.n_threads = useful_threads(cycles, int(min(backend.n_threads(), room)))
         task_rows = padded(-(-n_rows // (TASKS_PER_THREAD * self.n_threads)), tile_rows)
         self.runs_on_spans = task_rows >= SPAN_ROWS or self.n_threads == 1

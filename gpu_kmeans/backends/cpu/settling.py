@@ -22,6 +22,9 @@ from gpu_kmeans.backends.cpu.simd import (
     view,
     where,
 )
+from gpu_kmeans.backends.cpu.supports import FULL, center_support, row_support, squared_distance_on
+
+MANY_CANDIDATES = 16  # in a tile, from which it pays to see whether its rows are mostly zero
 
 
 @compiled_apart
@@ -68,13 +71,27 @@ def settle(
         lanes = doubtful & ~bitmask((load(work.scores + j * TILE, TILE) > bar) | (best == j))
         listed[2 * n_listed], listed[2 * n_listed + 1] = j, lanes
         n_listed += lanes != 0
-    at = 0
+    supports, is_sparse = on_stack(np.int64, TILE), n_listed >= max(MANY_CANDIDATES, k // 4)
+    lanes = doubtful
+    while lanes and is_sparse:
+        lane = trailing_zeros(lanes)
+        lanes &= lanes - 1
+        supports[lane] = row_support(rows, source_of(rows, positions[lane]))
+        is_sparse = supports[lane] != FULL
+
+    at, last, support = 0, -1, FULL
     while at < n_listed:
         j, lanes = listed[2 * at], listed[2 * at + 1]
         lane = trailing_zeros(lanes)
         listed[2 * at + 1] = lanes = lanes & (lanes - 1)
         at += lanes == 0
-        square = _measure(rows, positions[lane], centers, j, work)
+        center = centers + j * rows.n_features
+        if is_sparse and j != last:
+            last, support = j, center_support(center, rows.n_features)
+        if support == FULL:
+            square = _measure(rows, positions[lane], centers, j, work)
+        else:
+            square = squared_distance_on(support | supports[lane], rows, source_of(rows, positions[lane]), center)
         if square < least[lane] or (square == least[lane] and j < found[lane]):  # the first wins a tie
             least[lane], found[lane] = square, j
             lowers[lane] = 0  # it did not cover the centre that was best

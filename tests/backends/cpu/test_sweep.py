@@ -31,6 +31,19 @@ def test_every_filter_gives_the_bits_of_array_code(data, seed):
             assert_same(fit(), expected)
 
 
+@pytest.mark.parametrize("per_center", [1, 3])
+@pytest.mark.parametrize("d", [130, 1031])
+def test_one_hot_rows_that_tie_with_every_center_get_the_labels_of_array_code(d, per_center):
+    rng, model = np.random.default_rng(d), KMeans(40)
+    X = np.eye(d)[rng.integers(d, size=200)] * 0.7
+    model.cluster_centers_ = np.eye(d)[rng.permutation(d)[: 40 * per_center].reshape(40, -1)].mean(axis=1)
+    expected = in_array_code(lambda: model.assign(X))
+    assert_nearest(X, model.cluster_centers_, expected[0])
+    for kind in FILTERS.values():
+        with starting_with(kind):
+            assert_same(model.assign(X), expected)
+
+
 def assigner_for(X, k, kind):
     """With no shift and a scale of 1, so that its bounds are plain distances."""
     backend, block = selector.select(0), Block(np, X, X.dtype, np.array([0, len(X)]))
@@ -78,7 +91,7 @@ def test_rows_far_from_any_boundary_are_not_read_again(kind):
     assert_array_equal(assigner.assign(centers + 0.5, np.ones(1, bool)), np.arange(400) % 4)
 
 
-@pytest.mark.parametrize(("spread", "last"), [(1, INT8), (1e-2, INT16), (1e-5, FLOAT32)])
+@pytest.mark.parametrize(("spread", "last"), [(1, INT8), (0.1, INT16), (1e-5, FLOAT32)])
 def test_a_filter_that_leaves_much_doubt_gives_way(spread, last):
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(2, 64))[np.arange(3000) % 2] + spread * rng.normal(size=(3000, 64))).astype("f4")
