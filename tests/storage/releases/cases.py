@@ -29,7 +29,7 @@ CHECKPOINTED_FITS = {
     "breathing": (KMeans(4, n_init=1, algorithm="breathing", tol=0.01), "array", None),
     "bisecting": (BisectingKMeans(6), "array", WEIGHTS),
     "best-gain": (BisectingKMeans(5, n_init=2, init="k-means++", bisecting_strategy="best_gain"), "array", None),
-    "streamed": (KMeans(3, n_init=1, init="random", max_iter=3, memory_limit="40kB"), "file", None),
+    "streamed": (KMeans(3, n_init=1, init="random", max_iter=3, memory_limit="1MB"), "file", None),
     "dask": (KMeans(3, n_init=2, init="random", max_iter=2), "dask", None),
     "dask-bisecting": (BisectingKMeans(3, max_iter=2), "dask", None),
 }
@@ -42,7 +42,7 @@ def rows_as(form, folder):
         with distributed.Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None):
             yield array.from_array(ROWS, chunks=(80, 3))
     elif form == "file":
-        np.save(folder / "rows.npy", np.tile(ROWS, 20))  # too wide for its memory limit
+        np.save(folder / "rows.npy", np.tile(ROWS, 1400))  # too wide for its memory limit
         yield folder / "rows.npy"
     else:
         yield scipy.sparse.csr_array(ROWS) if form == "sparse" else ROWS
