@@ -184,10 +184,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         costs : array of shape (n_samples,), float64
             The squared distance to that centre, or 1 - cosine for that metric. A tensor's gradients flow through it.
         """
-        labels, costs = self._for_each_row(
-            X, lambda data, centers: [found := self._label(data, centers), data.costs(centers, found)]
-        )
-        return labels, costs_with_gradients(self, X, labels, costs) if wants_gradients(self, X) else costs
+        labels, costs = self._for_each_row(X, self._labels_and_costs)
+        if wants_gradients(self, X):
+            costs = costs_with_gradients(self, X, labels, costs)
+        return labels, costs
 
     @block_by_block
     def transform(self, X: Any) -> Any:
@@ -252,6 +252,10 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _label(self, data: Dataset, centers: Array) -> Array:
         return data.nearest(centers)
+
+    def _labels_and_costs(self, data: Dataset, centers: Array) -> list[Array]:
+        labels = self._label(data, centers)
+        return [labels, data.costs(centers, labels)]
 
     def _open(self, rows: Unwrapped, k: int, device: str, **options: Any) -> AbstractContextManager[Dataset]:
         return opened(rows, k, metric=self.metric, device=device, memory_limit=self.memory_limit, **options)

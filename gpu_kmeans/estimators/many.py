@@ -181,9 +181,8 @@ def _seeding(init: Any, data: Dataset, k: int) -> Seeding:
         return plusplus if init == "auto" and is_small(data, k) else SEEDINGS[init]
     shape = (data.n_segments, k, data.n_features)
     given = _unwrap_stack(init, "init")
-    points = _for_each_problem(to_numpy(init if given.bfloat16 else given.array), shape, "init").reshape(
-        -1, data.n_features
-    )
+    stack = _for_each_problem(to_numpy(init if given.bfloat16 else given.array), shape, "init")
+    points = stack.reshape(-1, data.n_features)
     with _naming_problems(k):
         centers = check_centers(points, len(points), data).reshape(shape)
     return lambda *_: centers

@@ -34,41 +34,64 @@ _UNIT_TOLERANCE = 2 * float(np.finfo(np.float32).eps)
 
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True, at_least: int = 1) -> Unwrapped:
-    """A 2-D array or row source of a stored type. Records or compares the estimator's feature names and count."""
+    """`X` as a (rows, features) array, CSR matrix or row source of a stored type. Loading checks its values.
+
+    With `reset`, the estimator records the features' names and count. Without, they must match those of its fit.
+    """
     fitted_names = None if reset else fitted_names_of(estimator)
     if not hasattr(estimator, "features_"):  # which has chosen its columns by name
         X = without_pandas_index(X)
     given = _unwrap_compressed(X) if is_compressed(X) else unwrap_numbers(named_rows(X, fitted_names), "X")
+    has_names = column_names(given.array if given.device is None else X) is not None
+    array = _as_matrix(given, estimator)
+    require_rows(array.shape[0], at_least)
+    if estimator is not None and reset:
+        _record_features(estimator, X if has_names else array, array)
+    elif estimator is not None:
+        _compare_features(estimator, X, array, has_names, fitted_names)
+    return replace(given, array=array)
+
+
+def _as_matrix(given: Unwrapped, estimator: BaseEstimator | None) -> Any:
+    """The rows with two dimensions and a stored type. The estimator is only named in errors."""
     array = given.array
-    named = column_names(array if given.device is None else X) is not None
     if isinstance(array, RowSource):
         array.check_exact()
     if _converts_in_parts(given):
         array = ArraySource(array, None if given.bfloat16 else stored_type(array.dtype))
     if given.device is None and not given.bfloat16 and not isinstance(array, RowSource) and not _is_plain(array):
         checks = {"accept_sparse": "csr", "ensure_all_finite": False, "estimator": estimator, "input_name": "X"}
-        array = check_array(array, dtype=STORED_TYPES, **checks)
-    elif array.ndim != 2 or 0 in array.shape:
+        return check_array(array, dtype=STORED_TYPES, **checks)
+    if array.ndim != 2 or 0 in array.shape:
         raise ValueError(f"X must be a 2D array with at least 1 sample and 1 feature, not of shape {array.shape}.")
-    elif array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf":
         raise ValueError(f"X must hold real numbers, not {array.dtype}.")
-    elif not given.bfloat16 and array.dtype not in STORED_TYPES:
-        with own_device(array):
-            array = array.astype(np.float64)
-    require_rows(array.shape[0], at_least)
+    if given.bfloat16 or array.dtype in STORED_TYPES:
+        return array
+    with own_device(array):
+        return array.astype(np.float64)
+
+
+def _record_features(estimator: Any, X: Any, array: Any) -> None:
+    """Set `n_features_in_`, and `feature_names_in_` from a DataFrame `X` or from the columns of Parquet shards."""
+    validate_data(estimator, X, reset=True, skip_check_array=True)
+    names = array.feature_names if isinstance(array, RowSource) else None
+    if len(_columns_of(names) or ()) > 1:  # a lone column cannot be out of order
+        estimator.feature_names_in_ = np.array(names, object)
+
+
+def _compare_features(estimator: Any, X: Any, array: Any, has_names: bool, fitted_names: list[str] | None) -> None:
+    """Raise unless `array`, the checked form of `X`, has the features of the fit."""
     names = array.feature_names if isinstance(array, RowSource) else None
     if names and fitted_names:
         # Shards that were given by name have been opened by the fit's columns.
         if len(names) != len(fitted_names) or (isinstance(X, RowSource) and names != fitted_names):
             raise ValueError(f"X has the features {reprlib.repr(names)}, but the fit had {reprlib.repr(fitted_names)}.")
-    elif not reset and (features := getattr(estimator, "features_", None)) is not None:
+    elif (features := getattr(estimator, "features_", None)) is not None:
         if array.shape[1] != len(features.means):  # any names have been matched already
             raise ValueError(f"X has {array.shape[1]} features, but the fit had {reprlib.repr(features.names)}.")
-    elif estimator is not None and (reset or named or fitted_names or array.shape[1] != _fitted_width(estimator)):
-        validate_data(estimator, X if named else array, reset=reset, skip_check_array=True)
-        if reset and names and len(_columns_of(names) or ()) > 1:  # a lone column cannot be out of order
-            estimator.feature_names_in_ = np.array(names, object)
-    return replace(given, array=array)
+    elif has_names or fitted_names or array.shape[1] != getattr(estimator, "n_features_in_", None):
+        validate_data(estimator, X if has_names else array, reset=False, skip_check_array=True)
 
 
 def named_rows(X: Any, fitted_names: list[str] | None) -> Any:
@@ -91,10 +114,6 @@ def _is_plain(array: Any) -> bool:
     return type(array) is np.ndarray and array.ndim == 2 and array.size > 0 and array.dtype in STORED_TYPES
 
 
-def _fitted_width(estimator: Any) -> int | None:
-    return getattr(estimator, "n_features_in_", None)
-
-
 def fitted_names_of(estimator: Any) -> list[str] | None:
     if hasattr(estimator, "features_"):
         return estimator.features_.names
@@ -103,7 +122,9 @@ def fitted_names_of(estimator: Any) -> list[str] | None:
 
 def _columns_of(names: list[str] | None) -> list[str] | None:
     """The columns behind feature names, of which an embedding has many."""
-    return names and list(dict.fromkeys(re.sub(r"\[\d+\]$", "", name) for name in names))
+    if not names:
+        return None
+    return list(dict.fromkeys(re.sub(r"\[\d+\]$", "", name) for name in names))
 
 
 def _converts_in_parts(given: Unwrapped) -> bool:
@@ -149,11 +170,9 @@ def check_weights(sample_weight: Any, n_rows: int, on_host: bool) -> Array | Non
 
 def check_centers(centers: Any, k: int, data: Dataset) -> Array:
     """Starting centres that a user supplied, as (k, features) centres of `data`."""
-    points = host_centers(centers, "init")
-    points = points.astype(np.float64)
-    for size, wanted, what in zip(
-        points.shape, (k, data.n_features), ("clusters", "features of the data"), strict=True
-    ):
+    points = host_centers(centers, "init").astype(np.float64)
+    expected = {"clusters": k, "features of the data": data.n_features}
+    for size, (what, wanted) in zip(points.shape, expected.items(), strict=True):
         if size != wanted:
             raise ValueError(
                 f"The shape of the initial centers {points.shape} does not match the number of {what} {wanted}."
@@ -212,7 +231,9 @@ def parse_bytes(limit: int | str | None) -> int | None:
     if match is None:
         raise ValueError(f"memory_limit must be a number of bytes or a size such as '256MB', not {limit!r}.")
     number, prefix, binary = match.groups()
-    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+    base = 1024 if binary else 1000
+    power = "kmgt".index(prefix) + 1 if prefix else 0
+    return int(float(number) * base**power)
 
 
 def backend_for(rows: Unwrapped, k: int, device: str, *, work: int) -> Backend:

@@ -29,7 +29,7 @@ _FREE_BYTES, _EXPANSION, _LABEL_EXPANSION = 1 << 22, 64, 1032
 def write_archive(
     path: PathLike, document: Mapping[str, Any], arrays: Mapping[str, np.ndarray], *, quick: bool = False
 ) -> None:
-    """Members carry no date, so that the same contents give the same bytes. `quick` spends no time on their looks."""
+    """Members carry no date, so that the same contents give the same bytes. `quick` skips indenting and deflating."""
     text = json.dumps(document, indent=None if quick else 1)
     with atomic_output(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         archive.writestr(zipfile.ZipInfo(DOCUMENT), text, _method(len(text)))

@@ -88,12 +88,13 @@ def _as_saved(model: Any, features: "Features | None", labels: bool) -> Any:
         saved.features_ = features
     if hasattr(saved, "features_") and (count := len(saved.features_.names)) != saved.n_features_in_:
         raise ValueError(f"features describes {count} features; the model has {saved.n_features_in_}.")
-    held = vars(saved).pop("labels_", None)
-    # Labels beyond the centres are those of an earlier fit.
-    if labels and held is not None and not is_dask(held) and (held := to_numpy(held)).max() < k:
-        saved.labels_ = held
+    row_labels = vars(saved).pop("labels_", None)
+    if labels and row_labels is not None and not is_dask(row_labels):
+        row_labels = to_numpy(row_labels)
+        if row_labels.max() < k:  # otherwise they belong to centres that have been replaced
+            saved.labels_ = row_labels
     if hasattr(saved, "_means") and saved._means.shape != saved.cluster_centers_.shape:
-        del saved._means, saved._counts, saved._published  # likewise
+        del saved._means, saved._counts, saved._published  # these too belong to replaced centres
     if type(model).__name__ == "BisectingKMeans" and not hasattr(model, "tree_"):
         raise ValueError("A BisectingKMeans needs the tree of a fit. Set centres by hand on a KMeans.")
     try:
@@ -184,7 +185,7 @@ def _rebuild(document: dict[str, Any], archive: Archive, classes: Mapping[str, t
 
 
 def _check_parts(model: Any) -> None:
-    """Kernels index by these shapes, so a file that was edited must not reach them."""
+    """Raise unless the parts fit each other. Kernels index by their shapes without checking bounds."""
     centers, d = model.cluster_centers_, model.n_features_in_
     k = len(centers)
     _require(centers.shape == (k, d) and centers.size > 0, "centres")
