@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_kmeans.algorithms.lloyd import Stopping, lloyd
+from gpu_kmeans.algorithms.neighbors import nearest_others
 from gpu_kmeans.algorithms.restarts import Run
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.grouping import total_weights
-from gpu_kmeans.datasets.lloyd_state import Step
-from gpu_kmeans.datasets.masses import draw_rows, utilities
-from gpu_kmeans.datasets.neighbors import nearest_others
-from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.members import utilities
+from gpu_kmeans.datasets.protocol import Dataset, Step
+from gpu_kmeans.datasets.sampling import rows_by_cost
 
 # The first breath moves this many centres, or one in CENTERS_PER_MOVE if that is more.
 LEAST_DEPTH = 5
@@ -48,7 +47,7 @@ def breathe(
     retries: bool = True,
 ) -> Run:
     """Improve a run on one segment. A breath fails unless it lowers the best SSE by more than the share `tol`."""
-    k, n_rows = len(start.centers), int(data.sizes[0])
+    k, n_rows = len(start.centers), data.n_rows
     depth = min(max(LEAST_DEPTH, k // CENTERS_PER_MOVE), k, n_rows - k) if k > 1 else 0
     tries = TRIES if retries and n_rows * (data.n_features + 8) * k <= CHEAP_BREATH else 1
 
@@ -78,16 +77,18 @@ def breathe(
 
 def _rounding_noise(data: Dataset) -> float:
     """The SSE that rounding alone leaves where each cluster's rows have one direction. No breath can gain on that."""
-    if not data.block.spherical:
+    if not data.spherical:
         return 0.0
-    return float((4 * np.finfo(data.block.precision).eps) ** 2 * total_weights(data)[0])
+    return float((4 * np.finfo(data.precision).eps) ** 2 * data.total_weights()[0])
 
 
 def _breathe_in(data: Dataset, run: Run, depth: int, generator: np.random.RandomState) -> Array:
     """The centres, and a new one beside each of the `depth` that have the most error."""
-    xp, costs = data.block.xp, data.costs(run.centers[None], run.labels)
-    positions = draw_rows(data, costs, np.array([run.sse]), generator.random_sample((1, DRAWS * len(run.centers))))[0]
-    labels = data.backend.to_host(run.labels[xp.asarray(positions)])
+    xp, costs = data.xp, data.costs(run.centers[None], run.labels)
+    positions = rows_by_cost(data, costs, np.array([run.sse]), generator.random_sample((1, DRAWS * len(run.centers))))[
+        0
+    ]
+    labels = data.to_host(run.labels[xp.asarray(positions)])
     clusters, first, hits = np.unique(labels, return_index=True, return_counts=True)
     worst = np.lexsort((first, -hits))[:depth]
     parents = run.centers[xp.asarray(clusters[worst])]
@@ -105,4 +106,4 @@ def _breathe_out(data: Dataset, run: Run, k: int) -> Array:
         if center not in frozen and len(removed) < count - k:
             removed.append(center)
             frozen.add(int(neighbors[center]))
-    return run.centers[data.block.xp.asarray(np.delete(np.arange(count), removed))]
+    return run.centers[data.xp.asarray(np.delete(np.arange(count), removed))]

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.members import cluster_means, cluster_sums
-from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.score_sample import ScoreSample
 
 # Rows count as at a border, or level with their centre, within a band this wide, in units of `ScoreSample.depths`.
@@ -51,9 +51,9 @@ def _with_neighbours(ks: Sequence[int], n_rows: int) -> list[int]:
     return sorted({1, max(1, ks[0] - 1), *ks, min(n_rows, ks[-1] + 1)})
 
 
-def score_ks(data: Dataset, ks: Sequence[int], solve: Solver, sample: ScoreSample) -> Scores:
+def score_ks(data: LocalDataset, ks: Sequence[int], solve: Solver, sample: ScoreSample) -> Scores:
     """Cluster at each of the ascending `ks`. Only the sample's labels are kept, so memory does not grow with `ks`."""
-    n_rows = data.block.n_rows
+    n_rows = data.n_rows
     fitted = _with_neighbours(ks, n_rows)
     sse, scatters, labellings, borders, kept = [], [], [], [], []
     for k in fitted:
@@ -62,7 +62,7 @@ def score_ks(data: Dataset, ks: Sequence[int], solve: Solver, sample: ScoreSampl
         scatters.append(_scatter(data, centers, labels))
         labellings.append(sample.labels_among(labels))
         borders.append(_border(sample.depths(centers, labels), sample.weights) if k > 1 else (np.nan, np.nan))
-        kept.append(data.backend.to_host(centers[0]).astype(data.block.precision))
+        kept.append(data.to_host(centers[0]).astype(data.precision))
 
     asked = np.searchsorted(fitted, ks)
     within, used, davies_bouldin = np.array(scatters)[asked].T
@@ -97,14 +97,13 @@ def _border(depths: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     return edge.sum() / core.sum(), (core.sum() - edge.sum()) / np.sqrt(edge @ edge + core @ core)
 
 
-def _scatter(data: Dataset, centers: Array, labels: Array) -> Scatter:
+def _scatter(data: LocalDataset, centers: Array, labels: Array) -> Scatter:
     """Euclidean figures about the clusters' means, which the centres only approach and, under cosine, are not."""
-    backend, block = data.backend, data.block
-    means, weights = cluster_means(data, centers, labels)
-    squares = backend.own_distances(block, means[None], labels)
-    within = float(backend.weighted_sums(block, squares)[0])
-    radii = cluster_sums(data, labels, block.xp.sqrt(squares), len(means))
-    means, weights = backend.to_host(means), backend.to_host(weights)
+    means, weights = cluster_means(data, labels, centers.shape[1])
+    squares = data.squared_distances(means[None], labels)
+    within = float(data.weighted_sums(squares)[0])
+    radii = cluster_sums(data, labels, data.xp.sqrt(squares), len(means))
+    means, weights = data.to_host(means), data.to_host(weights)
     used = weights > 0
     return Scatter(within, int(used.sum()), _davies_bouldin(means[used], radii[used] / weights[used]))
 

@@ -1,21 +1,15 @@
 """k-means||: draw too many candidates in a few passes over the rows, then merge their cells down to k.
 
-The drawing follows Bahmani and others. Their reduction by k-means++ takes k steps, one after the other. Merging by
+The drawing follows Bahmani and others (2012). Their reduction by k-means++ takes k steps, in turn. Merging by
 Ward's criterion takes a few, and keeps a small, distant cluster when the SSE would suffer without it.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from gpu_kmeans.algorithms.neighbors import nearest_others
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.cells import Cells
-from gpu_kmeans.datasets.masses import draw_rows
-from gpu_kmeans.datasets.neighbors import nearest_others
-from gpu_kmeans.datasets.resident import Dataset
-
-if TYPE_CHECKING:
-    from gpu_kmeans.algorithms.seeding import Generators
+from gpu_kmeans.datasets.protocol import Dataset, Generators
+from gpu_kmeans.datasets.sampling import rows_by_cost
 
 # A round adds k / 2 candidates. After ROUNDS, it takes a round that halved the cost to earn another: rows at very
 # different scales are found one scale at a time.
@@ -32,7 +26,31 @@ SLACK = 1.5
 NUDGE = 0.5
 
 
-def kmeans_parallel(data: Dataset, k: int, generators: "Generators") -> Array:
+class Cells:
+    """The rows nearest to each candidate, as exact sums, so that cells merge without another pass over the rows."""
+
+    def __init__(self, data: Dataset, labels: Array, count: int) -> None:
+        self._data = data
+        self._totals = data.cluster_totals(labels, count)  # (digits, cells, features + 1)
+
+    def occupied(self) -> np.ndarray:
+        """The cells that have any weight."""
+        return np.flatnonzero(self._data.to_host(self._totals[:, :, -1].any(axis=0)))
+
+    def means(self, cells: np.ndarray) -> tuple[Array, Array]:
+        """The means and the weights of `cells`."""
+        return self._data.means_of(self._totals.take(self._data.xp.asarray(cells), axis=1))
+
+    def join(self, leavers: np.ndarray, takers: np.ndarray) -> None:
+        """Add each leaver to its taker. No cell may be both."""
+        xp = self._data.xp
+        sources, targets = xp.asarray(np.stack([leavers, takers]))
+        # CuPy adds unsigned integers atomically, and two's complement makes that serve for signed ones.
+        for digit in self._totals.view(np.uint64):
+            xp.add.at(digit, targets, digit[sources])
+
+
+def kmeans_parallel(data: Dataset, k: int, generators: Generators) -> Array:
     # One draw from each generator, so that a segment's seeds do not depend on the segments beside it.
     candidates, labels = _oversample(data, k, [np.random.default_rng(each.randint(2**31 - 1)) for each in generators])
     count = candidates.shape[1]
@@ -44,7 +62,7 @@ def kmeans_parallel(data: Dataset, k: int, generators: "Generators") -> Array:
         crowded = alive[excess[alive // count] > 0]
         means, weights = cells.means(crowded)
         neighbors, squares = nearest_others(data, means, crowded // count)
-        takers = crowded[_merge(crowded // count, data.backend.to_host(weights), neighbors, squares, excess)]
+        takers = crowded[_merge(crowded // count, data.to_host(weights), neighbors, squares, excess)]
         leaving = takers != crowded
         cells.join(crowded[leaving], takers[leaving])
         alive = np.delete(alive, alive.searchsorted(crowded[leaving]))
@@ -53,27 +71,27 @@ def kmeans_parallel(data: Dataset, k: int, generators: "Generators") -> Array:
     sizes = (excess + k)[:, None]
     chosen = alive[sizes.cumsum(axis=0) - sizes + np.minimum(np.arange(k), sizes - 1)]
     means = cells.means(chosen.ravel())[0].reshape(*chosen.shape, -1)
-    if data.block.spherical:  # rows that cancel out give no direction
-        means = data.block.xp.where(means.any(axis=2, keepdims=True), means, data.centers_at(candidates.take(chosen)))
+    if data.spherical:  # rows that cancel out give no direction
+        means = data.xp.where(means.any(axis=2, keepdims=True), means, data.centers_at(candidates.take(chosen)))
     return data.as_centers(means)
 
 
 def _oversample(data: Dataset, k: int, streams: list[np.random.Generator]) -> tuple[np.ndarray, Array]:
     """The candidates' positions as (segments, count), and each row's nearest candidate as a flat label."""
-    backend, block, xp = data.backend, data.block, data.block.xp
-    batch = max(min(LEAST_BATCH, BATCH_VALUES // block.row_width), -(-k // 2))
+    xp = data.xp
+    batch = max(min(LEAST_BATCH, BATCH_VALUES // data.row_width), -(-k // 2))
     costs, nearest = data.full(1.0), data.full(0, np.int32)
     drawn: list[np.ndarray] = []
     active, before = np.ones(data.n_segments, bool), np.zeros(data.n_segments)
     while len(drawn) < MAX_ROUNDS:
-        masses = backend.weighted_sums(block, costs)
-        active &= (masses > 0) & ((len(drawn) < ROUNDS) | (masses < before / 2))
+        totals = data.weighted_sums(costs)
+        active &= (totals > 0) & ((len(drawn) < ROUNDS) | (totals < before / 2))
         if not active.any():
             break
-        pool = draw_rows(data, costs, masses, np.stack([stream.random(POOL * batch) for stream in streams]))
+        pool = rows_by_cost(data, costs, totals, np.stack([stream.random(POOL * batch) for stream in streams]))
         positions = pool[:, :batch]
         if drawn:  # A segment that has finished repeats a candidate, which then takes no row.
-            picked = _pick(pool, backend.to_host(costs[xp.asarray(pool)]), batch)
+            picked = _pick(pool, data.to_host(costs[xp.asarray(pool)]), batch)
             positions = np.where(active[:, None], picked, drawn[0][:, :1])
         centers = data.centers_at(positions)
         labels = data.nearest(centers)
@@ -89,8 +107,8 @@ def _oversample(data: Dataset, k: int, streams: list[np.random.Generator]) -> tu
             costs, nearest = offered, labels
         del labels, offered  # makes room for the next assignment
         drawn.append(positions)
-        before = masses
-    nearest += backend.by_row(block, xp.arange(data.n_segments, dtype=np.int32) * (len(drawn) * batch))
+        before = totals
+    nearest += data.by_row(xp.arange(data.n_segments, dtype=np.int32) * (len(drawn) * batch))
     return np.concatenate(drawn, axis=1), nearest
 
 

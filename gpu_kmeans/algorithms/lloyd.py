@@ -1,20 +1,26 @@
 """Lloyd's algorithm, on every segment of a dataset at once."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.lloyd_state import LloydState, Step
-from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.datasets.resuming import partition_of
+from gpu_kmeans.datasets.protocol import Dataset, LloydState, Step
 
 
 class Stopping(NamedTuple):
     max_iter: int
     shift_tol: float | np.ndarray = 0.0  # on the centres' summed squared shift; one value, or one a segment
     cost_tol: float | np.ndarray | None = None  # on the change in SSE; likewise
+
+    def repeated(self, times: int) -> "Stopping":
+        """For `Dataset.repeated`."""
+        if times == 1:
+            return self
+        by_segment = {name: tol for name, tol in self._asdict().items() if isinstance(tol, np.ndarray)}
+        tiled: dict[str, Any] = {name: np.tile(tol, times) for name, tol in by_segment.items()}
+        return self._replace(**tiled)
 
 
 class Iteration(TypedDict):
@@ -47,28 +53,26 @@ class Clustering(NamedTuple):
 
 
 def lloyd(data: Dataset, centers: Array, stop: Stopping, on_step: Callable[[Step], None] | None = None) -> Clustering:
-    """Improve `centers` until each segment stops. The labels returned belong to the centres returned."""
-    partition = partition_of(data, centers.shape[1])
-    final, n_iter, steps = _iterate(partition, centers, stop, on_step)
-    if not partition.verify():  # a kernel went wrong at some step, so array code does them all again
-        partition.restart()
-        final, n_iter, steps = _iterate(partition, centers, stop, on_step)
-    labels, costs, sse, last_gain = partition.finish()
-    return Clustering(final, labels, sse, n_iter, steps, last_gain, costs)
+    """Improve (segments, k, features) `centers` until each segment stops. The labels are those of the final centres."""
+    state = data.lloyd_state(centers.shape[1])
+    while True:  # a second time only if a kernel went wrong at some step, and array code has taken over
+        final, n_iter, steps = _iterate(state, centers, stop, on_step)
+        if (outcome := state.finish()) is not None:
+            return Clustering(final, outcome.labels, outcome.sse, n_iter, steps, outcome.gain, outcome.costs)
 
 
 def _iterate(
-    partition: LloydState, centers: Array, stop: Stopping, on_step: Callable[[Step], None] | None
+    state: LloydState, centers: Array, stop: Stopping, on_step: Callable[[Step], None] | None
 ) -> tuple[Array, np.ndarray, list[Step]]:
     """The final centres, each segment's number of iterations, and the steps."""
     running = np.ones(len(centers), bool)
     n_iter = np.zeros(len(centers), int)
     steps: list[Step] = []
 
-    partition.assign(centers, running)
+    state.assign(centers, running)
     while running.any() and len(steps) < stop.max_iter:
-        centers, step = partition.update(running)
-        partition.assign(centers, running)
+        centers, step = state.update(running)
+        state.assign(centers, running)
 
         settled = (step.moved == 0) | (step.shift <= stop.shift_tol)
         if stop.cost_tol is not None and steps:

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_kmeans.algorithms.lloyd import Iteration, Stopping, lloyd
-from gpu_kmeans.algorithms.seeding import SEEDINGS, Seeding
+from gpu_kmeans.algorithms.neighbors import nearest_others
+from gpu_kmeans.algorithms.restarts import Seeding
+from gpu_kmeans.algorithms.seeding import SEEDINGS
 from gpu_kmeans.backends.arrays.scoring import squared_norms
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.shift_scale import ShiftScale
-from gpu_kmeans.datasets.grouping import total_weights
-from gpu_kmeans.datasets.lloyd_state import Step
+from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.members import cluster_means, may_round, rounded_means
-from gpu_kmeans.datasets.neighbors import nearest_others
-from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.datasets.sampling import Sampler, StratifiedSampler
+from gpu_kmeans.datasets.protocol import Step
+from gpu_kmeans.datasets.sampling import StratifiedSampler
 
 # A centre is judged starved only after this many rows for each cluster, as in scikit-learn.
 ROWS_BETWEEN_REVIVALS = 10
@@ -32,6 +32,18 @@ class Schedule(NamedTuple):
     reassignment_ratio: float
 
 
+class Sampler:
+    """Batches of a one-segment dataset. Weights set the odds, so the batches themselves have none."""
+
+    def __init__(self, data: LocalDataset) -> None:
+        self._positions = StratifiedSampler(data.xp, data.n_rows, data.row_weights())
+        self._rows = data.unweighted()
+
+    def draw(self, count: int, generator: np.random.RandomState) -> LocalDataset:
+        """`count` rows, at most as many as the dataset has."""
+        return self._rows.batch(self._positions.draw(count, generator))
+
+
 @dataclass
 class RunningMeans:
     """All that is carried from one batch to the next."""
@@ -40,22 +52,21 @@ class RunningMeans:
     counts: np.ndarray  # the weight behind each mean
     rows_since_revival: int = 0
 
-    def centers(self, data: Dataset) -> Array:
+    def centers(self, data: LocalDataset) -> Array:
         return data.as_centers(self.means[None])
 
-    def absorb(self, batch: Dataset, shift_scale: ShiftScale) -> tuple[Iteration, Array]:
+    def absorb(self, batch: LocalDataset, shift_scale: ShiftScale) -> tuple[Iteration, Array]:
         """Take one step. Returns its record and the rows' costs, both under the centres before the step."""
-        backend, xp, centers = batch.backend, batch.block.xp, self.centers(batch)
-        labels = backend.assigner(batch.block, shift_scale, len(self.means), reused=False).assign(
-            centers, np.ones(1, bool)
-        )
+        xp, centers = batch.xp, self.centers(batch)
+        labels = batch.nearest(centers, shift_scale)
         # A first mean is exact, and taken as it is: the seed may be so far away that a difference would lose it.
         unused = self.counts == 0
         if may_round(batch) and not (unused.any() and unused[labels].any()):
             means, weights, costs = rounded_means(batch, centers, labels)
         else:
-            (means, weights), costs = cluster_means(batch, centers, labels), batch.costs(centers, labels)
-        weights = backend.to_host(weights)
+            means, weights = cluster_means(batch, labels, len(self.means))
+            costs = batch.costs(centers, labels)
+        weights = batch.to_host(weights)
         self.counts = self.counts + weights
         share = weights / np.where(self.counts > 0, self.counts, 1.0)
 
@@ -66,39 +77,39 @@ class RunningMeans:
         shift = float(squared_norms(xp, means).sum())
         means += before
         means[first] = taken
-        if batch.block.spherical:  # rows that cancel out give no direction
+        if batch.spherical:  # rows that cancel out give no direction
             aimless = xp.flatnonzero(~means.any(axis=1))
             means[aimless] = before[aimless]
         self.means = means
-        self.rows_since_revival += batch.block.n_rows
-        sse = float(backend.weighted_sums(batch.block, costs)[0])
-        return {"sse": sse, "moved": batch.block.n_rows, "shift": shift}, costs
+        self.rows_since_revival += batch.n_rows
+        sse = float(batch.weighted_sums(costs)[0])
+        return {"sse": sse, "moved": batch.n_rows, "shift": shift}, costs
 
-    def revive(self, batch: Dataset, costs: Array, ratio: float, generator: np.random.RandomState) -> None:
+    def revive(self, batch: LocalDataset, costs: Array, ratio: float, generator: np.random.RandomState) -> None:
         """Now and then, move the centres with under `ratio` of the largest count to rows drawn by their cost.
 
         One stays if merging it with its neighbour would add more than a mean cluster's SSE.
         """
         if not ratio:
             return
-        xp, n_rows, counts = batch.block.xp, batch.block.n_rows, self.counts
+        xp, n_rows, counts = batch.xp, batch.n_rows, self.counts
         if counts.all() and self.rows_since_revival < ROWS_BETWEEN_REVIVALS * len(counts):
             return
         self.rows_since_revival = 0
         starving = counts < ratio * counts.max()
         if not starving.any():
             return
-        masses = costs if batch.block.weights is None else costs * batch.block.weights_at(slice(None))
-        if not masses.any():
+        odds = costs * batch.row_weights() if batch.weighted else costs
+        if not odds.any():
             return
         if counts[starving].any():
             _, squares = nearest_others(batch, self.centers(batch)[0], np.zeros(len(counts), int))
-            mean_cost = batch.backend.weighted_sums(batch.block, costs)[0] / total_weights(batch)[0]
+            mean_cost = batch.weighted_sums(costs)[0] / batch.total_weights()[0]
             starving &= counts * squares * batch.cost_factor <= counts.mean() * mean_cost
         order = np.lexsort((counts, ~starving))  # the starving ones first, each group by its counts
         if not (n_starved := min(int(starving.sum()), n_rows // 2, len(counts) - 1)):
             return
-        rows = np.unique(batch.backend.to_host(StratifiedSampler(xp, n_rows, masses).draw(n_starved, generator)))
+        rows = np.unique(batch.to_host(StratifiedSampler(xp, n_rows, odds).draw(n_starved, generator)))
         starved = order[: len(rows)]
         self.means[xp.asarray(starved)] = batch.centers_at(rows)
         # With the least count of those that have enough, they are not taken for starved again at once.
@@ -117,11 +128,13 @@ class Labelled(NamedTuple):
     sse: float
 
 
-def seeded(data: Dataset, k: int, seed: Seeding, n_runs: int, size: int, rng: np.random.RandomState) -> RunningMeans:
+def seeded(
+    data: LocalDataset, k: int, seed: Seeding, n_runs: int, size: int, rng: np.random.RandomState
+) -> RunningMeans:
     """The best of `n_runs` seedings, each from `size` rows, judged on one further sample."""
-    sampler = Sampler(data) if size < data.block.n_rows else None
+    sampler = Sampler(data) if size < data.n_rows else None
 
-    def sample() -> Dataset:
+    def sample() -> LocalDataset:
         return data if sampler is None else sampler.draw(size, rng)
 
     starts = (seed(sample(), k, [rng]) for _ in range(n_runs))
@@ -134,7 +147,7 @@ def seeded(data: Dataset, k: int, seed: Seeding, n_runs: int, size: int, rng: np
 
 
 def checked_on_all_rows(
-    data: Dataset,
+    data: LocalDataset,
     state: RunningMeans,
     history: list[Iteration],
     plan: Schedule,
@@ -142,12 +155,12 @@ def checked_on_all_rows(
     on_step: Callable[[Step], None] | None = None,
 ) -> Labelled:
     """Label all rows. If a few far ones hold much of the SSE, run again from seeds of all rows, and keep the better."""
-    backend, block = data.backend, data.block
-    labels = data.nearest(centers := state.centers(data))
+    centers = state.centers(data)
+    labels = data.nearest(centers)
     costs = data.costs(centers, labels)
-    first = Labelled(state, history, labels, float(backend.weighted_sums(block, costs)[0]))
-    costs *= costs > FAR_COST * first.sse / float(total_weights(data)[0])
-    if backend.weighted_sums(block, costs)[0] <= FAR_SHARE * first.sse:
+    first = Labelled(state, history, labels, float(data.weighted_sums(costs)[0]))
+    costs *= costs > FAR_COST * first.sse / float(data.total_weights()[0])
+    if data.weighted_sums(costs)[0] <= FAR_SHARE * first.sse:
         return first
     del costs
     k = len(state.counts)
@@ -156,13 +169,14 @@ def checked_on_all_rows(
     state = RunningMeans(start[0], np.zeros(k))
     # A small cluster may have no row in the first batches, and must not lose its centre for that.
     history = minibatch(data, state, plan._replace(reassignment_ratio=0.0), generator, on_step)
-    labels = data.nearest(centers := state.centers(data))
+    centers = state.centers(data)
+    labels = data.nearest(centers)
     second = Labelled(state, history, labels, float(data.sse(centers, labels)[0]))
     return second if second.sse < first.sse else first
 
 
 def minibatch(
-    data: Dataset,
+    data: LocalDataset,
     state: RunningMeans,
     plan: Schedule,
     generator: np.random.RandomState,
@@ -170,8 +184,8 @@ def minibatch(
 ) -> list[Iteration]:
     """Step `state` through random batches. A record's SSE is a smoothed estimate for all of `data`."""
     sampler, history = Sampler(data), list[Iteration]()
-    to_whole = float(total_weights(data)[0]) / plan.batch_size
-    smoothing = min(1.0, 2 * plan.batch_size / (data.block.n_rows + 1))
+    to_whole = float(data.total_weights()[0]) / plan.batch_size
+    smoothing = min(1.0, 2 * plan.batch_size / (data.n_rows + 1))
     smoothed, lowest, idle = 0.0, np.inf, 0
     while True:
         batch = sampler.draw(plan.batch_size, generator)

@@ -1,22 +1,16 @@
-"""Starting centres. Each method seeds every segment, drawing from that segment's own generator.
-
-Segments may share one generator: they then draw one after the other, in the order of scikit-learn's restarts.
-"""
+"""Starting centres. Each method seeds every segment, drawing from that segment's own generator."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from gpu_kmeans.algorithms.bisecting import bisecting_seeds
 from gpu_kmeans.algorithms.kmeans_parallel import kmeans_parallel
+from gpu_kmeans.algorithms.restarts import Seeding
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.masses import distinct_by_weight
-from gpu_kmeans.datasets.resident import Dataset
-
-Generators: TypeAlias = Sequence[np.random.RandomState]
-Seeding: TypeAlias = Callable[[Dataset, int, Generators], Array]
+from gpu_kmeans.datasets.local import LocalDataset
+from gpu_kmeans.datasets.protocol import Dataset, Generators
+from gpu_kmeans.datasets.sampling import distinct_rows
 
 # Up to this rows * (features + 8) * (clusters + 8), ten runs take milliseconds.
 SMALL_JOB = 1 << 20
@@ -29,7 +23,10 @@ CANDIDATE_COPIES = 14
 
 
 def plusplus_positions(data: Dataset, k: int, generators: Generators, n_trials: int | None = None) -> np.ndarray:
-    """Greedy k-means++: of a few rows drawn in proportion to their cost, take the one that lowers the total most."""
+    """Greedy k-means++ (Arthur and Vassilvitskii, 2007), as (segments, k) positions.
+
+    For each centre, of a few rows drawn in proportion to their cost, take the one that lowers the total most.
+    """
     n_trials = n_trials or 2 + int(math.log(k))
     draws = np.stack([generator.random_sample(1 + (k - 1) * n_trials) for generator in generators])
     seed_distances = data.seed_distances()
@@ -51,22 +48,7 @@ def plusplus(data: Dataset, k: int, generators: Generators) -> Array:
 
 def random_rows(data: Dataset, k: int, generators: Generators) -> Array:
     """k different rows, drawn in proportion to their weight. Too few rows with any weight are repeated."""
-    if data.block.weights is None:
-        drawn = [_distinct(size, min(k, size), rng) for size, rng in zip(data.sizes, generators, strict=True)]
-    else:
-        drawn = distinct_by_weight(data, k, generators)
-    return data.centers_at(data.block.offsets[:-1, None] + np.stack([np.resize(rows, k) for rows in drawn]))
-
-
-def _distinct(size: int, count: int, generator: np.random.RandomState) -> np.ndarray:
-    """What `generator.choice` draws without replacement at equal odds, without its arrays of `size` entries."""
-    chosen = np.empty(0, np.int64)
-    while len(chosen) < count:
-        ranks = (generator.random_sample(count - len(chosen)) * (size - len(chosen))).astype(np.int64)
-        ranks = ranks[np.sort(np.unique(ranks, return_index=True)[1])]
-        free_before = np.sort(chosen) - np.arange(len(chosen))
-        chosen = np.concatenate([chosen, ranks + np.searchsorted(free_before, ranks, side="right")])
-    return chosen
+    return data.centers_at(distinct_rows(data, k, generators))
 
 
 def uniform(data: Dataset, k: int, generators: Generators) -> Array:
@@ -83,7 +65,7 @@ def is_small(data: Dataset, k: int) -> bool:
 
 def _has_room_for_candidates(data: Dataset, k: int) -> bool:
     """Candidates are dense. Beside sparse rows they may take about as much memory as the rows, and no more."""
-    width = data.block.row_width
+    width = data.row_width
     return width >= data.n_features or CANDIDATE_COPIES * k * data.n_features <= width * int(data.sizes.max())
 
 
@@ -93,7 +75,8 @@ def auto(data: Dataset, k: int, generators: Generators) -> Array:
         scaling = data.distributed or (k > FEW_CLUSTERS and _has_room_for_candidates(data, k))
         return (kmeans_parallel if scaling else plusplus)(data, k, generators)
     # Drawn and numbered in sorted order, seeds ignore the order of the rows, and a weight of 2 is as two rows.
-    ordered = data.in_sorted_order()
+    assert isinstance(data, LocalDataset)  # a distributed job is never small
+    ordered = data.select(data.sorted_order(), data.sizes)
     return ordered.centers_at(np.sort(plusplus_positions(ordered, k, generators), axis=1))
 
 

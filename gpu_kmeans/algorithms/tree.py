@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.grouping import Grouping
-from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.protocol import Dataset
 
 
 class Tree(NamedTuple):
@@ -86,8 +85,8 @@ def descend(data: Dataset, tree: Tree) -> Array:
     The nodes of one level that any row has reached are the segments of one assignment.
     """
     if tree.n_leaves == 1:  # there is no step down, but an assignment checks the rows
-        return data.nearest(data.block.xp.asarray(tree.centers[None], np.float64))
-    grouping = Grouping(data)
+        return data.nearest(data.xp.asarray(tree.centers[None], np.float64))
+    grouping = data.grouping()
     reached = np.array([[0, 0, data.sizes[0]]])  # node, start in the grouping, rows
     arrived = []
     while True:
@@ -97,9 +96,9 @@ def descend(data: Dataset, tree: Tree) -> Array:
         if not len(nodes):
             break
         children, groups = tree.children[nodes], grouping.take(starts, sizes)
-        centers = data.block.xp.asarray(tree.centers[children], np.float64)
-        groups = groups.focused(tree.centers[nodes], tree.sse[nodes] / tree.weights[nodes])
-        halves = grouping.halve(groups, groups.data.nearest(centers))
+        centers = data.xp.asarray(tree.centers[children], np.float64)
+        rows = groups.data.centered_on(tree.centers[nodes], tree.sse[nodes] / tree.weights[nodes], reused=False)
+        halves = grouping.split(groups, rows.nearest(centers))
         reached = np.column_stack([children.ravel(), halves.starts, halves.sizes])[halves.sizes > 0]
     nodes, starts, sizes = np.concatenate(arrived).T
     return grouping.labels(starts, sizes, tree.labels[nodes])

@@ -1,5 +1,6 @@
 """How far each row is from the centres chosen so far: the state behind k-means++."""
 
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
@@ -22,12 +23,18 @@ NARROW_FEATURES = 24  # up to here, the CPU kernels take differences faster than
 class SeedDistances:
     """A row's mass is its weight times its squared distance to the nearest chosen centre; at first, its weight."""
 
-    def __init__(self, backend: "Backend", block: Block, shift_scale: ShiftScale) -> None:
+    def __init__(
+        self, backend: "Backend", block: Block, shift_scale: ShiftScale, measure: Callable[..., None] | None = None
+    ) -> None:
+        """`measure` stands in for the method of that name, where the block's rows are not resident."""
         self.backend, self.block, self.shift_scale = backend, block, shift_scale
         self._closest: Array | None = None
         self._trials = block.xp.empty((0, block.n_rows), block.precision)
         self._trial_masses = np.empty((0, 0))
-        self._prepare()
+        if measure is None:
+            self._prepare()
+        else:
+            self._measure = measure
 
     @cached_property
     def _span_masses(self) -> np.ndarray:

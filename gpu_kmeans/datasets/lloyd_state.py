@@ -1,131 +1,180 @@
-"""A dataset's rows split among moving centres: the steps of Lloyd's algorithm."""
+"""The steps of Lloyd's algorithm. Kinds of dataset differ only in how the labels and sums follow the centres."""
 
-from functools import singledispatch
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from gpu_kmeans.backends.arrays.cluster_sums import Update
+from gpu_kmeans.backends.arrays.cluster_sums import Figures, Update
 from gpu_kmeans.backends.base import Assigner
-from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.backends.block import Array, runs_of
+from gpu_kmeans.datasets.base import BaseDataset
+from gpu_kmeans.datasets.protocol import Outcome, Step
+from gpu_kmeans.datasets.resuming import LabelCache, Pass
 
 # A row this close to its centre, relative to the centre's length, is the centre but for rounding.
 ROUNDING = 4 * np.finfo(np.float64).eps
+# Under a checkpoint, a pass of more rows * (features + 8) * clusters than this goes in slices of a few seconds at most.
+HOST_SLICE_WORK, DEVICE_SLICE_WORK = 1 << 37, 1 << 48
+MAX_SLICES = 256
 
 
-def _rounding(data: Dataset) -> float:
-    """Unit rows are float64, so even equal ones miss their centre by its rounding to the output."""
-    return max(ROUNDING, float(np.finfo(data.block.precision).eps) * data.block.spherical)
+class BaseLloydState(ABC):
+    """A `LloydState` but for `assign`, which keeps `_sums` in step with the labels."""
 
+    measured_sse: np.ndarray  # after the last update, under a custom metric
+    _runs_ahead = False  # whether `assign` returns before the device has done it
 
-class Step(NamedTuple):
-    """What one iteration did, by segment."""
+    def __init__(self, data: BaseDataset, k: int) -> None:
+        self._data, self._k = data, k
+        self._start()
 
-    moved: np.ndarray
-    shift: np.ndarray
-    gain: np.ndarray  # the fall in SSE since the iteration before
-    refilled: np.ndarray  # empty clusters that were given a row
-
-
-class Outcome(NamedTuple):
-    labels: Array
-    costs: Array
-    sse: np.ndarray
-    gain: np.ndarray  # the fall in SSE at the last assignment
-
-
-class LloydState:
-    """Labels and sums are exact, so they depend on the current centres alone and not on the way there."""
-
-    def __init__(self, data: Dataset, k: int) -> None:
-        self._data = data
-        self._start(k)
-
-    def _start(self, k: int) -> None:
-        data = self._data
-        self._assigner = self._make_assigner(k)
-        self._cluster_sums = data.backend.cluster_sums(data.block, data.fixed_point, k)
-        self._centers: Array = None
-        self._measured_sse = np.zeros(data.n_segments)
-
-    def verify(self) -> bool:
-        """Whether the steps so far passed the backend's checks of its kernels."""
-        return self._cluster_sums.verify()
-
-    def restart(self) -> None:
-        """Forget all steps."""
-        k = self._cluster_sums.k
-        del self._assigner, self._cluster_sums  # makes room for the new ones
-        self._start(k)
-
-    def assign(self, centers: Array, active: np.ndarray) -> None:
-        """Give each row of the active segments to its nearest centre."""
-        if centers is not self._centers:
-            self._cluster_sums.assign_and_record(self._assigner, centers, active)
-            self._centers = centers
+    @abstractmethod
+    def assign(self, centers: Array, active: np.ndarray) -> None: ...
 
     def update(self, active: np.ndarray) -> tuple[Array, Step]:
-        """The active segments' means. An empty cluster takes the row that is farthest from its centre."""
         data, centers = self._data, self._centers
-        update = self._cluster_sums.update(centers, active)
-        if data.backend.runs_ahead and data.block.metric is None:
+        update = self._sums.update(centers, active)
+        if self._runs_ahead:
             # The next assignment is needed whether or not the run stops, so the device need not wait for the verdict.
             self.assign(update.centers, active)
-        first = figures = update.figures()
+        figures = update.figures()
+        moved, assignment_gain = self._moves(figures)
         refilled = np.zeros(data.n_segments)
         if figures.empty.any():
             self.assign(centers, active)
-            update = self._refill(figures.empty, active, refilled)
+            update, refilled = self._refill(figures.empty, active)
             figures = update.figures()
-        gain = (first.assignment_gain + figures.update_gain) * data.cost_factor
-        if data.block.metric is not None:
+        gain = (assignment_gain + figures.update_gain) * data.cost_factor
+        if data.custom_metric:
             # Only squared Euclidean error can be followed through the sums.
-            sse = np.where(active, data.sse(update.centers, self._cluster_sums.labels), self._measured_sse)
-            gain, self._measured_sse = self._measured_sse - sse, sse
-        return update.centers, Step(first.moved, figures.shift, gain, refilled)
+            sse = np.where(active, data.sse(update.centers, self._current_labels()), self.measured_sse)
+            gain = self.measured_sse - sse
+            self.measured_sse = sse
+        return update.centers, Step(moved, figures.shift, gain, refilled)
 
-    def finish(self) -> Outcome:
-        """The labels and SSE of the centres last assigned. The partition cannot be used afterwards."""
-        data, labels, gain = self._data, self._cluster_sums.labels, self._cluster_sums.last_gain()
-        del self._assigner, self._cluster_sums  # makes room for the rows' costs
+    def finish(self) -> Outcome | None:
+        if not self._sums.verify():
+            self._release()
+            self._start()
+            return None
+        data, labels, gain = self._data, self._current_labels(), self._last_gain()
+        self._release()
         costs = data.costs(self._centers, labels)
-        sse = data.backend.weighted_sums(data.block, costs)
-        gain = gain * data.cost_factor if data.block.metric is None else self._measured_sse - sse
+        sse = data.weighted_sums(costs)
+        gain = self.measured_sse - sse if data.custom_metric else gain * data.cost_factor
         return Outcome(labels, costs, sse, gain)
 
-    def _make_assigner(self, k: int) -> Assigner:
-        return self._data.backend.assigner(self._data.block, self._data.shift_scale, k, reused=True)
+    def _start(self) -> None:
+        data = self._data
+        self._sums = data.backend.cluster_sums(data.block, data.fixed_point, self._k)
+        self._centers: Array = None  # those last assigned
+        self.measured_sse = np.zeros(data.n_segments)
 
-    def _refill(self, n_empty: np.ndarray, active: np.ndarray, refilled: np.ndarray) -> Update:
-        data, cluster_sums, centers = self._data, self._cluster_sums, self._centers
-        block, xp, labels = data.block, data.block.xp, cluster_sums.labels
-        assert labels is not None
-        sums = cluster_sums.totals().copy()
-        empty = data.backend.to_host(~(sums[:, :, -1] != 0).any(axis=0)).reshape(centers.shape[:2])
+    def _release(self) -> None:
+        """Free the buffers, to make room for what comes next."""
+        del self._sums
+
+    def _current_labels(self) -> Array:
+        return self._sums.labels
+
+    def _moves(self, figures: Figures) -> tuple[np.ndarray, np.ndarray]:
+        """Each segment's rows moved, and fall in squared error, at the assignment before this update."""
+        return figures.moved, figures.assignment_gain
+
+    def _last_gain(self) -> np.ndarray:
+        return self._sums.last_gain()
+
+    def _refill(self, n_empty: np.ndarray, active: np.ndarray) -> tuple[Update, np.ndarray]:
+        """The update with the costliest rows given to the empty clusters, and how many each segment gave."""
+        data, centers, labels = self._data, self._centers, self._current_labels()
+        totals = self._sums.totals().copy()
+        empty = data.to_host(~(totals[:, :, -1] != 0).any(axis=0)).reshape(centers.shape[:2])
         costs = data.costs(centers, labels)
-        if (weights := block.weights_at(slice(None))) is not None:
+        if (weights := data.row_weights()) is not None:
             costs *= weights > 0
-        negligible = (centers * centers).sum(axis=2).reshape(-1) * _rounding(data) ** 2
-        rows = costliest(data, costs, n_empty.astype(np.int64))
+        # Unit rows are float64, so even equal ones miss their centre by its rounding to the output.
+        rounding = max(ROUNDING, float(np.finfo(data.precision).eps)) if data.spherical else ROUNDING
+        negligible = (centers * centers).sum(axis=2).reshape(-1) * rounding**2
+        rows = self._costliest(costs, n_empty.astype(np.int64))
         rows = rows[costs[rows] > negligible[labels[rows]]]
-        segments = data.backend.to_host(labels[rows]) // cluster_sums.k
-        refilled += np.bincount(segments, minlength=data.n_segments)
-        takers = xp.asarray(np.flatnonzero(empty & (empty.cumsum(axis=1) <= refilled[:, None])), np.int32)
-        step = data.backend.sum_rows(block.row_width)
-        for part in (slice(at, at + step) for at in range(0, len(rows), step)):
-            cluster_sums.add(sums, rows[part], takers[part], labels[rows[part]])
-        return cluster_sums.update_from(sums, centers, active)
+        segments = data.to_host(labels[rows]) // self._k
+        refilled = np.bincount(segments, minlength=data.n_segments).astype(np.float64)
+        takers = np.flatnonzero(empty & (empty.cumsum(axis=1) <= refilled[:, None]))
+        self._move_rows(totals, rows, data.xp.asarray(takers, np.int32))
+        return self._sums.update_from(totals, centers, active), refilled
+
+    def _costliest(self, costs: Array, counts: np.ndarray) -> Array:
+        return costliest(self._data, costs, counts)
+
+    def _move_rows(self, totals: Array, rows: Array, takers: Array) -> None:
+        """Change `totals` as if the rows at the positions `rows` had the labels `takers`."""
+        labels = self._current_labels()
+        for run in runs_of(len(rows), self._data.backend.sum_rows(self._data.row_width)):
+            self._sums.add(totals, rows[run], takers[run], labels[rows[run]])
 
 
-@singledispatch
-def costliest(data: Dataset, costs: Array, counts: np.ndarray) -> Array:
+class ResidentLloydState(BaseLloydState):
+    def __init__(self, data: BaseDataset, k: int, passes: list[Pass] | None) -> None:
+        self._passes = passes
+        self._runs_ahead = data.backend.runs_ahead and not data.custom_metric
+        super().__init__(data, k)
+
+    def assign(self, centers: Array, active: np.ndarray) -> None:
+        if centers is not self._centers:
+            self._sums.assign_and_record(self._assigner, centers, active)
+            self._centers = centers
+
+    def _start(self) -> None:
+        self._assigner = self._new_assigner()
+        super()._start()
+
+    def _release(self) -> None:
+        del self._assigner, self._sums
+
+    def _new_assigner(self) -> Assigner:
+        data, k = self._data, self._k
+        if self._passes is not None and data.n_segments == 1:
+            work = data.n_rows * (data.n_features + 8) * k
+            n_slices = min(-(-work // (HOST_SLICE_WORK if data.xp is np else DEVICE_SLICE_WORK)), MAX_SLICES)
+            if n_slices > 1:
+                return _SlicedAssigner(data, k, n_slices, self._passes)
+        return data.backend.assigner(data.block, data.shift_scale, k, reused=True)
+
+
+class _SlicedAssigner:
+    """Lets a checkpoint be saved within a pass. Each slice's own assigner keeps what it learns between passes."""
+
+    def __init__(self, data: BaseDataset, k: int, n_slices: int, passes: list[Pass]) -> None:
+        self._data, self._k = data, k
+        self._slices = runs_of(data.n_rows, -(-data.n_rows // n_slices))
+        self._cache = LabelCache(data, passes, runs_ahead=data.backend.runs_ahead)
+
+    @cached_property
+    def _assigners(self) -> list[Assigner]:
+        data = self._data
+        backend = data.backend.within(data.spare_bytes / len(self._slices))
+        blocks = (data.backend.subset(data.block, data.xp.arange(rows.start, rows.stop)) for rows in self._slices)
+        return [backend.assigner(block, data.shift_scale, self._k, reused=True) for block in blocks]
+
+    def assign(self, centers: Array, active: np.ndarray) -> Array:
+        for number, rows in enumerate(self._slices):
+            if self._cache.get(centers, rows) is None:
+                labels = self._assigners[number].assign(centers, active)
+                int(labels[0])  # waits: a device must not queue more work than a signal can wait for
+                self._cache.put(rows, labels)
+        return self._cache.labels
+
+
+def costliest(data: BaseDataset, costs: Array, counts: np.ndarray) -> Array:
     """The positions of up to `counts` of each segment's highest costs above zero, in the order of `leading`."""
-    block, xp = data.block, data.block.xp
-    best, offsets, wanted = xp.empty(0, np.int64), xp.asarray(block.offsets), xp.asarray(counts)
-    bars = xp.where(wanted > 0, 0.0, np.inf)
+    block, xp = data.block, data.xp
+    best, offsets, wanted = xp.empty(0, np.int64), xp.asarray(data.offsets), xp.asarray(counts)
+    bars = xp.where(wanted > 0, 0.0, np.inf)  # what a cost must exceed to join its segment's best
     for chunk in block.chunks(data.backend.chunk_rows(64)):
-        best = xp.concatenate([best, chunk.positions(xp.flatnonzero(costs[chunk.rows] > block.spread(bars, chunk)))])
+        above = xp.flatnonzero(costs[chunk.rows] > block.spread(bars, chunk))
+        best = xp.concatenate([best, chunk.positions(above)])
         if not len(best):
             continue
         segments = xp.searchsorted(offsets, best, side="right") - 1

@@ -1,7 +1,7 @@
 """From checked arrays to a dataset, refusing values that cannot be clustered."""
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import NoReturn, TypeAlias
 
 import numpy as np
@@ -11,9 +11,11 @@ from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block, DistanceFunction
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
+from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.placement import default_limit, limited, place
-from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.source import RowSource
+from gpu_kmeans.datasets.streamed import StreamedDataset
+from gpu_kmeans.datasets.windows import StreamedRows
 
 Metric: TypeAlias = str | DistanceFunction
 
@@ -46,7 +48,7 @@ def load_dataset(
     memory_limit: int | None = None,
     n_clusters: int = 1,
     summed: bool = True,
-) -> Dataset:
+) -> LocalDataset:
     """One segment of the rows `values`, with float64 `weights`. Neither is ever written to.
 
     `values` may be a `RowSource`. `n_clusters` says how much of the free memory to leave for the model. Rows that
@@ -63,9 +65,9 @@ def load_dataset(
     block: Block
     if is_compressed(values):
         backend = SparseBackend(backend)
-        data, columns, starts = map(backend.upload, (values.data, values.indices, values.indptr))
+        entries, columns, starts = map(backend.upload, (values.data, values.indices, values.indptr))
         block = SparseBlock(
-            backend.xp, Compressed(data, columns, starts, values.shape[1]), precision, np.array([0, n_rows])
+            backend.xp, Compressed(entries, columns, starts, values.shape[1]), precision, np.array([0, n_rows])
         )
     else:
         backend, block = place(backend, values, precision, bfloat16=bfloat16)
@@ -73,21 +75,25 @@ def load_dataset(
     if weights is not None:
         block = replace(block, weights=backend.upload(weights))
         weight_range = _weight_range(backend, block.weights)
-    check = partial(_checked_magnitudes, backend, block, values)
-    if not summed and weights is None and metric == "euclidean" and backend.checks_while_labelling:
+    streamed = isinstance(block.values, StreamedRows)
+    kind = StreamedDataset if streamed else LocalDataset
+    if not summed and weights is None and metric == "euclidean" and backend.checks_while_labelling and not streamed:
         # A pass of its own would take as long as labelling the rows with a few centres.
-        return Dataset(backend, replace(block, check_values=cache(check)), UNMEASURED, NO_FIXED_POINT)
-    magnitudes = check()
+        check = cache(lambda: _checked_magnitudes(kind(backend, block, UNMEASURED, NO_FIXED_POINT), values))
+        return kind(backend, replace(block, check_values=check), UNMEASURED, NO_FIXED_POINT)
+    data = kind(backend, block, UNMEASURED, NO_FIXED_POINT)
+    magnitudes = _checked_magnitudes(data, values)
     if backend.xp is not np and precision == np.float32 and magnitudes.largest < TINY_MAGNITUDE:
         block = _as_tiny(block)
-        magnitudes = backend.magnitudes(block)  # the first look may have flushed them
+        data = replace(data, block=block)
+        magnitudes = data.measure_magnitudes()  # the first look may have flushed them
     if metric == "cosine":
-        block, magnitudes = _directions(backend, block, magnitudes, values)
+        block, magnitudes = _directions(data, magnitudes, values)
     elif callable(metric):
         block = replace(block, metric=metric)
     if weight_range is not None:
         _require_representable_sse(block, magnitudes, weight_range, summed=summed)
-    return Dataset(backend, block, magnitudes, FixedPointScale.covering(block, magnitudes, weight_range))
+    return kind(backend, block, magnitudes, FixedPointScale.covering(block, magnitudes, weight_range))
 
 
 def _as_tiny(block: Block) -> Block:
@@ -97,10 +103,10 @@ def _as_tiny(block: Block) -> Block:
     return block
 
 
-def _checked_magnitudes(backend: Backend, block: Block, given: Array) -> Magnitudes:
-    magnitudes = backend.magnitudes(block)
+def _checked_magnitudes(data: LocalDataset, given: Array) -> Magnitudes:
+    magnitudes = data.measure_magnitudes()
     if not magnitudes.largest <= MAX_MAGNITUDE:
-        _refuse_first_bad_value(backend, block, given)
+        _refuse_first_bad_value(data, given)
     return magnitudes
 
 
@@ -109,13 +115,13 @@ def _locate(given: Array, row: int) -> tuple[int, str]:
     return (given.first_row + row, given.whereabouts(row)) if isinstance(given, RowSource) else (row, "")
 
 
-def _refuse_first_bad_value(backend: Backend, block: Block, given: Array) -> NoReturn:
-    row, end = 0, block.n_rows
+def _refuse_first_bad_value(data: LocalDataset, given: Array) -> NoReturn:
+    row, end = 0, data.n_rows
     while end - row > 1:  # halve the range that holds the first bad row
         middle = (row + end) // 2
-        half = backend.subset(block, block.xp.arange(row, middle, dtype=np.int32))
-        row, end = (middle, end) if backend.magnitudes(half).largest <= MAX_MAGNITUDE else (row, middle)
-    values = backend.to_host(block.read(slice(row, end))[0])
+        half = data.subset(data.xp.arange(row, middle, dtype=np.int32))
+        row, end = (middle, end) if half.measure_magnitudes().largest <= MAX_MAGNITUDE else (row, middle)
+    values = data.to_host(data.block.read(slice(row, end))[0])
     column = int((np.abs(values) <= MAX_MAGNITUDE).argmin())
     row, whereabouts = _locate(given, row)
     value, cell = values[column], f"at row {row}, column {column}{whereabouts}"
@@ -161,9 +167,9 @@ def refuse_direction(row: str, *, all_zeros: bool) -> NoReturn:
     raise ValueError(f"{row} is shorter than {1 / MAX_MAGNITUDE:g}, too small to square. Rescale that row.")
 
 
-def _directions(backend: Backend, block: Block, magnitudes: Magnitudes, given: Array) -> tuple[Block, Magnitudes]:
-    xp = backend.xp
-    squares = backend.own_distances(block, xp.zeros((1, 1, block.n_features)), xp.zeros(block.n_rows, np.int32))
+def _directions(data: LocalDataset, magnitudes: Magnitudes, given: Array) -> tuple[Block, Magnitudes]:
+    block, xp = data.block, data.xp
+    squares = data.squared_distances(xp.zeros((1, 1, block.n_features)), xp.zeros(block.n_rows, np.int32))
     if float(squares.min()) < MAX_MAGNITUDE**-2:
         shortest = int(squares.argmin())
         row, whereabouts = _locate(given, shortest)

@@ -3,31 +3,32 @@
 import numpy as np
 
 from gpu_kmeans.backends.arrays.scoring import squared_norms
-from gpu_kmeans.backends.block import Array, runs_of
+from gpu_kmeans.backends.block import Array, Positions, runs_of
+from gpu_kmeans.backends.seed_distances import RTOL
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
-from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.local import LocalDataset
+from gpu_kmeans.datasets.protocol import Dataset
 
 # Up to so many clusters, a dense matrix of memberships is quicker than a sparse one (1,024 rows, Zen 5).
 DENSE_CLUSTERS = 16
-# More values than these are worth the threads of an exact tally.
+# More values than these are worth the threads of exact sums.
 ROUNDED_VALUES = 1 << 21
 RUN_VALUES = 1 << 16  # as float64 they stay in a core's cache
 
 
-def cluster_means(data: Dataset, centers: Array, labels: Array) -> tuple[Array, Array]:
+def cluster_means(data: Dataset, labels: Array, k: int) -> tuple[Array, Array]:
     """Each cluster's mean (zeros if it is empty), neither rounded nor of unit length, and its weight."""
-    cluster_sums = data.backend.cluster_sums(data.block, data.fixed_point, centers.shape[1])
-    cluster_sums.record(labels, centers, np.ones(1, bool))
-    return data.fixed_point.means(data.block, cluster_sums.totals())
+    return data.means_of(data.cluster_totals(labels, k))
 
 
-def may_round(data: Dataset) -> bool:
+def may_round(data: LocalDataset) -> bool:
     """Whether `rounded_means` serves. Only the host adds floats in a fixed order."""
-    block = data.block
-    return block.xp is np and block.metric is None and block.n_rows * block.row_width <= ROUNDED_VALUES
+    return data.xp is np and not data.custom_metric and data.n_rows * data.row_width <= ROUNDED_VALUES
 
 
-def rounded_means(data: Dataset, centers: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def rounded_means(
+    data: LocalDataset, centers: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`cluster_means` by float64 sums, so right to the rounding of the `centers`, and each row's cost.
 
     An empty cluster's mean is any finite point. The order of the sums depends on the shape alone.
@@ -57,14 +58,49 @@ def rounded_means(data: Dataset, centers: np.ndarray, labels: np.ndarray) -> tup
     return means, weights, costs
 
 
-def cluster_sums(data: Dataset, labels: Array, values: Array, k: int) -> np.ndarray:
+def cluster_sums(data: LocalDataset, labels: Array, values: Array, k: int) -> np.ndarray:
     """Each cluster's weighted sum of one value a row."""
-    xp = data.block.xp
+    xp = data.xp
     if xp is np:  # which adds in the order of the rows
-        weights = data.block.weights_at(slice(None))
+        weights = data.row_weights()
         return np.bincount(labels, values if weights is None else values * weights, k)
-    sizes = data.backend.to_host(xp.bincount(labels, minlength=k))
+    sizes = data.to_host(xp.bincount(labels, minlength=k))
     order = xp.argsort(labels, kind="stable")
     sums = np.zeros(k)
-    sums[sizes > 0] = data.backend.weighted_sums(data.select(order, sizes[sizes > 0]).block, values[order])
+    sums[sizes > 0] = data.select(order, sizes[sizes > 0]).weighted_sums(values[order])
     return sums
+
+
+def utilities(data: Dataset, centers: Array, labels: Array) -> np.ndarray:
+    """How much the SSE would rise if each centre alone were removed, up to a common factor."""
+    return np.sum(data.each(_utilities, centers, labels), axis=0)
+
+
+def _utilities(data: LocalDataset, centers: Array, labels: Array) -> np.ndarray:
+    xp = data.xp
+    margins = xp.empty(data.n_rows)  # from each row's own centre to its second nearest
+
+    def measure(positions: Positions, distances: Array) -> None:
+        own = labels[positions], xp.arange(distances.shape[1])
+        nearest = distances[own]
+        distances[own] = np.inf
+        margins[positions] = xp.maximum(distances.min(axis=0) - nearest, 0)
+
+    data.map_distances(measure, xp.asarray(centers), np.float32, RTOL[np.dtype(np.float32)])
+    return cluster_sums(data, labels, margins, centers.shape[1])
+
+
+def same_partition(data: Dataset, labels: Array, others: Array, k: int) -> bool:
+    """Whether each cluster of `labels` lies within one cluster of `others`."""
+    renamings = data.each(_renaming, labels, others, k)
+    if any(renaming is None for renaming in renamings):
+        return False
+    found = np.array(renamings)  # (processes, k)
+    return bool(((found == found.max(axis=0)) | (found == -1)).all())
+
+
+def _renaming(data: LocalDataset, labels: Array, others: Array, k: int) -> np.ndarray | None:
+    """What `others` calls each cluster, or -1 for an empty one. None if it splits any."""
+    renaming = data.xp.full(k, -1, others.dtype)
+    data.xp.maximum.at(renaming, labels, others)
+    return data.to_host(renaming) if (renaming[labels] == others).all() else None

@@ -9,8 +9,7 @@ from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
 from gpu_kmeans.backends.free_memory import free_bytes
 from gpu_kmeans.backends.staging import load
 from gpu_kmeans.datasets.source import ArraySource, RowSource
-from gpu_kmeans.datasets.streamed import StreamedBackend
-from gpu_kmeans.datasets.streamed_block import StreamedBlock, StreamedRows
+from gpu_kmeans.datasets.windows import StreamedRows
 
 # What Lloyd's algorithm holds for each row. Twice as much is left free, for seeding and bisecting.
 ROW_STATE_BYTES = 32
@@ -52,7 +51,7 @@ def limited(backend: Backend, n_rows: int, limit: int | None) -> Backend:
 
 
 def place(backend: Backend, values: Array | RowSource, precision: np.dtype, **fields: Any) -> tuple[Backend, Block]:
-    """Dense rows as a block of one segment, and the backend for it."""
+    """Dense rows as a block of one segment, and the backend for it. Rows that do not fit become `StreamedRows`."""
     xp, offsets = backend.xp, np.array([0, len(values)])
     source = ArraySource(values) if isinstance(values, np.ndarray) else values
     if not isinstance(source, RowSource):
@@ -72,4 +71,4 @@ def place(backend: Backend, values: Array | RowSource, precision: np.dtype, **fi
     n_kept = int(max(room, 0) // (window_rows * source.row_bytes))
     inner = backend.within((WORKING_WINDOWS - 2) * window_bytes)
     rows = StreamedRows(inner, source, window_rows, min(n_kept, len(source) // window_rows))
-    return StreamedBackend(inner, window_rows), StreamedBlock(xp, rows, precision, offsets, **fields)
+    return inner, Block(xp, rows, precision, offsets, **fields)

@@ -4,7 +4,7 @@ Each loop opens a *stage*, and reports every state that it reaches. That drops t
 the way there. What remains is the path through the nested loops. A second run opens the same stages in the same
 order, because every algorithm is deterministic, and finds each in its last state.
 
-A state is a named tuple that is never changed afterwards, so the journal is sound wherever an interrupt falls.
+A state is a named tuple that is never changed afterwards, so the record is sound wherever an interrupt falls.
 """
 
 from collections.abc import Callable
@@ -31,7 +31,7 @@ class Stage(Generic[State]):
 
 
 class Progress:
-    """The journal of a fit without a checkpoint, which keeps nothing."""
+    """The progress of a fit without a checkpoint, which keeps nothing."""
 
     kept = False
 

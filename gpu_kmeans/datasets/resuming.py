@@ -1,20 +1,14 @@
-"""The steps of Lloyd's algorithm for a fit that saves its progress."""
+"""Lloyd's algorithm for a fit that saves its progress."""
 
-from functools import cached_property
-from typing import NamedTuple, cast
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Assigner
-from gpu_kmeans.backends.block import Array, Positions, Window
+from gpu_kmeans.backends.block import Array, Positions
 from gpu_kmeans.datasets.checksums import digest
-from gpu_kmeans.datasets.lloyd_state import LloydState, Step
-from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.datasets.streamed import StreamedAssigner
+from gpu_kmeans.datasets.protocol import Dataset, LloydState, Outcome, Step
 
-# A resident pass of more rows * (features + 8) * clusters than this goes in slices, each of a few seconds at most.
-HOST_SLICE_WORK, DEVICE_SLICE_WORK = 1 << 37, 1 << 48
-MAX_SLICES = 256
 UNKNOWN = -1
 
 
@@ -33,131 +27,96 @@ class Iterations(NamedTuple):
     passes: list[Pass]  # the latest few, if they are long
 
 
-def partition_of(data: Dataset, k: int) -> LloydState:
-    return ResumableLloydState(data, k) if data.progress.kept else LloydState(data, k)
+class MeasuredLloydState(LloydState, Protocol):
+    measured_sse: np.ndarray  # all that a state holds and cannot work out again from the centres
 
 
-class ResumableLloydState(LloydState):
-    """Gives out the steps in the journal again without reading a row, and then goes on where they ended."""
+class ResumableLloydState:
+    """Replays the saved steps without reading a row, and then goes on where they ended, recording each new one."""
 
-    def __init__(self, data: Dataset, k: int) -> None:
+    def __init__(self, data: Dataset, new_state: Callable[[list[Pass]], MeasuredLloydState]) -> None:
+        self._xp = data.xp
         self._stage = data.progress.stage("lloyd", Iterations)
-        self._state = self._stage.saved
-        self._passes = [] if self._state is None else self._state.passes
+        self._saved = self._stage.saved
+        self._passes = [] if self._saved is None else self._saved.passes
+        self._inner = new_state(self._passes)
+        self._centers: Array = None  # those last given to `_inner`
         self._n_steps = 0
-        super().__init__(data, k)
 
     def assign(self, centers: Array, active: np.ndarray) -> None:
-        state = self._state
-        if state is None:
-            self._reach(Iterations(centers, centers, [], self._measured_sse, self._passes))
-        elif self._n_steps < len(state.steps):
+        saved = self._saved
+        if saved is None:
+            self._record(centers, centers, [])
+        elif self._n_steps < len(saved.steps):
             return
-        elif self._centers is None:
-            active, self._measured_sse = np.ones_like(active), state.measured_sse
-            if state.steps:
-                super().assign(state.before, active)
-        super().assign(centers, active)
+        elif self._centers is None:  # the replay has ended, so rebuild the labels and sums of every segment
+            active = np.ones_like(active)
+            self._inner.measured_sse = saved.measured_sse
+            if saved.steps:
+                self._inner.assign(saved.before, active)
+        self._inner.assign(centers, active)
+        self._centers = centers
 
     def update(self, active: np.ndarray) -> tuple[Array, Step]:
-        state = self._state
-        assert state is not None
+        saved = self._saved
+        assert saved is not None
         self._n_steps += 1
-        if self._n_steps <= len(state.steps):
-            return state.centers, state.steps[self._n_steps - 1]
-        xp, before = self._data.block.xp, self._centers
+        if self._n_steps <= len(saved.steps):
+            return saved.centers, saved.steps[self._n_steps - 1]
+        before = self._centers
         if not active.all():
-            before = xp.where(xp.asarray(active)[:, None, None], before, state.before)
-        centers, step = super().update(active)
-        self._reach(Iterations(before, centers, [*state.steps, step], self._measured_sse, self._passes))
+            before = self._xp.where(self._xp.asarray(active)[:, None, None], before, saved.before)
+        centers, step = self._inner.update(active)
+        self._record(before, centers, [*saved.steps, step])
         return centers, step
 
-    def restart(self) -> None:
-        self._state, self._passes, self._n_steps = None, [], 0
-        super().restart()
+    def finish(self) -> Outcome | None:
+        outcome = self._inner.finish()
+        if outcome is None:
+            self._saved, self._centers, self._n_steps = None, None, 0
+            self._passes.clear()
+        return outcome
 
-    def _reach(self, state: Iterations) -> None:
-        self._state = state
-        self._stage.reach(state)
-
-    def _make_assigner(self, k: int) -> Assigner:
-        data = self._data
-        work = data.block.n_rows * (data.n_features + 8) * k
-        n_slices = min(-(-work // (HOST_SLICE_WORK if data.block.xp is np else DEVICE_SLICE_WORK)), MAX_SLICES)
-        if data.backend.streams(data.block):
-            return _WindowAssigner(data, self._passes, cast(StreamedAssigner, super()._make_assigner(k)))
-        if n_slices > 1 and data.n_segments == 1 and not data.distributed:
-            return _SliceAssigner(data, self._passes, k, n_slices)
-        return super()._make_assigner(k)
+    def _record(self, before: Array, centers: Array, steps: list[Step]) -> None:
+        self._saved = Iterations(before, centers, steps, self._inner.measured_sse, self._passes)
+        self._stage.reach(self._saved)
 
 
-class _Remembering:
-    """Notes labels as they are found, and looks for none twice. What is noted does not depend on how rows are cut."""
+class LabelCache:
+    """Caches labels in `passes`, so that a resumed pass skips the finished rows, however they are cut this time."""
 
-    def __init__(self, data: Dataset, passes: list[Pass]) -> None:
-        self._data, self._passes, self._xp = data, passes, data.block.xp
+    def __init__(self, data: Dataset, passes: list[Pass], *, runs_ahead: bool) -> None:
+        self._data, self._passes = data, passes
+        # A backend that runs ahead starts on new centres before their step is recorded.
+        self._n_earlier = 2 if runs_ahead else 1
         self._centers: Array = None
-        self._begun = False
+        self._resumed = False
 
-    def _recall(self, centers: Array, positions: Positions) -> Array | None:
+    @property
+    def labels(self) -> Array:
+        """All rows' labels for the centres last asked about."""
+        return self._passes[-1].labels
+
+    def get(self, centers: Array, positions: Positions) -> Array | None:
+        """The labels of these rows, if all are known."""
         if centers is not self._centers:
-            self._turn_to(centers)
-        if not self._begun:  # looking would make the host wait for the device at every window
+            self._open_pass(centers)
+        if not self._resumed:  # looking would make the host wait for the device at every window
             return None
-        labels = self._passes[-1].labels[positions]
+        labels = self.labels[positions]
         return labels.copy() if int(labels.min()) != UNKNOWN else None
 
-    def _note(self, positions: Positions, labels: Array) -> Array:
-        self._passes[-1].labels[positions] = labels
+    def put(self, positions: Positions, labels: Array) -> None:
+        self.labels[positions] = labels
         self._data.progress.maybe_save()
-        return labels
 
-    def _turn_to(self, centers: Array) -> None:
-        passes, name = self._passes, digest(self._xp, centers)
+    def _open_pass(self, centers: Array) -> None:
+        passes, name = self._passes, digest(self._data.xp, centers)
         found = [each for each in passes if each.centers == name]
-        self._centers, self._begun = centers, bool(found)
         others = [each for each in passes if each.centers != name]
+        self._centers, self._resumed = centers, bool(found)
         if not found:
-            # A backend that runs ahead starts on new centres before their step is recorded.
-            passes[:] = others = others[-1 - self._data.backend.runs_ahead :]
-            found = [Pass(name, self._xp.full(self._data.block.n_rows, UNKNOWN, np.int32))]
+            others = others[-self._n_earlier :]
+            passes[:] = others  # frees the oldest labels before the new ones are made
+            found = [Pass(name, self._data.full(UNKNOWN, np.int32))]
         passes[:] = others + found
-
-
-class _WindowAssigner(_Remembering):
-    """For streamed rows, whose tally asks for one window's labels at a time."""
-
-    def __init__(self, data: Dataset, passes: list[Pass], assigner: StreamedAssigner) -> None:
-        super().__init__(data, passes)
-        self._assigner = assigner
-
-    def assign(self, centers: Array, active: np.ndarray) -> Array:
-        return self._assigner.assign(centers, active)
-
-    def label(self, window: Window, centers: Array) -> Array:
-        labels = self._recall(centers, window.positions)
-        return self._note(window.positions, self._assigner.label(window, centers)) if labels is None else labels
-
-
-class _SliceAssigner(_Remembering):
-    """For many resident rows. Each slice has an assigner of its own, which keeps what it learns between passes."""
-
-    def __init__(self, data: Dataset, passes: list[Pass], k: int, n_slices: int) -> None:
-        super().__init__(data, passes)
-        n_rows, step = data.block.n_rows, -(-data.block.n_rows // n_slices)
-        self._slices, self._k = [slice(at, min(at + step, n_rows)) for at in range(0, n_rows, step)], k
-
-    @cached_property
-    def _assigners(self) -> list[Assigner]:
-        data = self._data
-        backend = data.backend.within(data.backend.spare_bytes / len(self._slices))
-        blocks = (data.backend.subset(data.block, self._xp.arange(rows.start, rows.stop)) for rows in self._slices)
-        return [backend.assigner(block, data.shift_scale, self._k, reused=True) for block in blocks]
-
-    def assign(self, centers: Array, active: np.ndarray) -> Array:
-        for number, rows in enumerate(self._slices):
-            if self._recall(centers, rows) is None:
-                labels = self._assigners[number].assign(centers, active)
-                int(labels[0])  # a device must not queue more work than a signal can wait for
-                self._note(rows, labels)
-        return self._passes[-1].labels

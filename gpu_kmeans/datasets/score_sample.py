@@ -6,57 +6,59 @@ from dataclasses import replace
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.datasets.sampling import Sampler
+from gpu_kmeans.datasets.local import LocalDataset
+from gpu_kmeans.datasets.sampling import StratifiedSampler
 
 
 class ScoreSample:
     """Up to `size` rows of a one-segment dataset whose rows all have weight, and the weight that each stands for."""
 
-    def __init__(self, data: Dataset, size: int, generator: np.random.RandomState) -> None:
-        if data.block.n_rows <= size:
-            positions, weights = np.arange(data.block.n_rows), data.host_weights()
+    def __init__(self, data: LocalDataset, size: int, generator: np.random.RandomState) -> None:
+        weights = data.row_weights()
+        if data.n_rows <= size:
+            positions = np.arange(data.n_rows)
+            weights = None if weights is None else data.to_host(weights)
         else:
-            drawn = data.backend.to_host(Sampler(data).positions.draw(size, generator))
-            positions, weights = np.unique(drawn, return_counts=True)
+            drawn = StratifiedSampler(data.xp, data.n_rows, weights).draw(size, generator)
+            positions, weights = np.unique(data.to_host(drawn), return_counts=True)
         self.size = len(positions)
         self.weights = np.ones(self.size) if weights is None else weights / weights.mean()
-        self._positions = data.block.xp.asarray(positions)
+        self._positions = data.xp.asarray(positions)
         rows = data.select(self._positions, np.array([self.size]))
         # Float32 distances could overflow or vanish.
         self._rows = replace(rows, block=replace(rows.block, precision=np.dtype(np.float64)))
 
     def labels_among(self, labels: Array) -> np.ndarray:
         """The sample's part of the whole dataset's labels."""
-        return self._rows.backend.to_host(labels[self._positions])
+        return self._rows.to_host(labels[self._positions])
 
     def silhouettes(self, labellings: Sequence[np.ndarray]) -> np.ndarray:
         """The mean silhouette under each labelling, or NaN for one cluster. All share one pass of distances."""
-        rows, xp = self._rows, self._rows.block.xp
+        rows, xp = self._rows, self._rows.xp
         weights = xp.asarray(self.weights)
         compact = [np.unique(labels, return_inverse=True)[1] for labels in labellings]
-        masses = [np.bincount(labels, self.weights) for labels in compact]
-        totals = np.array([0.0 if len(mass) > 1 else np.nan for mass in masses])
+        cluster_weights = [np.bincount(labels, self.weights) for labels in compact]
+        totals = np.array([0.0 if len(mass) > 1 else np.nan for mass in cluster_weights])
         for part in self._parts(self.size):
             distances = rows.pairwise(rows.centers_at(part)[None]) * weights[:, None]
             for number in np.flatnonzero(~np.isnan(totals)):
-                labels, mass = compact[number], masses[number]
+                labels, mass = compact[number], cluster_weights[number]
                 membership = (xp.arange(len(mass))[:, None] == xp.asarray(labels)).astype(np.float64)
-                sums = rows.backend.to_host(membership @ distances)
+                sums = rows.to_host(membership @ distances)
                 totals[number] += _silhouettes(sums, mass, labels[part], self.weights[part]) @ self.weights[part]
         return totals / self.weights.sum()
 
     def depths(self, centers: Array, labels: Array) -> np.ndarray:
         """Where each row lies on the line from its second-nearest centre to its own: 0 midway, 1 at its own.
 
-        Its own centre is taken as it would be without it. Else, with few rows in many columns, all would seem deep.
+        Uses the leave-one-out mean of the row's cluster. Else, with few rows in many columns, all would seem deep.
         """
-        rows, xp = self._rows, self._rows.block.xp
+        rows, xp = self._rows, self._rows.xp
         others = xp.bincount(labels, minlength=centers.shape[1]) - 1
         found = []
         for part in self._parts(centers.shape[1]):
             distances = rows.select(part, np.array([len(part)])).pairwise(centers)
-            squares = distances / rows.cost_factor if rows.block.spherical else distances**2
+            squares = distances / rows.cost_factor if rows.spherical else distances**2
             line, nearest = xp.arange(len(part)), squares.argmin(axis=1)
             own = squares[line, nearest]
             squares[line, nearest] = np.inf
@@ -65,7 +67,7 @@ class ScoreSample:
             far, recoil = squares[line, second], 1 / xp.maximum(others[nearest], 1)
             apart += recoil * (apart + own - far) + recoil**2 * own
             depths = (far - own * (1 + recoil) ** 2) / xp.where((apart > 0) & (others[nearest] > 0), apart, np.inf)
-            found.append(rows.backend.to_host(depths))
+            found.append(rows.to_host(depths))
         return np.concatenate(found)
 
     def _parts(self, width: int) -> Iterator[np.ndarray]:
@@ -73,12 +75,12 @@ class ScoreSample:
         return (np.arange(at, min(at + step, self.size)) for at in range(0, self.size, step))
 
 
-def _silhouettes(sums: np.ndarray, masses: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _silhouettes(sums: np.ndarray, cluster_weights: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """From each row's weighted sum of distances to each cluster, as (clusters, rows). A row on its own scores 0."""
     own = labels, np.arange(len(labels))
-    company = masses[labels] - weights
+    company = cluster_weights[labels] - weights
     within = sums[own] / np.where(company > 0, company, 1)
-    means = sums / masses[:, None]
+    means = sums / cluster_weights[:, None]
     means[own] = np.inf
     between = means.min(axis=0)
     larger = np.maximum(within, between)

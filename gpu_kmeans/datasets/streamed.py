@@ -1,171 +1,210 @@
-"""The operations that read rows, for streamed rows: the ordinary operations, run on one window after another."""
+"""Rows that pass through the backend's memory a window at a time. Their per-row values stay there."""
 
 from collections.abc import Callable, Iterator
-from typing import cast
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums, Update
-from gpu_kmeans.backends.base import Assigner, Backend
-from gpu_kmeans.backends.block import Array, Block, Window, runs_of
-from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
-from gpu_kmeans.backends.layered import LayeredBackend
+from gpu_kmeans.backends.base import Assigner
+from gpu_kmeans.backends.block import Array, Block, Positions, runs_of
+from gpu_kmeans.backends.fixed_point import Magnitudes
 from gpu_kmeans.backends.seed_distances import SeedDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
-from gpu_kmeans.datasets.streamed_block import StreamedBlock
+from gpu_kmeans.datasets.local import PAIRWISE_RTOL, LocalDataset
+from gpu_kmeans.datasets.part import Part, PartedLloydState, joined_magnitudes
+from gpu_kmeans.datasets.resuming import LabelCache, Pass
+from gpu_kmeans.datasets.windows import Windows, gathered
 
 
-def _resident(block: Block) -> Block | None:
-    return block.gathered if isinstance(block, StreamedBlock) else block
+class StreamedDataset(LocalDataset):
+    """Each pass is the resident pass on one window after another.
 
+    `block.values` is `StreamedRows`, which reads from the source whenever it is indexed, so only a few rows are read
+    that way.
+    """
 
-class StreamedBackend(LayeredBackend):
-    def __init__(self, inner: Backend, window_rows: int) -> None:
-        super().__init__(inner)
-        self._window_rows = window_rows
+    @cached_property
+    def _windows(self) -> Windows:
+        return Windows(self.backend, self.block)
 
-    def streams(self, block: Block) -> bool:
-        return _resident(block) is None
+    def parts(self, active: np.ndarray | None = None) -> Iterator[tuple[Part, Positions]]:
+        """Each window's rows of the active segments, and their positions. A part is valid until the next comes."""
+        for block, positions, segments in self._windows.sweep(active):
+            yield Part(super()._of_block(block), segments), positions
 
-    def windows(self, block: Block, active: np.ndarray | None = None) -> Iterator[Window]:
-        """Every pass over streamed rows goes through here."""
-        if resident := _resident(block):
-            return super().windows(resident)
-        return cast(StreamedBlock, block).windows(active)
+    def _of_block(self, block: Block) -> LocalDataset:
+        """Rows that fit one window are read once, and are then resident: a sample, or a few leaves of a tree."""
+        if block.n_rows <= block.values.window_rows:
+            return super()._of_block(gathered(block))
+        return replace(self, block=block)
 
-    def map_samples(self, work: Callable[[slice, Array], None], block: Block, positions: Array, step: int) -> None:
+    def centered_on(self, centers: np.ndarray, mean_costs: np.ndarray, *, reused: bool) -> Self:
+        return super().centered_on(centers, mean_costs, reused=False)  # there is no room for a compact copy
+
+    def nearest(self, centers: Array, shift_scale: ShiftScale | None = None) -> Array:
+        data = self if shift_scale is None else self.with_shift_scale(shift_scale)
+        return _Relabeller(data).assign(centers, np.ones(self.n_segments, bool))
+
+    def assigner(self, k: int) -> Assigner:
+        return _Relabeller(self)
+
+    def squared_distances(self, centers: Array, labels: Array) -> Array:
+        distances = self.xp.empty(self.n_rows)
+        for part, positions in self.parts():
+            distances[positions] = part.data.squared_distances(centers, labels[positions])
+        return distances
+
+    def custom_costs(self, centers: Array, labels: Array) -> Array:
+        costs, shift_scale = self.xp.empty(self.n_rows), self.shift_scale
+        for part, positions in self.parts():
+            own_labels = part.from_whole(labels[positions], centers.shape[1])
+            costs[positions] = part.scaled_like(shift_scale).custom_costs(part.pick(centers), own_labels)
+        return costs
+
+    def pairwise(self, centers: Array) -> Array:
+        """Chunk by chunk, since even one window's distances may be large."""
+        result = self.xp.empty((self.n_rows, centers.shape[1]), self.precision)
+
+        def store(positions: Positions, squares: Array) -> None:
+            distances = squares * self.cost_factor if self.spherical else self.xp.sqrt(squares, out=squares)
+            result[positions] = self.to_precision(distances).T
+
+        unscaled = self.with_shift_scale(ShiftScale(self.shift_scale.origin, self.xp.ones(self.n_segments)))
+        unscaled.map_distances(store, centers, np.float64, PAIRWISE_RTOL[self.precision])
+        return result
+
+    def map_distances(self, work: Callable[[Positions, Array], None], centers: Array, dtype: Any, rtol: float) -> None:
+        shift_scale = self.shift_scale
+
+        def scan(part: Part, positions: Positions) -> None:
+            def in_whole(rows: Positions, distances: Array) -> None:
+                work(_within(positions, rows), distances)
+
+            part.scaled_like(shift_scale).map_distances(in_whole, part.pick(centers), dtype, rtol)
+
+        for part, positions in self.parts():
+            scan(part, positions)
+
+    def cluster_totals(self, labels: Array, k: int) -> Array:
+        sums = self.backend.cluster_sums(self.block, self.fixed_point, k)
+        for part, positions in self.parts():
+            sums.over(part.data.block, None).record(labels[positions], None, part.all_active)
+        return sums.totals()
+
+    def changes_in_totals(self, labels: Array, before: Array, centers: Array) -> tuple[Array, np.ndarray]:
+        sums, gain = self.backend.cluster_sums(self.block, self.fixed_point, centers.shape[1]), np.zeros(len(centers))
+        for part, positions in self.parts():
+            own = sums.over(part.data.block, before[positions])
+            own.record(labels[positions], centers, part.all_active)
+            gain[part.segments] += own.last_gain()
+        return sums.totals(), gain
+
+    def moments(self, origin: Array) -> tuple[np.ndarray, Array]:
+        sums, squares = np.zeros(origin.shape), self.xp.empty(self.n_rows)
+        for part, positions in self.parts():
+            own_sums, squares[positions] = part.data.moments(part.pick(origin))
+            sums[part.segments] += own_sums
+        return sums, squares
+
+    def measure_magnitudes(self) -> Magnitudes:
+        return joined_magnitudes([part.data.measure_magnitudes() for part, _ in self.parts()])
+
+    def ranges_of_all_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        low = np.full((self.n_segments, self.n_features), np.inf)
+        high = -low
+        for part, _ in self.parts():
+            own_low, own_high = part.data.ranges_of_all_rows()
+            low[part.segments] = np.minimum(low[part.segments], own_low)
+            high[part.segments] = np.maximum(high[part.segments], own_high)
+        return low, high
+
+    def map_samples(self, work: Callable[[slice, Array], None], positions: Array) -> None:
         """A window's worth at a time, since each gathering is a sweep through the files."""
 
         def gather(run: slice) -> None:
-            def shifted(lines: slice, rows: Array) -> None:
-                work(slice(run.start + lines.start, run.start + lines.stop), rows)
-
             wanted = positions[run]
-            sample = block.select(wanted.ravel(), np.array([0, wanted.size]))
+            sample = self._of_block(self.block.select(wanted.ravel(), np.array([0, wanted.size])))
             places = self.xp.arange(wanted.size).reshape(wanted.shape)
-            self.inner.map_samples(shifted, _resident(sample) or sample, places, step)
+            LocalDataset.map_samples(sample, lambda lines, rows: work(_within(run, lines), rows), places)
 
-        for run in runs_of(len(positions), max(1, self._window_rows // positions.shape[1])):
+        for run in runs_of(len(positions), max(1, self.block.values.window_rows // positions.shape[1])):
             gather(run)
 
-    def keeps_copy(self, block: Block, copy_bytes: int) -> bool:
-        return False
+    def seed_distances(self) -> SeedDistances:
+        return SeedDistances(self.backend, self.block, self.shift_scale, self._measure_candidates)
 
-    def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
-        if resident := _resident(block):
-            return self.inner.assigner(resident, shift_scale, k, reused=reused)
-        return StreamedAssigner(self, block, shift_scale)
+    def _measure_candidates(self, candidates: Array, closest: Array | None, out: Array) -> None:
+        for part, positions in self.parts():
+            found = self.xp.empty((len(out), part.data.n_rows), out.dtype)
+            own_closest = None if closest is None else closest[positions]
+            part.scaled_like(self.shift_scale).seed_distances().measure(part.pick(candidates), own_closest, found)
+            out[:, positions] = found
 
-    def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
-        if resident := _resident(block):
-            return self.inner.cluster_sums(resident, fixed_point, k)
-        return StreamedTally(self, block, fixed_point, k)
-
-    def seed_distances(self, block: Block, shift_scale: ShiftScale) -> SeedDistances:
-        if resident := _resident(block):
-            return self.inner.seed_distances(resident, shift_scale)
-        return StreamedCoverage(self, block, shift_scale)
-
-    def magnitudes(self, block: Block) -> Magnitudes:
-        parts = [self.inner.magnitudes(window.block) for window in self.windows(block)]
-        return Magnitudes.over(np.array([(smallest or np.inf, largest) for smallest, largest in parts]))
-
-    def own_distances(self, block: Block, centers: Array, labels: Array) -> Array:
-        distances = self.xp.empty(block.n_rows)
-        for part, positions, _ in self.windows(block):
-            distances[positions] = self.inner.own_distances(part, centers, labels[positions])
-        return distances
-
-    def moments(self, block: Block, origin: Array, fixed_point: FixedPointScale) -> tuple[np.ndarray, Array]:
-        sums, squares = np.zeros(origin.shape), self.xp.empty(block.n_rows)
-        for window in self.windows(block):
-            part, squares[window.positions] = self.inner.moments(window.block, window.pick(origin), fixed_point)
-            sums[window.segments] += part
-        return sums, squares
+    def _new_lloyd_state(self, k: int, passes: list[Pass] | None) -> "StreamedLloydState":
+        return StreamedLloydState(self, k, passes)
 
 
-class StreamedAssigner:
-    def __init__(self, backend: StreamedBackend, block: Block, shift_scale: ShiftScale) -> None:
-        self._backend, self._block, self._shift_scale = backend, block, shift_scale
-        self._labels: Array | None = None
+class _Relabeller:
+    """Keeps only the labels between calls, so that windows without an active segment are not read."""
+
+    def __init__(self, data: StreamedDataset) -> None:
+        self._data, self._shift_scale = data, data.shift_scale
+        self._labels = data.xp.empty(data.n_rows, np.int32)
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
-        if self._labels is None:
-            self._labels = self._block.xp.empty(self._block.n_rows, np.int32)
-        for window in self._backend.windows(self._block, active):
-            self._labels[window.positions] = self.label(window, centers)
+        for part, positions in self._data.parts(active):
+            self._labels[positions] = part.nearest(centers, self._shift_scale)
         return self._labels
 
-    def label(self, window: Window, centers: Array) -> Array:
-        """The flat labels of a window's rows, as the whole block counts them."""
-        inner, part, k = self._backend.inner, window.block, centers.shape[1]
-        assigner = inner.assigner(part, self._shift_scale.within(window), k, reused=False)
-        labels = assigner.assign(window.pick(centers), np.ones(part.n_segments, bool))
-        skipped = (window.segments - np.arange(part.n_segments)) * k
-        return labels + inner.by_row(part, part.xp.asarray(skipped, np.int32)) if skipped.any() else labels
+
+class StreamedLloydState(PartedLloydState):
+    """Both steps on one reading of each window, and none for segments whose centres have not moved."""
+
+    _data: StreamedDataset
+
+    def __init__(self, data: StreamedDataset, k: int, passes: list[Pass] | None) -> None:
+        self._passes = passes
+        super().__init__(data, k)
+
+    def _start(self) -> None:
+        super()._start()
+        self._shift_scale = self._data.shift_scale  # its sample is read before any pass is under way
+        self._cache = None if self._passes is None else LabelCache(self._data, self._passes, runs_ahead=False)
+
+    def assign(self, centers: Array, active: np.ndarray) -> None:
+        data, before = self._data, self._labels
+        if centers is self._centers:
+            return
+        labels, changed = before, None
+        if before is None:
+            labels = data.xp.empty(data.n_rows, np.int32)
+        else:
+            changed = active & data.to_host((centers != self._centers).any(axis=(1, 2)))
+        assert labels is not None
+        pending = []
+        for part, positions in data.parts(changed):
+            sums = self._sums.over(part.data.block, None if before is None else before[positions])
+            sums.record(self._label(part, positions, centers), centers, part.all_active)
+            labels[positions] = sums.labels
+            pending.append((part.segments, sums.moves()))
+        self._labels, self._centers = labels, centers
+        self._begin_pass(active)
+        for segments, moves in pending:  # only now, so that a device is not waited for at every window
+            self._add_moves(segments, *moves())
+
+    def _label(self, part: Part, positions: Positions, centers: Array) -> Array:
+        labels = None if self._cache is None else self._cache.get(centers, positions)
+        if labels is None:
+            labels = part.nearest(centers, self._shift_scale)
+            if self._cache is not None:
+                self._cache.put(positions, labels)
+        return labels
 
 
-class StreamedTally(ClusterSums):
-    """The sums are those of one ordinary tally, to which each window's rows are added."""
-
-    def __init__(self, backend: StreamedBackend, block: Block, fixed_point: FixedPointScale, k: int) -> None:
-        self._whole = backend.inner.cluster_sums(block, fixed_point, k)
-        self._centers: Array | None = None
-        super().__init__(backend, block, fixed_point, k)
-
-    def totals(self) -> Array:
-        return self._whole.totals()
-
-    def verify(self) -> bool:
-        return self._whole.verify()
-
-    def assign_and_record(self, assigner: Assigner, centers: Array, active: np.ndarray) -> None:
-        """Both steps on one reading of each window, and none for segments whose centres have not moved."""
-        changed = active
-        if self._centers is not None:
-            changed = active & self.backend.to_host((centers != self._centers).any(axis=(1, 2)))
-        self._centers = centers
-        self._moved[active] = self._gain[active] = 0
-        self._pass(lambda window: cast(StreamedAssigner, assigner).label(window, centers), centers, changed)
-
-    def record(self, labels: Array, centers: Array, active: np.ndarray) -> None:
-        self._moved[active] = self._gain[active] = 0
-        self._pass(lambda window: labels[window.positions], centers, active)
-
-    def update(self, centers: Array, active: np.ndarray) -> Update:
-        update, moved, gain = self._whole.update(centers, active), self._moved.copy(), self._gain.copy()
-        return Update(update.centers, lambda: update.figures()._replace(moved=moved, assignment_gain=gain))
-
-    def _pass(self, label: Callable[[Window], Array], centers: Array, active: np.ndarray) -> None:
-        """The long loop of an iteration. Between windows, the sums and the labels agree on the rows done so far."""
-        before, outcomes = self.labels, []
-        labels = self.block.xp.empty(self.block.n_rows, np.int32) if before is None else before
-        for window in self.backend.windows(self.block, None if before is None else active):
-            part = self._whole.over(window.block, None if before is None else before[window.positions])
-            part.record(label(window), centers, np.ones(window.block.n_segments, bool))
-            labels[window.positions] = part.labels
-            outcomes.append((window.segments, part.moves()))
-        self.labels = labels
-        for segments, moves in outcomes:  # only now, so that a device is not waited for at every window
-            moved, gain = moves()
-            self._moved[segments] += moved
-            self._gain[segments] += gain
-
-    def _allocate(self) -> Array:
-        return None
-
-
-class StreamedCoverage(SeedDistances):
-    backend: StreamedBackend
-
-    def _prepare(self) -> None:
-        """Each window is prepared as it comes."""
-
-    def measure(self, candidates: Array, closest: Array | None, out: Array) -> None:
-        for window in self.backend.windows(self.block):
-            part, found = window.block, self.block.xp.empty((len(out), window.block.n_rows), out.dtype)
-            seed_distances = self.backend.inner.seed_distances(part, self.shift_scale.within(window))
-            seed_distances.measure(
-                window.pick(candidates), None if closest is None else closest[window.positions], found
-            )
-            out[:, window.positions] = found
+def _within(outer: Positions, inner: slice) -> Positions:
+    """`outer[inner]`, also where `outer` is a slice."""
+    if isinstance(outer, slice):
+        return slice(outer.start + inner.start, outer.start + inner.stop)
+    return outer[inner]

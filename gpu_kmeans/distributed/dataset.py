@@ -1,132 +1,224 @@
-"""Distributed rows as a dataset: each block does what a resident dataset would, and the driver joins the answers."""
+"""Distributed rows as a dataset: each block does what a local dataset would, and the driver joins the answers."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.shift_scale import ShiftScale
-from gpu_kmeans.datasets.grouping import grouped
-from gpu_kmeans.datasets.lloyd_state import costliest, leading
-from gpu_kmeans.datasets.masses import distinct_by_weight, draw_rows
-from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.datasets.units import rows_at_units, rows_by_units, running_units, unit_targets
-from gpu_kmeans.distributed.backend import part_of
-from gpu_kmeans.distributed.block import DistributedBlock, PerRow, Piece
+from gpu_kmeans.backends.block import Array, runs_of
+from gpu_kmeans.backends.fixed_point import FixedPointScale
+from gpu_kmeans.backends.shift_scale import ShiftScale, sample_positions, shift_scale_around
+from gpu_kmeans.datasets.base import BaseDataset
+from gpu_kmeans.datasets.local import SAMPLE_VALUE_BYTES, LocalDataset, points_dataset
+from gpu_kmeans.datasets.part import Part
+from gpu_kmeans.datasets.protocol import Generators
+from gpu_kmeans.datasets.resuming import Pass
+from gpu_kmeans.datasets.sampling import rows_at_units, rows_by_cost, running_units, unit_targets, without_repeats
 from gpu_kmeans.distributed.grouping import DistributedGrouping
 from gpu_kmeans.distributed.lazy import ByBlock
+from gpu_kmeans.distributed.lloyd_state import DistributedLloydState, add_changes
+from gpu_kmeans.distributed.rows import PerRow, RemoteRows, own_centers, refuse_to_collect
+from gpu_kmeans.distributed.seed_distances import DistributedSeedDistances
+
+FETCH_BYTES = 1 << 26  # of sampled rows in one round trip
 
 
-@dataclass(frozen=True)
-class DistributedDataset(Dataset):
-    """Centres are on the driver, and per-row results are `PerRow`."""
+@dataclass(eq=False)
+class DistributedDataset(BaseDataset):
+    """Per-row values are `PerRow`. Centres are on the driver, whose `backend` is NumPy's and `block` has no rows."""
 
-    block: DistributedBlock
-    distributed: ClassVar[bool] = True
+    rows: RemoteRows = field(kw_only=True)
+    distributed = True
 
-    def each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        return list(self.block.run(_in_frame, self.shift_scale, function, *arguments).values())
+    @cached_property
+    def shift_scale(self) -> ShiftScale:
+        sample = self._fetch_rows(sample_positions(self.block))
+        return shift_scale_around(sample, self.magnitudes.largest, self.block.exact_type)
 
-    def full(self, value: float, dtype: Any = np.float64) -> Array:
-        return self.block.per_row(_full, value, dtype)
+    # Views.
 
-    def costs(self, centers: Array, labels: Array) -> Array:
-        return self.block.per_row(_costs, centers, labels)
+    def with_rows(self, rows: RemoteRows) -> Self:
+        """A dataset like this one, of some of its rows."""
+        return replace(self, block=replace(self.block, offsets=rows.offsets), rows=rows)
+
+    def repeated(self, times: int) -> Self:
+        if times > 1:
+            refuse_to_collect()
+        return self
+
+    def unweighted(self) -> Self:
+        data = super().unweighted()
+        return data.with_rows(RemoteRows(self.rows.derive(_unweighted, data.fixed_point), self.rows.counts))
 
     def weighted_part(self) -> Self:
-        block = self.block
-        if block.weights is None:
+        if not self.weighted:
             return self
-        both = block.derive(_weighted_rows)
-        counts = block.by_segment(part_of, both, 1)
-        return replace(self, block=block.regrouped(block.derive(part_of, both, 0), counts))
+        both = self.rows.derive(_weighted_rows)
+        counts = self.rows.by_segment(_item, both, 1)
+        return self.with_rows(RemoteRows(self.rows.derive(_item, both, 0), counts))
+
+    # Centres.
+
+    def centers_at(self, positions: np.ndarray) -> np.ndarray:
+        rows = self._fetch_rows(positions)
+        return self.as_centers(rows) if self.spherical else rows
+
+    def of_points(self, points: Array, index: np.ndarray, offsets: np.ndarray, like: np.ndarray) -> LocalDataset:
+        return points_dataset(self, points, index, offsets, like)
+
+    def _fetch_rows(self, positions: np.ndarray) -> np.ndarray:
+        return self.rows.fetch(positions, _rows).astype(np.float64, copy=False)
+
+    # Passes over the rows.
+
+    def nearest(self, centers: np.ndarray) -> PerRow:
+        return self.rows.per_row(_nearest, centers.astype(self.precision), self.shift_scale)
+
+    def costs(self, centers: np.ndarray, labels: PerRow) -> PerRow:
+        return self.rows.per_row(_costs, centers, labels)
+
+    def cluster_totals(self, labels: PerRow, k: int) -> np.ndarray:
+        totals = np.zeros((self.fixed_point.n_digits, self.n_segments * k, self.n_features + 1), np.int64)
+        add_changes(totals, self.rows, k, labels)
+        return totals
+
+    def moments(self, origin: np.ndarray) -> tuple[np.ndarray, PerRow]:
+        both = self.rows.derive(_moments, origin)
+        return self.rows.by_segment(_item, both, 0).sum(axis=0), self.rows.per_row(_item, both, 1)
 
     def column_ranges(self) -> tuple[np.ndarray, np.ndarray]:
-        ranges = self.weighted_part().block.by_segment(_column_ranges, absent=np.nan)
+        ranges = self.weighted_part().rows.by_segment(_column_ranges, absent=np.nan)
         return np.nanmin(ranges[:, :, 0], axis=0), np.nanmax(ranges[:, :, 1], axis=0)
 
+    def each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return list(self.rows.run(_call, self.shift_scale, function, *arguments).values())
 
-@grouped.register
-def _(data: DistributedDataset, order: None = None) -> Any:
-    return DistributedGrouping(data)
+    # Per-row values.
 
+    def full(self, value: float, dtype: Any = np.float64) -> PerRow:
+        return self.rows.per_row(_full, value, dtype)
 
-@costliest.register
-def _(data: DistributedDataset, costs: PerRow, counts: np.ndarray) -> Array:
-    found = data.block.run(_costliest, costs, counts)
-    parts = [(data.block.starts[block, owners] + ranks, top, owners) for block, (ranks, top, owners) in found.items()]
-    positions, values, segments = map(np.concatenate, zip(*parts, strict=True))
-    return positions[leading(np, positions, values, segments, counts)[0]]
+    def by_row(self, by_segment: np.ndarray) -> PerRow:
+        return self.rows.per_row(_by_row, by_segment)
 
+    def row_weights(self) -> PerRow | None:
+        return self.rows.per_row(_weights) if self.weighted else None
 
-@rows_by_units.register
-def _(data: DistributedDataset, units: PerRow, fractions: np.ndarray) -> np.ndarray:
-    block, segments = data.block, np.arange(data.n_segments)[:, None]
-    running = block.derive(_running_units, units)
-    totals = block.by_segment(part_of, running, 1)
-    ends, targets = totals.cumsum(axis=0), unit_targets(totals.sum(axis=0), fractions)
-    owners = np.array([np.searchsorted(*pair, side="right") for pair in zip(ends.T, targets, strict=True)])
-    ranks = block.by_segment(_ranks_at_units, running, targets, ByBlock(ends - totals))
-    return block.starts[owners, segments] + np.take_along_axis(ranks, owners[None], axis=0)[0]
+    def weighted_sums(self, values: PerRow) -> np.ndarray:
+        return self.rows.by_segment(_weighted_sums, values).sum(axis=0)
 
+    # Draws.
 
-@distinct_by_weight.register
-def _(data: DistributedDataset, k: int, generators: Sequence[np.random.RandomState]) -> list[np.ndarray]:
-    """Draw with replacement, and again for the repeats among the rows left, as `RandomState.choice` does."""
-    free, chosen = data.full(1.0), [np.empty(0, np.int64) for _ in generators]
-    while any(len(rows) < k for rows in chosen):
-        totals = data.backend.weighted_sums(data.block, free)
-        missing = [k - len(rows) if total > 0 else 0 for rows, total in zip(chosen, totals, strict=True)]
-        if not any(missing):
-            break
-        fractions = [np.resize(rng.random_sample(count), k) for rng, count in zip(generators, missing, strict=True)]
-        for segment, drawn in enumerate(draw_rows(data, free, totals, np.stack(fractions))):
-            firsts = np.unique(drawn[: missing[segment]], return_index=True)[1]
-            chosen[segment] = np.append(chosen[segment], drawn[np.sort(firsts)])
-        free[np.concatenate(chosen)] = 0.0
-    return [rows - start for rows, start in zip(chosen, data.block.offsets, strict=False)]
+    def rows_by_units(self, units: PerRow, fractions: np.ndarray) -> np.ndarray:
+        running = self.rows.derive(_running_units, units)
+        totals = self.rows.by_segment(_item, running, 1)  # (blocks, segments)
+        ends = totals.cumsum(axis=0)
+        targets = unit_targets(totals.sum(axis=0), fractions)
+        owners = np.array([np.searchsorted(*pair, side="right") for pair in zip(ends.T, targets, strict=True)])
+        ranks = self.rows.by_segment(_ranks_at_units, running, targets, ByBlock(ends - totals))
+        return self.rows.positions(owners, ranks)
 
+    def distinct_by_weight(self, k: int, generators: Generators) -> list[np.ndarray]:
+        """Draw with replacement, and again for the repeats among the rows left, as `RandomState.choice` does."""
+        free, chosen = self.full(1.0), [np.empty(0, np.int64) for _ in generators]
+        while any(len(rows) < k for rows in chosen):
+            totals = self.weighted_sums(free)
+            missing = [k - len(rows) if total > 0 else 0 for rows, total in zip(chosen, totals, strict=True)]
+            if not any(missing):
+                break
+            fractions = [np.resize(rng.random_sample(count), k) for rng, count in zip(generators, missing, strict=True)]
+            for segment, drawn in enumerate(rows_by_cost(self, free, totals, np.stack(fractions))):
+                chosen[segment] = np.append(chosen[segment], without_repeats(drawn[: missing[segment]]))
+            taken = np.concatenate(chosen)
+            free = free.replaced(taken, np.zeros(len(taken)))
+        return [rows - start for rows, start in zip(chosen, self.offsets[:-1], strict=True)]
 
-def _in_frame(piece: Piece, shift_scale: ShiftScale, function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(piece.with_shift_scale(shift_scale), *arguments)
+    def map_samples(self, work: Callable[[slice, Array], None], positions: np.ndarray) -> None:
+        line_bytes = SAMPLE_VALUE_BYTES * positions.shape[1] * self.n_features
+        for lines in runs_of(len(positions), max(1, FETCH_BYTES // line_bytes)):
+            work(lines, self._fetch_rows(positions[lines]))
 
+    # The state of an algorithm.
 
-def _full(piece: Piece, value: float, dtype: Any) -> Array:
-    return piece.data.full(value, dtype)
+    def seed_distances(self) -> DistributedSeedDistances:
+        return DistributedSeedDistances(self.rows, self.shift_scale)
 
+    def grouping(self, order: Array | None = None) -> DistributedGrouping:
+        return DistributedGrouping(self.rows, self.with_rows)
 
-def _costs(piece: Piece, centers: np.ndarray, labels: Array) -> Array:
-    return piece.data.costs(piece.centers(centers), piece.from_whole(labels, centers.shape[1]))
-
-
-def _weighted_rows(piece: Piece) -> tuple[Piece | None, np.ndarray]:
-    data, block = piece.data, piece.data.block
-    positions = block.xp.flatnonzero(block.weights_at(slice(None)))
-    sizes = data.backend.subset(block, positions).sizes
-    return Piece(data.select(positions, sizes[sizes > 0]), piece.segments[sizes > 0]) if sizes.any() else None, sizes
-
-
-def _column_ranges(piece: Piece) -> np.ndarray:
-    return np.stack(piece.data.column_ranges(), axis=1)
+    def _new_lloyd_state(self, k: int, passes: list[Pass] | None) -> DistributedLloydState:
+        return DistributedLloydState(self, self.rows, k)
 
 
-def _costliest(piece: Piece, costs: Array, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The ranks among the block's rows of their segments, the costs, and the segments."""
-    data, offsets = piece.data, piece.data.block.offsets
-    found = costliest(data, costs, counts[piece.segments])
-    positions = data.backend.to_host(found)
-    own = np.searchsorted(offsets, positions, side="right") - 1
-    return positions - offsets[own], data.backend.to_host(costs[found]), piece.segments[own]
+# The rest runs on the workers.
 
 
-def _running_units(piece: Piece, units: Array) -> tuple[Array, np.ndarray]:
-    return running_units(piece.data, units)
+def _item(part: Part, items: tuple[Any, ...], index: int) -> Any:
+    return items[index]
+
+
+def _unweighted(part: Part, fixed_point: FixedPointScale) -> Part:
+    return part._replace(data=replace(part.data.unweighted(), fixed_point=fixed_point))
+
+
+def _weighted_rows(part: Part) -> tuple[Part | None, np.ndarray]:
+    """The rows that have any weight, and how many each of the part's segments has."""
+    data = part.data
+    positions = data.xp.flatnonzero(data.row_weights())
+    sizes = data.backend.subset(data.block, positions).sizes
+    if not sizes.any():
+        return None, sizes
+    return Part(data.select(positions, sizes[sizes > 0]), part.segments[sizes > 0]), sizes
+
+
+def _rows(part: Part, positions: Array) -> Array:
+    return part.data.block.read(positions, part.data.block.exact_type)
+
+
+def _nearest(part: Part, centers: np.ndarray, shift_scale: ShiftScale) -> Array:
+    return part.nearest(own_centers(part, centers), shift_scale)
+
+
+def _costs(part: Part, centers: np.ndarray, labels: Array) -> Array:
+    return part.data.costs(own_centers(part, centers), part.from_whole(labels, centers.shape[1]))
+
+
+def _moments(part: Part, origin: np.ndarray) -> tuple[np.ndarray, Array]:
+    return part.data.moments(part.pick(origin))
+
+
+def _column_ranges(part: Part) -> np.ndarray:
+    return np.stack(part.data.column_ranges(), axis=1)
+
+
+def _call(part: Part, shift_scale: ShiftScale, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(part.scaled_like(shift_scale), *arguments)
+
+
+def _full(part: Part, value: float, dtype: Any) -> Array:
+    return part.data.full(value, dtype)
+
+
+def _by_row(part: Part, by_segment: np.ndarray) -> Array:
+    return part.data.by_row(part.pick(by_segment))
+
+
+def _weights(part: Part) -> Array:
+    return part.data.row_weights()
+
+
+def _weighted_sums(part: Part, values: Array) -> np.ndarray:
+    return part.data.weighted_sums(values)
+
+
+def _running_units(part: Part, units: Array) -> tuple[Array, np.ndarray]:
+    return running_units(part.data, units)
 
 
 def _ranks_at_units(
-    piece: Piece, running: tuple[Array, np.ndarray], targets: np.ndarray, before: np.ndarray
+    part: Part, running: tuple[Array, np.ndarray], targets: np.ndarray, before: np.ndarray
 ) -> np.ndarray:
-    own = (targets - before[:, None])[piece.segments]
-    return rows_at_units(piece.data, *running, own) - piece.data.block.offsets[:-1, None]
+    own = (targets - before[:, None])[part.segments]
+    return rows_at_units(part.data, *running, own) - part.data.offsets[:-1, None]

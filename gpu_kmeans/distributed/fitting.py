@@ -12,9 +12,10 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from scipy.sparse import csr_array
 
+from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.loading import Metric, count_values, is_compressed, load_dataset
-from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.distributed.block import Piece
+from gpu_kmeans.datasets.local import LocalDataset
+from gpu_kmeans.datasets.part import Part
 from gpu_kmeans.distributed.lazy import BlockStep, WorkerCache, checked
 from gpu_kmeans.distributed.loading import load_distributed
 from gpu_kmeans.inputs.checks import (
@@ -79,7 +80,7 @@ def block_by_block(method: Method) -> Method:
 
 
 @contextmanager
-def fitting_on_cluster(model: Any, X: Any, sample_weight: Any) -> Iterator[Dataset]:
+def fitting_on_cluster(model: Any, X: Any, sample_weight: Any) -> Iterator[BaseDataset]:
     """The dataset for a fit. After it, a model of Dask's data gets lazy labels."""
     if callable(model.init):
         raise TypeError("A function as init needs all the rows in one process. Give the starting centers instead.")
@@ -139,7 +140,7 @@ def _measure(rows: Unwrapped, weights: Any) -> _Survey:
     return _Survey(values.shape[0], values.shape[1], count_values(values), values.dtype == np.float64, fingerprint)
 
 
-def _load(model: Any, blocks: Blocks) -> Dataset:
+def _load(model: Any, blocks: Blocks) -> BaseDataset:
     limit = parse_bytes(model.memory_limit)
     surveys = checked(blocks.sweep(_survey))
     sizes = np.array([survey.n_rows for survey in surveys], np.int64)
@@ -171,18 +172,18 @@ class _Loader:
     work: int
     k: int
 
-    def __call__(self, number: int, block: Any) -> Piece | None:
+    def __call__(self, number: int, block: Any) -> Part | None:
         if _survey(number, block, {}) != tuple(self.surveys[number]):
             raise ValueError(
                 f"Block {number} was computed again during the fit, and came out different. "
                 "Give data whose partitions and order are repeatable, such as files."
             )
         try:
-            return Piece(self._load(*block), np.zeros(1, int)) if self.surveys[number, 0] else None
+            return Part(self._load(*block), np.zeros(1, int)) if self.surveys[number, 0] else None
         except ValueError as refusal:
             raise placed(refusal, number, self.surveys[:number, 0].sum()) from None
 
-    def _load(self, values: Any, weights: Any) -> Dataset:
+    def _load(self, values: Any, weights: Any) -> LocalDataset:
         rows = check_rows(values)
         backend = backend_for(rows, self.k, self.device, work=self.work)
         on_host = backend.xp is np

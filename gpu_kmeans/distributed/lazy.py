@@ -66,7 +66,7 @@ class Remote:
 
 
 class Session:
-    """One use of a cluster's blocks. `load(number, block)` gives a `Piece`, or None for a block without rows."""
+    """One use of a cluster's blocks. `load(number, block)` gives a `Part`, or None for a block without rows."""
 
     def __init__(self, cluster: Cluster, load: Callable[[int, Any], Any]) -> None:
         self._cluster, self._keys = cluster, itertools.count(SOURCE + 1)

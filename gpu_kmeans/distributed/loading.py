@@ -1,4 +1,4 @@
-"""From a cluster's blocks to a dataset, with one grid for the sums of all of them."""
+"""From a cluster's blocks to a dataset, with one fixed-point scale for the sums of all of them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
+from gpu_kmeans.backends.host import NumpyBackend
 from gpu_kmeans.datasets.loading import Metric, require_weight
-from gpu_kmeans.distributed.backend import DistributedBackend
-from gpu_kmeans.distributed.block import DistributedBlock, Piece
+from gpu_kmeans.datasets.part import Part, joined_magnitudes
 from gpu_kmeans.distributed.dataset import DistributedDataset
 from gpu_kmeans.distributed.lazy import Cluster, Session
+from gpu_kmeans.distributed.rows import RemoteRows
 
 
 class _Summary(NamedTuple):
@@ -23,47 +25,43 @@ class _Summary(NamedTuple):
 
 def load_distributed(
     cluster: Cluster,
-    load: Callable[[int, Any], Piece | None],
+    load: Callable[[int, Any], Part | None],
     sizes: np.ndarray,
     n_features: int,
     precision: np.dtype,
     metric: Metric,
 ) -> DistributedDataset:
-    """One segment of the blocks that `load(number, block)` opens, on the grid that they would have in memory."""
+    """One segment of the blocks that `load(number, block)` opens, with the scale that they would have in memory."""
     session, spherical = Session(cluster, load), metric == "cosine"
     parts = [part for part in session.run(_summarize, session.source) if part is not None]
-    magnitudes, weights = _joined([part.values for part in parts]), None
+    magnitudes, weights = joined_magnitudes([part.values for part in parts]), None
     if spherical:
         magnitudes = Magnitudes(magnitudes.smallest * min(part.least_inverse_norm for part in parts), 1.0)
     if parts[0].weights is not None:
-        weights = _joined([part.weights for part in parts])
+        weights = joined_magnitudes([part.weights for part in parts if part.weights])
         require_weight(weights.largest)
-    block = DistributedBlock(
+    none = np.empty(0)  # the driver's block has no rows, and only says whether they have weights and norms
+    block = Block(
         np,
-        session.source,
+        np.empty((0, n_features), precision),
         precision,
         np.array([0, sizes.sum()]),
-        weights=weights,
-        inverse_norms=True if spherical else None,
+        weights=None if weights is None else none,
+        inverse_norms=none if spherical else None,
         metric=metric if callable(metric) else None,
-        counts=sizes[:, None],
-        width=n_features,
     )
     fixed_point = FixedPointScale.covering(block, magnitudes, weights)
-    backend = DistributedBackend(", ".join(sorted({part.device for part in parts})))
-    block = replace(block, values=block.derive(_on_grid, magnitudes, fixed_point))
-    return DistributedDataset(backend, block, magnitudes, fixed_point)
+    backend = NumpyBackend()
+    backend.name = ", ".join(sorted({part.device for part in parts}))
+    rows = RemoteRows(session.derive(_rescaled, session.source, magnitudes, fixed_point), sizes[:, None])
+    return DistributedDataset(backend, block, magnitudes, fixed_point, rows=rows)
 
 
-def _joined(parts: list[Any]) -> Magnitudes:
-    return Magnitudes.over(np.array([(smallest or np.inf, largest) for smallest, largest in parts]))
-
-
-def _summarize(piece: Piece) -> _Summary:
-    backend, block, xp = piece.data.backend, piece.data.block, piece.data.block.xp
-    values, weights, least_inverse_norm = piece.data.magnitudes, None, 1.0
+def _summarize(part: Part) -> _Summary:
+    backend, block, xp = part.data.backend, part.data.block, part.data.xp
+    values, weights, least_inverse_norm = part.data.magnitudes, None, 1.0
     if block.inverse_norms is not None:
-        values = backend.magnitudes(replace(block, inverse_norms=None))
+        values = replace(part.data, block=replace(block, inverse_norms=None)).measure_magnitudes()
         least_inverse_norm = float(block.inverse_norms.min())
     if block.weights is not None:
         smallest = xp.where(block.weights > 0, block.weights, np.inf).min()
@@ -71,5 +69,5 @@ def _summarize(piece: Piece) -> _Summary:
     return _Summary(backend.name, values, weights, least_inverse_norm)
 
 
-def _on_grid(piece: Piece, magnitudes: Magnitudes, fixed_point: FixedPointScale) -> Piece:
-    return piece._replace(data=replace(piece.data, magnitudes=magnitudes, fixed_point=fixed_point))
+def _rescaled(part: Part, magnitudes: Magnitudes, fixed_point: FixedPointScale) -> Part:
+    return part._replace(data=replace(part.data, magnitudes=magnitudes, fixed_point=fixed_point))

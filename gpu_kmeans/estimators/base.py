@@ -14,10 +14,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_kmeans.algorithms.seeding import SEEDINGS, Generators, Seeding
+from gpu_kmeans.algorithms.restarts import Seeding
+from gpu_kmeans.algorithms.seeding import SEEDINGS
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.loading import Metric, is_compressed
-from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.local import LocalDataset
+from gpu_kmeans.datasets.protocol import Dataset, Generators
 from gpu_kmeans.datasets.source import RowSource
 from gpu_kmeans.distributed.fitting import ShuffledRowsError, block_by_block, fitting_on_cluster, is_distributed
 from gpu_kmeans.inputs.checks import (
@@ -46,12 +48,13 @@ if TYPE_CHECKING:
 POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 
-Query: TypeAlias = tuple[Dataset, Array, Unwrapped]  # the rows loaded, the centres beside them, and the rows as given
+Query: TypeAlias = tuple[LocalDataset, Array, Unwrapped]  # the rows loaded, the centres there, and the rows as given
 
 
 def _segment_rows(data: Dataset, segment: int, rows: Unwrapped) -> Any:
     """A segment's rows in the caller's kind of array: a copy, since a user's function may write to it."""
-    block, span = data.block, slice(*data.block.offsets[segment : segment + 2].tolist())
+    assert isinstance(data, LocalDataset)  # a distributed fit refuses a function as init
+    block, span = data.block, slice(*data.offsets[segment : segment + 2].tolist())
     if is_compressed(rows.array):
         sources = rows.kind.wrap(block.sources(block.xp.arange(span.start, span.stop)))
         with own_device(sources):
@@ -61,11 +64,11 @@ def _segment_rows(data: Dataset, segment: int, rows: Unwrapped) -> Any:
 
 def _used_clusters(data: Dataset, labels: Array, k: int) -> np.ndarray:
     """The first rows usually hold every cluster, and on a device many writes to few flags queue up."""
-    used, start = data.block.xp.zeros(k, bool), 0
+    used, start = data.xp.zeros(k, bool), 0
     while True:
-        stop = start + min(16 * (start + 64 * k), data.backend.chunk_rows(8))
+        stop = start + min(16 * (start + 64 * k), data.chunk_rows(8))
         used[labels[start:stop]] = True
-        if (found := data.backend.to_host(used)).all() or stop >= len(labels):
+        if (found := data.to_host(used)).all() or stop >= len(labels):
             return found
         start = stop
 
@@ -79,7 +82,7 @@ def used_clusters_first(data: Dataset, centers: Array, labels: Array) -> tuple[A
     order = np.argsort(~used, kind="stable")
     if used[: used.sum()].all():
         return centers, labels, order
-    xp = data.block.xp
+    xp = data.xp
     centers = centers[xp.asarray(order)]
     if data.distributed:
         return centers, data.nearest(centers[None]), order
@@ -257,14 +260,14 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         labels = self._label(data, centers)
         return [labels, data.costs(centers, labels)]
 
-    def _open(self, rows: Unwrapped, k: int, device: str, **options: Any) -> AbstractContextManager[Dataset]:
+    def _open(self, rows: Unwrapped, k: int, device: str, **options: Any) -> AbstractContextManager[LocalDataset]:
         return opened(rows, k, metric=self.metric, device=device, memory_limit=self.memory_limit, **options)
 
-    def _open_to_fit(self, rows: Unwrapped, sample_weight: Any) -> AbstractContextManager[Dataset]:
+    def _open_to_fit(self, rows: Unwrapped, sample_weight: Any) -> AbstractContextManager[LocalDataset]:
         return self._open(rows, self.n_clusters, self.device, sample_weight=sample_weight)
 
     @contextmanager
-    def _fitting(self, X: Any, sample_weight: Any) -> Iterator[tuple[Dataset, Unwrapped]]:
+    def _fitting(self, X: Any, sample_weight: Any) -> Iterator[tuple[LocalDataset, Unwrapped]]:
         with self._attempting():
             rows = check_rows(X, self, at_least=self.n_clusters)
             with self._open_to_fit(rows, sample_weight) as data:
@@ -342,7 +345,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         device = "auto" if self.__dict__.get("_unpickled_on") == device != "cpu" else device
         options = {"sample_weight": sample_weight, "model_precision": fitted.dtype, "summed": summed}
         with self._open(rows, len(fitted), device, **options) as data:
-            centers = data.backend.upload(to_numpy(fitted) if data.block.xp is np else fitted)
+            centers = data.backend.upload(to_numpy(fitted) if data.xp is np else fitted)
             centers = data.block.to_float64(centers)
             if self.metric == "cosine":
                 centers = as_directions(centers, data)
@@ -359,7 +362,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             if callable(init):
                 parts = (_segment_rows(segments, segment, rows) for segment in range(segments.n_segments))
                 starts = [init(part, k, random_state=rng) for part, rng in zip(parts, generators, strict=True)]
-            return data.block.xp.stack([check_centers(start, k, data) for start in starts])
+            return data.xp.stack([check_centers(start, k, data) for start in starts])
 
         return supplied
 
@@ -384,11 +387,11 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
                 "Possibly due to duplicate points in X.",
                 ConvergenceWarning,
             )
-        self.cluster_centers_ = rows.kind.wrap(data.block.to_precision(centers))
+        self.cluster_centers_ = rows.kind.wrap(data.to_precision(centers))
         if not data.distributed:  # there they are lazy
             self.labels_ = rows.kind.wrap(labels)
         self.inertia_ = sse
-        self.device_ = data.backend.name
+        self.device_ = data.device_name
         self.__dict__.pop("_unpickled_on", None)
 
     @property

@@ -8,13 +8,15 @@ import numpy as np
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from gpu_kmeans.algorithms.bisecting import Splitting, bisect, plane_seeds
+from gpu_kmeans.algorithms.bisecting import Splitting, bisect
 from gpu_kmeans.algorithms.seeding import is_small
 from gpu_kmeans.algorithms.split_queue import STRATEGIES
+from gpu_kmeans.algorithms.split_seeds import split_seeds
 from gpu_kmeans.algorithms.tree import descend
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.loading import Metric
-from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.local import LocalDataset
+from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.estimators.base import BaseKMeans
 from gpu_kmeans.inputs.exchange import Unwrapped, is_dask, unwrap
 from gpu_kmeans.reporting import iteration_bar
@@ -157,12 +159,12 @@ class BisectingKMeans(BaseKMeans):
     def _fit(self, data: Dataset, rows: Unwrapped, generator: np.random.RandomState) -> None:
         with iteration_bar(self.verbose, "bisecting") as on_step:
             k, automatic = int(self.n_clusters), self.init == "auto"
-            seeding = plane_seeds if automatic else self._seeding(data, rows)
+            seeding = split_seeds if automatic else self._seeding(data, rows)
             how = Splitting(self.bisecting_strategy, seeding, self._count_runs(self.n_init, 1), self.max_iter, self.tol)
             # Drawn in sorted order, seeds ignore the order of the rows, and a weight of 2 is as two rows.
-            order = data.in_sorted_order().block.index if automatic and is_small(data, 2) else None
+            order = data.sorted_order() if automatic and is_small(data, 2) and isinstance(data, LocalDataset) else None
             (tree,), labels = bisect(data, k, [generator], how, on_step, order)
-            centers = data.block.xp.asarray(tree.centers[tree.leaves()])
+            centers = data.xp.asarray(tree.centers[tree.leaves()])
             self._keep(data, rows, centers, labels, float(tree.sse_by_k()[-1]))
             self.tree_, self.n_iter_ = tree, int(tree.n_iter.max())
 
@@ -213,7 +215,7 @@ class BisectingKMeans(BaseKMeans):
 
     def _label(self, data: Dataset, centers: Array) -> Array:
         if not hasattr(self, "tree_") or not np.array_equal(
-            data.backend.to_host(centers[0]), self.tree_.centers[self.tree_.leaves()]
+            data.to_host(centers[0]), self.tree_.centers[self.tree_.leaves()]
         ):
             raise ValueError("A BisectingKMeans labels rows by its tree. Set centres by hand on a KMeans.")
         return descend(data, self.tree_)

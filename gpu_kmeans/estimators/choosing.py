@@ -11,11 +11,10 @@ from sklearn.utils._param_validation import Interval, StrOptions, validate_param
 
 from gpu_kmeans.algorithms.breathing import breathe
 from gpu_kmeans.algorithms.choosing import Scores, score_ks, suggest
-from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
-from gpu_kmeans.algorithms.restarts import best_run
+from gpu_kmeans.algorithms.lloyd import Stopping
+from gpu_kmeans.algorithms.restarts import Restarts, best_run
 from gpu_kmeans.algorithms.seeding import SEEDINGS
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.score_sample import ScoreSample
 from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans
 from gpu_kmeans.inputs.checks import check_rows, opened
@@ -180,7 +179,7 @@ def choose_k(
     options = {"sample_weight": sample_weight, "metric": metric, "device": device, "memory_limit": memory_limit}
     with opened(rows, sum(asked), **options) as everything, iteration_bar(verbose, "choosing k") as on_step:
         data = everything.weighted_part()
-        n_rows = data.block.n_rows
+        n_rows = data.n_rows
         if ks is None:
             asked = asked[:n_rows]
         if asked[-1] > n_rows:
@@ -190,10 +189,7 @@ def choose_k(
         stop = Stopping(max_iter, tol and tol * float(data.tolerance_scale()[0]))
 
         def solve(k: int) -> tuple[Array, Array]:
-            def refine(runs: Dataset) -> Clustering:
-                return lloyd(runs, SEEDINGS["auto"](runs, k, [generator] * runs.n_segments), stop, on_step)
-
-            best = best_run(data, k, n_init, refine)
+            best = best_run(data, Restarts(k, SEEDINGS["auto"], n_init, stop, on_step), generator)
             if algorithm == "breathing":
                 # Retries double the time, and changed no suggestion on the sets of `python -m benchmarks choosing`.
                 best = breathe(data, best, stop, tol, generator, on_step, retries=False)
@@ -201,7 +197,7 @@ def choose_k(
 
         sample = ScoreSample(data, int(sample_size), generator)
         scores = score_ks(data, asked, solve, sample)
-    return KChoice(**vars(scores), suggested=suggest(scores), sample_size=sample.size, device=data.backend.name)
+    return KChoice(**vars(scores), suggested=suggest(scores), sample_size=sample.size, device=data.device_name)
 
 
 def _check_ks(ks: Any, n_rows: int) -> list[int]:

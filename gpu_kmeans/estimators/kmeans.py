@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
 from gpu_kmeans.algorithms.breathing import breathe
-from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
-from gpu_kmeans.algorithms.restarts import best_run
+from gpu_kmeans.algorithms.lloyd import Stopping
+from gpu_kmeans.algorithms.restarts import Restarts, best_run
 from gpu_kmeans.algorithms.seeding import is_small
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.progress import Tolerance
-from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.estimators.base import NOT_NEGATIVE, BaseKMeans, used_clusters_first
 from gpu_kmeans.inputs.exchange import Unwrapped
 from gpu_kmeans.reporting import iteration_bar
@@ -180,13 +180,8 @@ class KMeans(BaseKMeans):
                 self.tol and progress.once("tolerance", Tolerance, lambda: Tolerance(data.tolerance_scale())).scale[0]
             )
             stop = Stopping(self.max_iter, self.tol * float(scale), self.cost_tol)
-
-            def solve(runs: Dataset) -> Clustering:
-                seeds = progress.seeds("seeds", lambda: seed(runs, k, [generator] * runs.n_segments))
-                return lloyd(runs, seeds, stop, on_step)
-
-            best = best_run(data, k, n_runs, solve)
-            cheap = not data.distributed and breathes_by_default(data.block.n_rows, data.n_features, k)
+            best = best_run(data, Restarts(k, seed, n_runs, stop, on_step), generator)
+            cheap = not data.distributed and breathes_by_default(data.n_rows, data.n_features, k)
             if self.algorithm == "breathing" or (self.algorithm == "auto" and cheap):
                 best = breathe(data, best, stop, self.tol, generator, on_step)
             centers, labels, _ = used_clusters_first(data, best.centers, best.labels)

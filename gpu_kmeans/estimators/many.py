@@ -11,13 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import validate_params
 
-from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
-from gpu_kmeans.algorithms.seeding import SEEDINGS, Seeding, is_small, plusplus
-from gpu_kmeans.algorithms.segment_restarts import best_runs
+from gpu_kmeans.algorithms.lloyd import Stopping
+from gpu_kmeans.algorithms.restarts import Restarts, Seeding, best_runs
+from gpu_kmeans.algorithms.seeding import SEEDINGS, is_small, plusplus
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.grouping import in_equal_segments, total_weights
 from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, Metric
-from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans
 from gpu_kmeans.inputs.checks import check_centers, check_rows, opened, unwrap_numbers
 from gpu_kmeans.inputs.exchange import Unwrapped, to_numpy
@@ -134,23 +133,19 @@ def fit_many(
         weights = None if sample_weight is None else _flat_weights(sample_weight, (n_problems, n_rows))
         options: dict[str, Any] = {"metric": metric, "device": device, "memory_limit": memory_limit}
         with _naming_problems(n_rows):
-            data = in_equal_segments(scope.enter_context(opened(rows, k, sample_weight=weights, **options)), n_problems)
-        if not (totals := total_weights(data)).all():
+            data = scope.enter_context(opened(rows, k, sample_weight=weights, **options)).in_equal_segments(n_problems)
+        if not (totals := data.total_weights()).all():
             raise ValueError(f"Every sample weight of problem {totals.argmin()} is zero: at least one must not be.")
         if totals.min() < 1 / MAX_MAGNITUDE:
             raise ValueError(f"The sample weights of problem {totals.argmin()} are too small to use. Rescale them.")
 
         seed, generator = _seeding(init, data, k), check_random_state(random_state)
         shift_tol = tol * data.tolerance_scale() if tol else np.zeros(n_problems)
-
-        def solve(copies: Dataset, runs: range) -> Clustering:
-            starts = seed(copies, k, [generator] * copies.n_segments)
-            return lloyd(copies, starts, Stopping(max_iter, np.tile(shift_tol, len(runs))))
-
-        best = best_runs(data, n_init, solve)
+        plan = Restarts(k, seed, n_init, Stopping(max_iter, shift_tol))
+        best = best_runs(data, plan, lambda run: [generator] * n_problems)
         centers, labels = _used_clusters_first(data, best.centers, best.labels)
         labels = (labels % k).reshape(n_problems, n_rows)
-        return Fits(*map(given.kind.wrap, (data.block.to_precision(centers), labels, best.sse, best.n_iter)))
+        return Fits(*map(given.kind.wrap, (data.to_precision(centers), labels, best.sse, best.n_iter)))
 
 
 def _unwrap_stack(values: Any, name: str) -> Unwrapped:
@@ -205,10 +200,10 @@ def _naming_problems(rows_each: int) -> Iterator[None]:
 
 def _used_clusters_first(data: Dataset, centers: Array, labels: Array) -> tuple[Array, Array]:
     """Warn of empty clusters, and move them to the end of their problems. Labels are flat cluster numbers."""
-    xp, k = data.block.xp, centers.shape[1]
+    xp, k = data.xp, centers.shape[1]
     used = xp.zeros(data.n_segments * k, bool)
     used[labels] = True
-    used = data.backend.to_host(used).reshape(-1, k)
+    used = data.to_host(used).reshape(-1, k)
     if not len(short := np.flatnonzero(~used.all(axis=1))):
         return centers, labels
     warn_user(

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, validate_parameter_constraints
 
-from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
+from gpu_kmeans.algorithms.lloyd import Stopping
 from gpu_kmeans.algorithms.minibatch import Labelled, RunningMeans, Schedule, checked_on_all_rows, minibatch, seeded
-from gpu_kmeans.algorithms.restarts import best_run
+from gpu_kmeans.algorithms.restarts import Restarts, best_run
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.loading import Metric
+from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.members import cluster_sums
-from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.estimators.base import NOT_NEGATIVE, POSITIVE_INTEGER, BaseKMeans, used_clusters_first
 from gpu_kmeans.inputs.exchange import Unwrapped
 from gpu_kmeans.reporting import iteration_bar, warn_user
@@ -161,7 +161,7 @@ class MiniBatchKMeans(BaseKMeans):
         """
         with self._fitting(X, sample_weight) as (data, rows), iteration_bar(self.verbose, "mini-batch") as on_step:
             generator = self._generator = check_random_state(self.random_state)
-            n_rows, batch_size = data.block.n_rows, min(int(self.batch_size), data.block.n_rows)
+            n_rows, batch_size = data.n_rows, min(int(self.batch_size), data.n_rows)
             shift_tol = self.tol and self.tol * float(data.tolerance_scale()[0])
             labels = sse = None
             if batch_size == n_rows:
@@ -176,7 +176,7 @@ class MiniBatchKMeans(BaseKMeans):
                     state, history, labels, sse = checked_on_all_rows(data, state, history, plan, generator, on_step)
             if labels is not None and isinstance(self.init, str):
                 _, labels, order = used_clusters_first(data, state.centers(data)[0], labels)
-                state.reorder(order, data.block.xp)
+                state.reorder(order, data.xp)
             self.history_, self.n_steps_ = history, len(history)
             self.n_iter_ = -(-len(history) * batch_size // n_rows)
             self.__dict__.pop("_unpickled_on", None)
@@ -215,7 +215,7 @@ class MiniBatchKMeans(BaseKMeans):
         if self.n_clusters != len(self._counts):
             raise ValueError(f"n_clusters changed from {len(self._counts)} to {self.n_clusters}: call fit to restart.")
         with self._querying(X, sample_weight, summed=True) as (data, centers, rows):
-            xp = data.block.xp
+            xp = data.xp
             # Centres that the caller has overwritten win over the unrounded means behind the old ones.
             untouched = (centers[0] == xp.asarray(self._published)).all(axis=1, keepdims=True)
             means = xp.where(untouched, xp.asarray(self._means), centers[0])
@@ -262,22 +262,18 @@ class MiniBatchKMeans(BaseKMeans):
         )
         return 3 * k
 
-    def _start(self, data: Dataset, rows: Unwrapped) -> RunningMeans:
+    def _start(self, data: LocalDataset, rows: Unwrapped) -> RunningMeans:
         seed, n_runs = self._seeding(data, rows), self._count_seedings()
         return seeded(data, int(self.n_clusters), seed, n_runs, self._seeding_rows(), self._generator)
 
-    def _solve_whole(self, data: Dataset, rows: Unwrapped, stop: Stopping, on_step: Any) -> Labelled:
+    def _solve_whole(self, data: LocalDataset, rows: Unwrapped, stop: Stopping, on_step: Any) -> Labelled:
         """With every row in every batch, averaging over past batches would only hold the centres back."""
         k, seed = int(self.n_clusters), self._seeding(data, rows)
-
-        def solve(runs: Dataset) -> Clustering:
-            return lloyd(runs, seed(runs, k, [self._generator] * runs.n_segments), stop, on_step)
-
-        best = best_run(data, k, self._count_seedings(), solve)
+        best = best_run(data, Restarts(k, seed, self._count_seedings(), stop, on_step), self._generator)
         counts = cluster_sums(data, best.labels, data.full(1.0), k)
         return Labelled(RunningMeans(best.centers, counts), best.history, best.labels, best.sse)
 
-    def _step(self, batch: Dataset, rows: Unwrapped, state: RunningMeans) -> None:
+    def _step(self, batch: LocalDataset, rows: Unwrapped, state: RunningMeans) -> None:
         record, costs = state.absorb(batch, batch.shift_scale)
         state.revive(batch, costs, self.reassignment_ratio, self._generator)
         self._publish(batch, rows, state, record["sse"])
@@ -286,13 +282,13 @@ class MiniBatchKMeans(BaseKMeans):
         del self.history_[:-MAX_HISTORY]
 
     def _publish(
-        self, data: Dataset, rows: Unwrapped, state: RunningMeans, sse: float, labels: Array | None = None
+        self, data: LocalDataset, rows: Unwrapped, state: RunningMeans, sse: float, labels: Array | None = None
     ) -> Array | None:
         """Set the attributes that `fit` and `partial_fit` share. Returns the backend's labels, if they are wanted.
 
         Without `labels`, `sse` is an estimate.
         """
-        centers, to_host = state.centers(data), data.backend.to_host
+        centers, to_host = state.centers(data), data.to_host
         if not self.compute_labels:
             labels = None
             self.__dict__.pop("labels_", None)
@@ -302,8 +298,8 @@ class MiniBatchKMeans(BaseKMeans):
                 sse = float(data.sse(centers, labels)[0])
             self.labels_ = rows.kind.wrap(labels)
         self.inertia_ = sse
-        self.cluster_centers_ = rows.kind.wrap(data.block.to_precision(centers[0]))
-        self.device_ = data.backend.name
+        self.cluster_centers_ = rows.kind.wrap(data.to_precision(centers[0]))
+        self.device_ = data.device_name
         # On the host, since the next batch may go to another device.
         self._published, self._means, self._counts = to_host(centers[0]), to_host(state.means), state.counts
         self._rows_since_revival = state.rows_since_revival

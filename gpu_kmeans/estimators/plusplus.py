@@ -71,4 +71,4 @@ def kmeans_plusplus(
         )
     with opened(rows, n_clusters, sample_weight=sample_weight, metric=metric, device=device) as data:
         chosen = plusplus_positions(data, n_clusters, [check_random_state(random_state)], n_local_trials)[0]
-        return rows.kind.wrap(data.block.to_precision(data.centers_at(chosen))), rows.kind.wrap(chosen)
+        return rows.kind.wrap(data.to_precision(data.centers_at(chosen))), rows.kind.wrap(chosen)

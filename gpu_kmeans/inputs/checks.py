@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_array, validate_data
 from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.select import leave_full_card, select_backend
+from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.loading import (
     MAX_MAGNITUDE,
     Metric,
@@ -22,8 +23,9 @@ from gpu_kmeans.datasets.loading import (
     load_dataset,
     refuse_direction,
 )
+from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.placement import SMALL_BYTES, has_room
-from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.datasets.source import STORED_TYPES, ArraySource, RowSource, is_mapped, require_exact, stored_type
 from gpu_kmeans.inputs.exchange import Unwrapped, device_name, own_device, to_numpy, unwrap
 from gpu_kmeans.inputs.numeric import as_numbers, column_names, without_pandas_index
@@ -177,10 +179,10 @@ def check_centers(centers: Any, k: int, data: Dataset) -> Array:
             raise ValueError(
                 f"The shape of the initial centers {points.shape} does not match the number of {what} {wanted}."
             )
-    limit = min(MAX_MAGNITUDE, float(np.finfo(data.block.precision).max))
+    limit = min(MAX_MAGNITUDE, float(np.finfo(data.precision).max))
     if np.abs(points).max() > limit:
-        raise ValueError(f"init holds a value beyond {limit:g}, the limit for {data.block.precision} centers.")
-    if data.block.spherical and (lengths := np.abs(points).max(axis=1)).min() < 1 / MAX_MAGNITUDE:
+        raise ValueError(f"init holds a value beyond {limit:g}, the limit for {data.precision} centers.")
+    if data.spherical and (lengths := np.abs(points).max(axis=1)).min() < 1 / MAX_MAGNITUDE:
         refuse_direction(f"Row {lengths.argmin()} of init", all_zeros=not lengths.min())
     return data.as_centers(points)
 
@@ -220,7 +222,7 @@ def as_directions(centers: Array, data: Dataset) -> Array:
     is_unit = abs(squared_lengths - 1) <= _UNIT_TOLERANCE
     if is_unit.all():
         return centers
-    return data.block.xp.where(is_unit, centers, data.as_centers(centers))
+    return data.xp.where(is_unit, centers, data.as_centers(centers))
 
 
 def parse_bytes(limit: int | str | None) -> int | None:
@@ -258,7 +260,7 @@ def opened(
     memory_limit: int | str | None = None,
     model_precision: Any = None,
     summed: bool = True,
-) -> Iterator[Dataset]:
+) -> Iterator[LocalDataset]:
     """The checked `rows` as a dataset on the right device, for fitting or for a model of `model_precision`."""
     values = rows.array
     n_rows, n_values = values.shape[0], count_values(values)
@@ -282,6 +284,6 @@ def opened(
         yield data
 
 
-def refuse_tiny_values(data: Dataset) -> None:
+def refuse_tiny_values(data: BaseDataset) -> None:
     if 0 < data.magnitudes.largest < 1 / MAX_MAGNITUDE:
         raise ValueError(f"Every value of X is under {1 / MAX_MAGNITUDE:g}, too small to square. Rescale the data.")

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpu_kmeans.backends.block import Array, runs_of
 from gpu_kmeans.backends.free_memory import free_bytes, held_bytes
+from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.placement import ROW_STATE_BYTES, SMALL_BYTES
-from gpu_kmeans.datasets.resident import Dataset
 from gpu_kmeans.datasets.source import RowSource
 
 
@@ -30,7 +30,7 @@ def parts_of(source: RowSource, memory_limit: int | None) -> list[Part]:
     return [Part(source, run) for run in runs_of(len(source), step)]
 
 
-def pairwise_for_host(data: Dataset, centers: Array) -> Array:
+def pairwise_for_host(data: LocalDataset, centers: Array) -> Array:
     """`data.pairwise`, collected on the host a run of rows at a time if the device has no room for the whole."""
     block, k = data.block, centers.shape[1]
     row_bytes = k * block.precision.itemsize
@@ -39,7 +39,7 @@ def pairwise_for_host(data: Dataset, centers: Array) -> Array:
     step = max(1, int(free_bytes(block.xp) / 4 / row_bytes))  # the rest is for scratch and the allocator's waste
     if step >= block.n_rows:
         return data.pairwise(centers)
-    backend = data.backend.within(min(data.backend.spare_bytes, 3 * step * row_bytes))
+    backend = data.backend.within(min(data.spare_bytes, 3 * step * row_bytes))
     result = np.empty((block.n_rows, k), block.precision)
     for run in runs_of(block.n_rows, step):
         part = data.select(block.xp.arange(run.start, run.stop), np.array([run.stop - run.start]))

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 from typing import Any, TypeAlias
@@ -13,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from gpu_kmeans.algorithms.tree import Tree
 from gpu_kmeans.datasets.progress import Progress, Stage, State
-from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.files.paths import PathLike
 from gpu_kmeans.inputs.exchange import Unwrapped
 from gpu_kmeans.reporting import warn_user
@@ -113,11 +112,11 @@ class Checkpoint(Progress):
     @contextmanager
     def following(self, data: Dataset) -> Iterator[Dataset]:
         """The data with this progress. Whatever ends the fit, what it has reached is saved."""
-        self._xp = data.block.xp
+        self._xp = data.xp
         if self.resumed:  # otherwise there is nothing worth saving until the first milestone
             self._due = monotonic() + LEAST_SECONDS
         try:
-            yield replace(data, progress=self)
+            yield data.with_progress(self)
         except BaseException:
             if self._unsaved and self._content["milestones"]:
                 with suppress(Exception):  # a device that has failed gives nothing back, and that error comes first

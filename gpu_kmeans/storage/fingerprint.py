@@ -14,9 +14,10 @@ from gpu_kmeans.backends.select import import_cupy
 from gpu_kmeans.backends.sparse_block import Compressed
 from gpu_kmeans.datasets.checksums import PIECE_BYTES, digest, piece_rows
 from gpu_kmeans.datasets.loading import is_compressed
-from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.local import LocalDataset
+from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.datasets.source import RowSource
-from gpu_kmeans.datasets.streamed_block import StreamedRows
+from gpu_kmeans.datasets.windows import StreamedRows
 from gpu_kmeans.inputs.checks import check_weights, host_centers
 from gpu_kmeans.inputs.checksums import row_checksums, value_checksums
 from gpu_kmeans.inputs.exchange import Unwrapped, unwrap
@@ -107,8 +108,8 @@ class ClusterFingerprint(Fingerprint):
         kinds, weights, sums = zip(*data.each(_describe_block), strict=True)
         self._sums = np.array(sums, np.uint64)
         facts = {"the type of X": f"{' and '.join(sorted(set(kinds)))} in {len(sums):,} blocks"}
-        facts["sample_weight"] = "None" if data.block.weights is None else f"an array ({_short(weights)})"
-        super().__init__(estimator, (data.block.n_rows, data.n_features), facts)
+        facts["sample_weight"] = "None" if not data.weighted else f"an array ({_short(weights)})"
+        super().__init__(estimator, (data.n_rows, data.n_features), facts)
 
     def _checksums(self) -> np.ndarray:
         return self._sums
@@ -121,9 +122,9 @@ class MismatchError(ValueError):
     pass
 
 
-def _describe_block(data: Dataset) -> tuple[str, str | None, int]:
+def _describe_block(data: LocalDataset) -> tuple[str, str | None, int]:
     """The type of a worker's block, a digest of its weights, and one checksum of its rows."""
-    block, xp = data.block, data.block.xp
+    block, xp = data.block, data.xp
     values = block.values.source if isinstance(block.values, StreamedRows) else block.values
     kind = f"sparse {values.data.dtype}" if isinstance(values, Compressed) else str(values.dtype)
     weights = None if block.weights is None else digest(xp, block.weights)

@@ -5,7 +5,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.distributed.block import PerRow
+from gpu_kmeans.distributed.rows import PerRow
 from gpu_kmeans.inputs.exchange import to_numpy
 from gpu_kmeans.storage.archive import Archive
 

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpu_kmeans import KMeans
 from gpu_kmeans.algorithms import breathing
 from gpu_kmeans.algorithms.restarts import Run
-from gpu_kmeans.datasets.masses import utilities
+from gpu_kmeans.datasets.members import utilities
 from tests.algorithms.test_seeding import array_code, dataset
 from tests.oracle import assert_centers_are_means, assert_exact, blobs, col, groups, squared_distances
 

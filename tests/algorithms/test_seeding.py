@@ -8,9 +8,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.workloads import Workload, distant_clusters, share_found
 from gpu_kmeans import KMeans
+from gpu_kmeans.algorithms.neighbors import nearest_others
 from gpu_kmeans.algorithms.seeding import FEW_CLUSTERS, MANY_ROWS, SEEDINGS
-from gpu_kmeans.datasets.masses import draw_rows
-from gpu_kmeans.datasets.neighbors import nearest_others
+from gpu_kmeans.datasets.sampling import rows_by_cost
 from gpu_kmeans.inputs.checks import check_rows, opened
 from tests import fake_cupy
 from tests.conftest import UNINTERPRETED_DEVICES, running_on
@@ -33,7 +33,7 @@ def test_rows_are_drawn_by_weight_times_cost_within_their_segment(device):
     with dataset(col(range(8)), device, sample_weight=[1, 1, 0, 2, 1, 1, 1, 1]) as rows:
         data = rows.select(np.arange(8), np.array([4, 2, 2]))
         costs = data.block.xp.asarray(np.array([1, 0, 9, 1.5, 0, 0, 0, 1e-200]))
-        drawn = draw_rows(data, costs, np.array([4, 0, 1e-200]), np.tile([0, 0.24, 0.26, 1 - 2**-53], (3, 1)))
+        drawn = rows_by_cost(data, costs, np.array([4, 0, 1e-200]), np.tile([0, 0.24, 0.26, 1 - 2**-53], (3, 1)))
     assert drawn.tolist() == [[0, 0, 3, 3], [4] * 4, [7] * 4]
 
 
@@ -41,7 +41,7 @@ def test_rows_are_drawn_by_weight_times_cost_within_their_segment(device):
 @pytest.mark.parametrize("sizes", [[2], [3], [64], [65], [2, 37, 0, 5]])
 @pytest.mark.parametrize(("limit", "small"), [(None, 1 << 30), (None, 0), (50_000, 0)])
 def test_nearest_others_are_those_of_the_full_matrix(monkeypatch, device, sizes, limit, small):
-    monkeypatch.setattr("gpu_kmeans.datasets.neighbors.SMALL_TABLE", small)
+    monkeypatch.setattr("gpu_kmeans.algorithms.neighbors.SMALL_TABLE", small)
     points, segments = blobs(sum(sizes), 5, 3), np.repeat(np.arange(len(sizes)), sizes)
     table = np.where(segments[:, None] == segments, squared_distances(points, points), np.inf)
     np.fill_diagonal(table, np.inf)
@@ -53,7 +53,7 @@ def test_nearest_others_are_those_of_the_full_matrix(monkeypatch, device, sizes,
 
 @pytest.mark.parametrize("table", [0, 1 << 30])
 def test_the_first_of_equally_near_others_wins(monkeypatch, table):
-    monkeypatch.setattr("gpu_kmeans.datasets.neighbors.SMALL_TABLE", table)
+    monkeypatch.setattr("gpu_kmeans.algorithms.neighbors.SMALL_TABLE", table)
     with dataset(col(range(21))) as data:
         assert nearest_others(data, col(range(21)), np.zeros(21, int))[0].tolist() == [1, *range(20)]
 

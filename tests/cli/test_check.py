@@ -25,10 +25,8 @@ def failures(result):
 
 @pytest.mark.parametrize("device", ["cpu-kernels", *CUPY_DEVICES, GPU_KERNELS], indirect=True)
 def test_a_sound_machine_passes_and_is_described(run, device, monkeypatch):
-    passes, assign_and_record = [], streamed.StreamedTally.assign_and_record
-    monkeypatch.setattr(
-        streamed.StreamedTally, "assign_and_record", lambda *args: passes.append(assign_and_record(*args))
-    )
+    passes, assign = [], streamed.StreamedLloydState.assign
+    monkeypatch.setattr(streamed.StreamedLloydState, "assign", lambda *args: passes.append(assign(*args)))
     result, info = run(f"check --device {device}"), describe_backend(device)
     assert (result.status, result.err) == (0, "")
     for expected in (info.kernels, info.device, f"numpy {np.__version__}", "2 iterations in", "All 10 checks passed"):

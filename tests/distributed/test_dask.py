@@ -15,7 +15,7 @@ import gpu_kmeans
 from benchmarks.clusters import local_dask
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans
 from gpu_kmeans.cli import main
-from gpu_kmeans.distributed import tally
+from gpu_kmeans.distributed import lloyd_state
 from tests.distributed.test_dataset import blobs, some_weights
 
 dask = pytest.importorskip("dask")
@@ -237,7 +237,7 @@ def test_large_sums_come_a_few_at_a_time_and_outlive_a_worker(client, monkeypatc
                     os.kill(killed[0], signal.SIGKILL)
                 yield result
 
-    monkeypatch.setattr(tally, "GATHERED_BYTES", 0)
+    monkeypatch.setattr(lloyd_state, "GATHERED_BYTES", 0)
     monkeypatch.setattr(DaskCluster, "iter_results", iter_results_and_kill)
     assert_same_model(clone(model).fit(da.from_array(X, 100)), model.fit(X))
     assert max(fetched) == RESULTS_AT_ONCE

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from benchmarks.clusters import local_spark
 from gpu_kmeans import BisectingKMeans, KMeans
-from gpu_kmeans.distributed import tally
+from gpu_kmeans.distributed import lloyd_state
 from tests.distributed.test_dataset import blobs, some_weights
 
 pytest.importorskip("pyspark")
@@ -129,7 +129,7 @@ def test_a_killed_worker_and_a_task_without_its_file_change_nothing(spark, scrat
 
 def test_large_sums_come_in_several_jobs(spark, monkeypatch):
     context, jobs, run = spark.sparkContext, [], spark.sparkContext.runJob
-    monkeypatch.setattr(tally, "GATHERED_BYTES", 0)
+    monkeypatch.setattr(lloyd_state, "GATHERED_BYTES", 0)
     monkeypatch.setattr(context, "runJob", lambda *given: jobs.append(given[2]) or run(*given))
     ours = train(in_partitions(spark, list(X), cuts=(250, 250, 600)), 5, 1, init=X[::120], tol=0)
     assert_same_model(ours, KMeans(5, max_iter=1, init=X[::120], tol=0).fit(X))

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.algorithms import bisecting
 from gpu_kmeans.algorithms.split_queue import STRATEGIES, SplitQueue
-from gpu_kmeans.datasets.resident import Dataset
+from gpu_kmeans.datasets.local import LocalDataset
 from tests import fake_cupy
 from tests.conftest import running_on
 from tests.oracle import assert_centers_are_means, blobs, col, directions, groups
@@ -261,7 +261,7 @@ def test_the_same_bits_at_any_thread_count():
 def test_predict_weighs_two_centres_a_level():
     X = col(np.arange(1024))
     model = fitted(X, 64, tol=0, init=lambda X, k, random_state: X[[0, -1]])
-    with mock.patch.object(Dataset, "nearest", autospec=True, side_effect=Dataset.nearest) as nearest:
+    with mock.patch.object(LocalDataset, "nearest", autospec=True, side_effect=LocalDataset.nearest) as nearest:
         model.predict(X[:1])
     assert [call.args[1].shape for call in nearest.call_args_list] == [(1, 2, 1)] * 6
 

@@ -15,7 +15,7 @@ from sklearn.base import clone
 from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.cli import main
 from gpu_kmeans.datasets import placement
-from gpu_kmeans.datasets.lloyd_state import LloydState
+from gpu_kmeans.datasets.lloyd_state import BaseLloydState
 from gpu_kmeans.storage import checkpoint
 from gpu_kmeans.storage.checkpoint_folder import NAME
 from tests.storage.conftest import bits, rows
@@ -104,7 +104,7 @@ def test_kills_at_random_moments(model, start, tmp_path, monkeypatch):
 def run_until_stuck(pipe, line):
     """The command line, with a third iteration that never ends, and no save unless it is stopped."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    checkpoint.LEAST_SECONDS, update, calls = np.inf, LloydState.update, []
+    checkpoint.LEAST_SECONDS, update, calls = np.inf, BaseLloydState.update, []
 
     def stuck(*arguments):
         calls.append(None)
@@ -114,7 +114,7 @@ def run_until_stuck(pipe, line):
                 time.sleep(0.01)
         return update(*arguments)
 
-    LloydState.update = stuck
+    BaseLloydState.update = stuck
     raise SystemExit(main(line))
 
 

@@ -8,9 +8,9 @@ from sklearn.base import clone
 from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.algorithms import restarts
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
-from gpu_kmeans.datasets import resuming
-from gpu_kmeans.datasets.lloyd_state import LloydState
-from gpu_kmeans.datasets.streamed import StreamedAssigner
+from gpu_kmeans.datasets import lloyd_state
+from gpu_kmeans.datasets.lloyd_state import BaseLloydState
+from gpu_kmeans.datasets.part import Part
 from gpu_kmeans.estimators import base
 from gpu_kmeans.storage import checkpoint
 from tests.conftest import running_on
@@ -73,7 +73,7 @@ def test_streamed_rows(name, check, windows_of):
 
 @pytest.mark.parametrize("name", ["lloyd", "empty clusters", "metric"])
 def test_resident_rows_in_slices(name, check, monkeypatch):
-    monkeypatch.setattr(resuming, "HOST_SLICE_WORK", 10_000)
+    monkeypatch.setattr(lloyd_state, "HOST_SLICE_WORK", 10_000)
     check(clone(MODELS[name]).set_params(n_init=1), rows())
 
 
@@ -85,7 +85,7 @@ def test_weights_and_sparse_rows(name, check):
 
 @pytest.mark.parametrize("name", ["restarts", "empty clusters", "bisecting"])
 def test_every_backend(name, device, check, monkeypatch):
-    monkeypatch.setattr(resuming, "DEVICE_SLICE_WORK", 1500)
+    monkeypatch.setattr(lloyd_state, "DEVICE_SLICE_WORK", 1500)
     model = clone(MODELS[name]).set_params(device=device, max_iter=2)
     if name != "empty clusters":
         model.set_params(n_clusters=3, n_init=2 if name == "restarts" else 1)
@@ -142,7 +142,7 @@ def test_the_first_checkpoint_follows_seeding(tmp_path, snapshots, resume):
 def test_an_interrupt_saves_and_no_iteration_is_repeated(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "LEAST_SECONDS", np.inf)
     X, model = rows(), KMeans(6, n_init=1, random_state=np.random.RandomState(0), checkpoint=tmp_path)
-    unbroken, update = clone(model).set_params(checkpoint=None).fit(X), LloydState.update
+    unbroken, update = clone(model).set_params(checkpoint=None).fit(X), BaseLloydState.update
     updates = []
 
     def interrupted(*arguments):
@@ -151,7 +151,7 @@ def test_an_interrupt_saves_and_no_iteration_is_repeated(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return update(*arguments)
 
-    monkeypatch.setattr(LloydState, "update", interrupted)
+    monkeypatch.setattr(BaseLloydState, "update", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X)
     assert not hasattr(model, "n_features_in_")
@@ -162,10 +162,10 @@ def test_an_interrupt_saves_and_no_iteration_is_repeated(tmp_path, monkeypatch):
 @pytest.mark.parametrize("streamed", [True, False])
 def test_within_a_long_pass_no_row_is_labelled_twice(streamed, tmp_path, windows_of, snapshots, resume, monkeypatch):
     X = rows(400, 12)
-    monkeypatch.setattr(resuming, "HOST_SLICE_WORK", 100 * 20 * 4)
+    monkeypatch.setattr(lloyd_state, "HOST_SLICE_WORK", 100 * 20 * 4)
     model = KMeans(4, init=X[:4], max_iter=3, memory_limit=windows_of(X, rows=100) if streamed else None)
     X = WatchedSource(X) if streamed else X
-    calls = counted(monkeypatch, *((StreamedAssigner, "label") if streamed else (KernelAssigner, "assign")))
+    calls = counted(monkeypatch, *((Part, "nearest") if streamed else (KernelAssigner, "assign")))
     clone(model).set_params(checkpoint=tmp_path).fit(X)
     assert len(calls) == 16
     left = set()
@@ -199,7 +199,7 @@ def test_a_finished_fit_returns_the_callers_kind_of_array(tmp_path):
 
 
 def test_saves_are_spaced_by_what_they_cost(tmp_path, monkeypatch):
-    clock, saving, write, update = [0.0], [], checkpoint.write_archive, LloydState.update
+    clock, saving, write, update = [0.0], [], checkpoint.write_archive, BaseLloydState.update
 
     def slow(seconds, function):
         def call(*arguments, **options):
@@ -209,7 +209,7 @@ def test_saves_are_spaced_by_what_they_cost(tmp_path, monkeypatch):
         return call
 
     monkeypatch.setattr(checkpoint, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(LloydState, "update", slow(30, update))
+    monkeypatch.setattr(BaseLloydState, "update", slow(30, update))
     monkeypatch.setattr(checkpoint, "write_archive", slow(3, lambda *a, **o: saving.append(3) or write(*a, **o)))
     KMeans(12, n_init=1, tol=0, random_state=0, checkpoint=tmp_path).fit(rows(3000))
     assert len(saving) > 5

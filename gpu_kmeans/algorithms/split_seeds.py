@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.grouping import total_weights
-from gpu_kmeans.datasets.resident import Dataset
-from gpu_kmeans.datasets.units import rows_by_units
+from gpu_kmeans.datasets.protocol import Dataset, Generators
+from gpu_kmeans.datasets.sampling import rows_by_weight
 
 SAMPLE_ROWS = 256
 SAMPLE_VALUES = 1 << 16  # wide rows get a smaller sample
@@ -15,8 +14,6 @@ LEAST_SAMPLE_ROWS = 16
 # On the benchmarks' mixtures of 17 to 769 columns, 8 planes gave up to 0.8% less SSE than 4, and 16 no less than 8.
 PLANES = 8
 TURNS = 5
-# Weights are counted in whole parts of their segment's total, as integers add up alike in any order.
-WEIGHT_PARTS = 2.0**36
 
 
 def sample_size(data: Dataset) -> int:
@@ -25,23 +22,25 @@ def sample_size(data: Dataset) -> int:
     return size if size >= LEAST_SAMPLE_ROWS else 2
 
 
-def split_seeds(data: Dataset, fractions: np.ndarray) -> Array:
-    """The means of the two sides of a sample: the rows at `fractions` (segments, draws) of the running weight."""
-    block, xp = data.block, data.block.xp
-    positions = _positions_by_weight(data, fractions)
-    step = data.backend.chunk_rows(16 * fractions.shape[1] * data.n_features, least=1)
+def split_seeds(data: Dataset, k: int, generators: Generators) -> Array:
+    """The means of the two sides of a sample, which has one row from each equal stretch of a segment's weight."""
+    assert k == 2
+    xp, count = data.xp, sample_size(data)
+    offsets = np.array([generator.random_sample(count) for generator in generators])
+    positions = rows_by_weight(data, (np.arange(count) + offsets) / count)
     seeds = xp.empty((data.n_segments, 2, data.n_features))
 
-    def seed(part: slice, sample: Array) -> None:
-        seeds[part] = sample if sample.shape[1] == 2 else _best_sides(xp, sample)
+    def seed(segments: slice, sample: Array) -> None:
+        seeds[segments] = sample if count == 2 else _best_sides(xp, sample)
 
-    data.backend.map_samples(seed, block, positions, step)
+    data.map_samples(seed, xp.asarray(positions))
     return data.as_centers(seeds)
 
 
 def _best_sides(xp: Any, sample: Array) -> Array:
     """Turn a few planes towards the gap between their two sides, and take the one that lowers the SSE most.
 
+    `sample` is (segments, count, features), and is overwritten. The result is (segments, 2, features).
     In a centred sample the sum of one side gives both sides' means, and is the normal of the plane midway.
     """
     n_segments, count, _ = sample.shape
@@ -58,12 +57,3 @@ def _best_sides(xp: Any, sample: Array) -> Array:
     gains = (lengths / (near * (count - near)))[:, :, 0]
     best = xp.arange(n_segments), (gains >= gains.max(axis=1, keepdims=True) * (1 - 1e-9)).argmax(axis=1)
     return mean + xp.stack([normals[best] / near[best], normals[best] / (near[best] - count)], axis=1)
-
-
-def _positions_by_weight(data: Dataset, fractions: np.ndarray) -> Array:
-    block, xp = data.block, data.block.xp
-    if block.weights is None:
-        within = np.minimum(fractions * data.sizes[:, None], data.sizes[:, None] - 1)
-        return xp.asarray(block.offsets[:-1, None] + within.astype(np.int64))
-    shares = block.weights_at(slice(None)) / data.backend.by_row(block, xp.asarray(total_weights(data)))
-    return xp.asarray(rows_by_units(data, xp.ceil(shares * WEIGHT_PARTS).astype(np.int64), fractions))

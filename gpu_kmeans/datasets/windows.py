@@ -1,0 +1,113 @@
+"""Cuts a block whose rows are in a source into resident windows."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_kmeans.backends.base import Backend
+from gpu_kmeans.backends.block import Array, Block, Positions, runs_of
+from gpu_kmeans.backends.staging import stream
+from gpu_kmeans.datasets.source import RowSource
+
+
+class StreamedRows:
+    """Stands for the array of a block's `values`. Of its windows, `n_kept` stay resident once they have been read."""
+
+    def __init__(self, backend: Backend, source: RowSource, window_rows: int, n_kept: int) -> None:
+        self.backend, self.source, self.window_rows = backend, source, window_rows
+        self.shape, self.dtype = source.shape, source.dtype
+        self.runs = runs_of(len(source), window_rows)
+        # Evenly spread, so that the others are read and uploaded while these are computed on.
+        self._to_keep = {(2 * slot + 1) * len(self.runs) // (2 * n_kept) for slot in range(n_kept)}
+        self._kept: dict[int, Array] = {}
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self.backend.upload(self.source[rows])
+
+    def take(self, rows: Array, axis: int) -> Array:
+        return self.backend.upload(self.source.take(self.backend.to_host(rows)))
+
+    def sweep(self, numbers: Sequence[int]) -> Generator[Array, None, None]:
+        """The rows of these windows, each valid until the next is asked for."""
+        absent = [self.runs[number] for number in numbers if number not in self._kept]
+        with closing(stream(self.backend.xp, self.source, absent)) as arrivals:
+            for number in numbers:
+                rows = self._kept[number] if number in self._kept else next(arrivals)
+                if number in self._to_keep and number not in self._kept:
+                    self._kept[number] = rows.copy()
+                yield rows
+
+
+class Window(NamedTuple):
+    block: Block  # resident, with only the segments that it touches
+    positions: Positions  # of its rows in the whole, ascending
+    segments: np.ndarray
+
+
+class Windows:
+    """The windows of a block whose `values` are `StreamedRows`. The block may select or repeat the source's rows."""
+
+    def __init__(self, backend: Backend, block: Block) -> None:
+        self._backend, self._block, self._rows = backend, block, block.values
+
+    def sweep(self, active: np.ndarray | None = None) -> Generator[Window, None, None]:
+        """The rows of the active segments, in the order of the source whatever their order in the block."""
+        block = self._block
+        cuts = self._cuts(None if active is None or active.all() else active)
+        with closing(self._rows.sweep(list(cuts))) as arrivals:
+            for (number, positions), rows in zip(cuts.items(), arrivals, strict=True):
+                run = self._rows.runs[number]
+                if isinstance(positions, slice):
+                    index = None
+                    bounds = block.offsets.clip(run.start, run.stop) - run.start
+                else:
+                    index = block.sources(positions) - run.start
+                    bounds = self._backend.to_host(block.xp.searchsorted(positions, self._offsets))
+                segments = np.flatnonzero(np.diff(bounds))
+                offsets = np.append(bounds[segments], bounds[-1]).astype(np.int64)
+                yield Window(_resident(block, rows, run, offsets, index), positions, segments)
+
+    def _cuts(self, active: np.ndarray | None) -> dict[int, Positions]:
+        """For each window that holds any of the rows, their ascending positions."""
+        backend, block, rows, xp = self._backend, self._block, self._rows, self._block.xp
+        if block.index is None and active is None:
+            return dict(enumerate(rows.runs))
+        if active is not None and not active.any():
+            return {}
+        order = self._by_window
+        if active is not None:
+            order = order[backend.by_row(block, xp.asarray(active))[order]]
+        numbers = block.sources(order) // rows.window_rows
+        ends = backend.to_host(xp.searchsorted(numbers, xp.arange(len(rows.runs) + 1, dtype=np.int32)))
+        return {at: order[int(ends[at]) : int(ends[at + 1])] for at in np.flatnonzero(np.diff(ends)).tolist()}
+
+    @cached_property
+    def _by_window(self) -> Array:
+        """All positions, those in the first window first."""
+        block = self._block
+        if block.index is None:
+            return block.xp.arange(block.n_rows, dtype=np.int32)
+        # Narrow keys get a radix sort of few rounds.
+        numbers = (block.index // self._rows.window_rows).astype(np.min_scalar_type(len(self._rows.runs)))
+        return block.xp.argsort(numbers, kind="stable").astype(np.int32)
+
+    @cached_property
+    def _offsets(self) -> Array:
+        return self._block.xp.asarray(self._block.offsets.astype(np.int32))
+
+
+def gathered(block: Block) -> Block:
+    """A resident copy of a streamed block, read in one sweep."""
+    sources = block.sources(block.xp.arange(block.n_rows))
+    return _resident(block, block.values.take(sources, axis=0), sources, block.offsets, None)
+
+
+def _resident(block: Block, rows: Array, sources: Positions, offsets: np.ndarray, index: Array | None) -> Block:
+    """A block like `block`, of `rows`, which are those at `sources` in its source."""
+    weights = None if block.weights is None else block.weights[sources]
+    norms = None if block.inverse_norms is None else block.inverse_norms[sources]
+    return replace(block, values=rows, offsets=offsets, index=index, weights=weights, inverse_norms=norms)
