@@ -1,6 +1,7 @@
 """The short way for `predict`: plain host rows go straight to the CPU kernels.
 
-Opening a dataset takes as long as those need for 50,000 narrow rows.
+Opening a dataset takes as long as those need for 50,000 narrow rows. Nothing here may call BLAS, whose threads would
+then spin beside ours.
 """
 
 import math
@@ -33,7 +34,7 @@ def nearest_in_place(X: Any, centers: Any, device: Any) -> np.ndarray | None:
         return None
     backend = select_backend(device, data_device=None, work=n_rows * (n_features + 8) * k)
     points = centers.astype(np.float64)
-    if not np.vdot(points, points) <= MAX_MAGNITUDE**2:  # centres that were set by hand may be huge or NaN
+    if not np.abs(points).max() <= MAX_MAGNITUDE:  # centres that were set by hand may be huge or NaN
         return None
     if type(backend) is not NumbaBackend or (shift_scale := _shift_scale_of(points)) is None:
         return None

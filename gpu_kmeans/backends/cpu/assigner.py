@@ -36,6 +36,7 @@ INT8_CENTERS, INT8_FEATURES = 200, 48  # from here, int8's speed outweighs its n
 SORTED_CENTERS = 200  # from here, sorting centres by drift pays (Zen 3)
 SMALL_SCRATCH = 1 << 23  # threads that need more, for very wide rows, take an eighth of the rows' size in all
 TASKS_PER_THREAD = 8  # so that threads end together
+SPLIT_CYCLES = 5_000_000  # from here, that is worth tasks shorter than a span, whose sums need a launch of their own
 # A filter gives way to the next finer one once a pass has taken direct distances for this share of its scores.
 FINER = {INT8: (INT16, 1 / 64), INT16: (FLOAT32, 1 / 16)}
 
@@ -77,7 +78,7 @@ class KernelAssigner:
         room = min(backend.spare_bytes / 4, np.inf if scratch <= SMALL_SCRATCH else block.values.nbytes / 8) / scratch
         self.n_threads = useful_threads(cycles, int(min(backend.n_threads(), room)))
         task_rows = padded(-(-n_rows // (TASKS_PER_THREAD * self.n_threads)), tile_rows)
-        self.runs_on_spans = task_rows >= SPAN_ROWS or self.n_threads == 1
+        self.runs_on_spans = task_rows >= SPAN_ROWS or self.n_threads == 1 or cycles < SPLIT_CYCLES
         tasks = block.span_table if self.runs_on_spans else block.cut(task_rows).table()
         self._tasks = Packed(Tasks(tasks))
         self._sweep = Launch(library, "sweep", len(tasks), cycles, self.n_threads)

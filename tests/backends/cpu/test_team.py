@@ -10,7 +10,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from gpu_kmeans import KMeans
-from gpu_kmeans.backends.cpu import launch
+from gpu_kmeans.backends.cpu import assigner, launch
 from gpu_kmeans.backends.cpu.team import Team
 from gpu_kmeans.backends.threads import process_threads
 from tests.backends.cpu.cases import assert_same, in_array_code
@@ -28,6 +28,7 @@ def helpers_offered(monkeypatch):
     """How many helpers each launch asks for. Even small launches ask."""
     counts, offer = [], Team.offer
     monkeypatch.setattr(launch, "THREAD_CYCLES", 1)
+    monkeypatch.setattr(assigner, "SPLIT_CYCLES", 0)
     monkeypatch.setattr(Team, "offer", lambda team, jobs, arrays: (counts.append(len(jobs)), offer(team, jobs, arrays)))
     return counts
 
