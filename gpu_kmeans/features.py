@@ -17,11 +17,24 @@ from gpu_kmeans.tables.table import feature_names
 
 @dataclass(frozen=True)
 class Features:
-    """The columns and scaling of a fit.
+    """The columns and scaling of a fit, which a model from `segment` holds as `features_`.
 
-    `widths` has an entry for each column: 1, or the length of an embedding. `means` and `scales` have one for
-    each feature. The model sees `(value - mean) / scale`, or the values themselves if `scales` is None.
-    `table_width` is the number of columns that the fit's table had, used or not.
+    The model sees `(value - mean) / scale`, or the values themselves if `scales` is None.
+
+    Attributes
+    ----------
+    columns : tuple of str
+        The table's columns that were clustered, in order.
+    widths : tuple of int
+        For each column, the numbers in a cell: 1, or the length of an embedding. They add up to `n_features`.
+    means : tuple of float, of length n_features
+        Each feature's weighted mean, which also fills blank cells under `missing="mean"`.
+    scales : tuple of float, of length n_features, or None
+        Each feature's standard deviation, or 1 for a constant one. None if the fit was not scaled.
+    table_width : int or None
+        The number of columns that the fit's table had, used or not.
+    names : list of str, of length n_features
+        A name for each feature.
     """
 
     columns: tuple[str, ...]
@@ -41,6 +54,7 @@ class Features:
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Features:
+        """The inverse of `to_dict`. It raises a ValueError at a value of the wrong kind."""
         scales = None if saved["scales"] is None else tuple(saved["scales"])
         columns, widths, means = (tuple(saved[key]) for key in ("columns", "widths", "means"))
         table_width = saved.get("table_width")
@@ -55,6 +69,20 @@ class Features:
         return cls(columns, widths, means, scales, table_width)
 
     def convert(self, values: Any, n_gaps: int) -> Any:
+        """Give rows as the model sees them: blank cells filled with the means, and scaled if the fit was.
+
+        Parameters
+        ----------
+        values : ndarray or RowSource of shape (n_rows, n_features)
+            Rows in the table's units.
+        n_gaps : int
+            How many of the values are not finite.
+
+        Returns
+        -------
+        rows : ndarray or RowSource of shape (n_rows, n_features)
+            `values` itself if there is nothing to do. A `RowSource` converts its rows as they are read.
+        """
         if self.scales is None and not n_gaps:
             return values
         if isinstance(values, RowSource):
@@ -75,6 +103,18 @@ class Features:
         return result
 
     def original_units(self, centers: np.ndarray) -> np.ndarray:
+        """Undo the scaling.
+
+        Parameters
+        ----------
+        centers : ndarray of shape (n, n_features)
+            Points in the model's units, such as its `cluster_centers_`.
+
+        Returns
+        -------
+        centers : ndarray of shape (n, n_features)
+            The same points in the table's units.
+        """
         return centers if self.scales is None else np.asarray(centers) * np.array(self.scales) + np.array(self.means)
 
 

@@ -25,9 +25,22 @@ _DOMINANT_SHARE = 0.9
 class Prepared:
     """A table ready for a model.
 
-    `matrix` and `weights` have a row for each true entry of `kept`. `left_out` gives the reason for each column
-    that is not used, and `n_filled` counts the values that were replaced by a mean. For large shards, `matrix`
-    is a `RowSource`, which reads and prepares rows as they are needed.
+    Attributes
+    ----------
+    table : Table
+        The table as it was read.
+    features : Features
+        The columns that are used, and their scaling.
+    matrix : ndarray of shape (n_kept, n_features)
+        The rows in the model's units. For large shards it is a `RowSource`, which reads rows as they are needed.
+    kept : ndarray of bool, of shape (n_rows,)
+        Which rows of the table are in `matrix`.
+    weights : ndarray of shape (n_kept,), or None
+        The weights of those rows.
+    left_out : dict of str to str
+        The reason for each column that is not used.
+    n_filled : int
+        How many values were replaced by a mean.
     """
 
     table: Table

@@ -178,6 +178,7 @@ def segment(
     weights: str | None = None,
     scale: bool = False,
     missing: Missing = "stop",
+    totals: bool | None = None,
     client: Any = None,
 ) -> Segmentation:
     """Cluster the rows of a table, and answer in the table's own terms.
@@ -199,6 +200,8 @@ def segment(
         Whether to bring every feature to mean 0 and variance 1 first.
     missing : {"stop", "drop", "mean"}, default="stop"
         For a cell that is no number: raise a ValueError, drop its row, or use its column's mean.
+    totals : bool, optional
+        Whether to leave out the rows that sum up others, as in `read_table`. By default such a row is an error.
     client : distributed.Client, optional
         A Dask client, whose workers then do the work.
 
@@ -217,7 +220,7 @@ def segment(
     """
     if isinstance(model, Integral):
         model = KMeans(int(model), algorithm="auto", random_state=0)
-    table, held = as_table(source), _held_bytes(model.memory_limit, client)
+    table, held = as_table(source, totals), _held_bytes(model.memory_limit, client)
     prepared = prepare(
         table, columns=columns, exclude=exclude, weights=weights, scale=scale, missing=missing, held_bytes=held
     )
@@ -249,7 +252,13 @@ def _assign_on(client: Any, model: Any, rows: Any) -> tuple[np.ndarray, ...]:
 
 
 def predict_table(
-    model: Any, source: Any, *, columns: Sequence[str] | None = None, missing: Missing = "stop", client: Any = None
+    model: Any,
+    source: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    missing: Missing = "stop",
+    totals: bool | None = None,
+    client: Any = None,
 ) -> Segmentation:
     """Give each row of a table its cluster under a fitted model, scaled as the fit's rows were.
 
@@ -265,6 +274,8 @@ def predict_table(
     missing : {"stop", "drop", "mean"}, default="stop"
         For a cell that is no number: raise a ValueError, drop its row, or use its column's mean.
         The mean is the fit's if the model came from `segment`, else this table's.
+    totals : bool, optional
+        Whether to leave out the rows that sum up others, as in `read_table`. By default such a row is an error.
     client : distributed.Client, optional
         A Dask client, whose workers then do the work.
 
@@ -277,7 +288,7 @@ def predict_table(
     check_is_fitted(model)
     if hasattr(model, "features_") and model.features_.scales is not None:
         refuse_scaled(source, model.cluster_centers_)
-    prepared = prepare_for(model, as_table(source), columns, missing, _held_bytes(model.memory_limit, client))
+    prepared = prepare_for(model, as_table(source, totals), columns, missing, _held_bytes(model.memory_limit, client))
     prepared.check_directions(getattr(model, "metric", None))
     assignment = None if client is None else _assign_on(client, model, _as_blocks(prepared, client))
     return Segmentation(model, prepared, is_fit=False, assignment=assignment)
@@ -292,6 +303,7 @@ def choose_k_table(
     weights: str | None = None,
     scale: bool = False,
     missing: Missing = "stop",
+    totals: bool | None = None,
     **parameters: Any,
 ) -> tuple[KChoice, Prepared]:
     """Run `choose_k` on a table, prepared as by `segment`.
@@ -312,6 +324,8 @@ def choose_k_table(
         Whether to bring every feature to mean 0 and variance 1 first.
     missing : {"stop", "drop", "mean"}, default="stop"
         For a cell that is no number: raise a ValueError, drop its row, or use its column's mean.
+    totals : bool, optional
+        Whether to leave out the rows that sum up others, as in `read_table`. By default such a row is an error.
     **parameters
         For `choose_k`. `random_state` is 0 unless it is given.
 
@@ -322,7 +336,7 @@ def choose_k_table(
     prepared : Prepared
         The columns and rows that were used.
     """
-    table, held = as_table(source), _held_bytes(parameters.get("memory_limit"))
+    table, held = as_table(source, totals), _held_bytes(parameters.get("memory_limit"))
     prepared = prepare(
         table, columns=columns, exclude=exclude, weights=weights, scale=scale, missing=missing, held_bytes=held
     )

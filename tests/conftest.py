@@ -118,3 +118,15 @@ def slow_kernels(request):
     """Whether this test's kernels run in Triton's interpreter, which has no time for much data."""
     name = request.node.name
     return "fake-kernels" in name or ("gpu-kernels" in name and request.config.getoption("simulator"))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Save text or bytes as a file, and give its path."""
+
+    def save(content, name="table.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save

@@ -91,6 +91,18 @@ class ArrowTable(Table):
         part.n_rows = part._cells.num_rows
         yield part
 
+    def filter(self, kept: np.ndarray) -> ArrowTable:
+        """The rows of a mask, with their columns judged afresh."""
+        return ArrowTable(
+            self._cells.filter(kept),
+            self.header,
+            self.path,
+            self.notes,
+            delimiter=self.delimiter,
+            decimal=self._told_mark,
+            remarks=self.remarks,
+        )
+
     def expecting_numbers(self, names: Iterable[str]) -> Table:
         unread = [name for name in names if not self.column(name).width and not self.column(name).doubtful]
         # Many different words are a spelling that is not understood, and not gaps.

@@ -30,9 +30,9 @@ _CAPITAL_UNITS = {"K", "M", "W", "V", "L", "KB", "MB", "GB", "TB", "KG", "KM", "
 _MOST_UNITS = 8  # More kinds of word after a number are names, as in addresses and postcodes.
 MOST_PLACEHOLDERS = 2
 _JUDGED_CELLS, _JUDGED_CHARACTERS = 100, 200
-# Dates, times and intervals.
+# Dates, times, intervals and addresses on the web.
 _NOT_MEASUREMENT = re.compile(
-    r"(?<![0-9.])[0-9]{1,4}([-/.]) ?[0-9]{1,2}\1 ?[0-9]{1,4}|(?<![0-9])[0-9]{1,2}:[0-5][0-9](?![0-9])|[年月]"
+    r"(?<![0-9.])[0-9]{1,4}([-/.]) ?[0-9]{1,2}\1 ?[0-9]{1,4}|(?<![0-9])[0-9]{1,2}:[0-5][0-9](?![0-9])|[年月]|://| uhr$"
     r"|[0-9]\.[0-9]{3}\.[0-9]{3}[-/]"  # Tax numbers.
     r"|\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)|^(\([^][]*\]|\[[^()]*\))$",
     re.IGNORECASE,
@@ -42,11 +42,20 @@ _CODE = re.compile(r"[\w\s/:.#()+@*\u2010-\u2015-]+|[0-9]+(,\s*[0-9]+)+|[{][0-9A
 _MEASUREMENT = re.compile(
     r"[0-9][.,][0-9]+ ?[-/(x\u2013] ?[0-9]|[0-9] ?[-/(:x\u2013] ?-?[0-9]+[.,][0-9]|\(-?[0-9]+[.,][0-9]"
     r"|^\S{1,6} [0-9]+[.,][0-9]+$|^([0-9]+ ?(?:[dhms]|hrs?|min|sec|ft|in|lbs?|oz|st)\b ?){2,}$|^[0-9]+h[0-9]+m"
-    r"|^-?[0-9]+[.,][0-9]+[ *]|^[0-9]{1,3}(_[0-9]{3})+$"
+    r"|^-?[0-9]+[.,][0-9]+[ *]|^[0-9]{1,3}(_[0-9]{3})+$|^[0-9]+ [0-9]/[0-9]{1,2}$|^\d+$"
 )
+# Decimals in a list or a call, among any number of letters: {"values": [0.1, 0.2]} and Decimal('1.5').
+_WRAPPED_DECIMALS = re.compile(r"[:(=] ?\[ *-?[0-9]+\.[0-9]+,? +-?[0-9]+\.[0-9]|^\w+\('-?[0-9]+\.[0-9]")
+# An amount of money after a few letters, as in Q12.50 and N1,200.
+_PREFIXED_AMOUNT = re.compile(r"(\D{1,5}?) ?-?(?:[0-9]+[.,][0-9]{2}|[0-9]{1,3}(?:[.,][0-9]{3})+(?:[.,][0-9]{2})?)")
+_BOUND = r"\W{0,2}[0-9]+(?:,[0-9]{3})*[kK%]?"
+_RANGE = re.compile(rf"{_BOUND} ?(?:[-\u2013]|to) ?{_BOUND}")
+_OPEN_RANGE = re.compile(rf"(?i)(?:[<>≤≥]=?|under|over|less than|more than) ?{_BOUND}|{_BOUND}(?:\+| or more)")
+_ONE_NUMBER = re.compile(r"\D{0,8}[0-9]+(?:[.,][0-9]+)*\D{0,8}")
 
-
-_NUMBER_AND_REST = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?( [^A-Z0-9].*|[*+]|/(?:5|10|100))")
+_NUMBER_AND_REST = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?( [^A-Z0-9].*| [A-Z]/.*|[*+]|/(?:5|10|100))")
+# Three groups of three between spaces may be a phone number.
+_GROUPED = "[0-9][.,'\u2019][0-9]{3}|^[0-9]{1,2}[ \u00a0\u202f][0-9]{3}"
 _OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 # Labels that would pass for numbers, if all cells of a column have the form.
 _LABEL_FORMS = {
@@ -72,7 +81,14 @@ def judge_typed(sample: pa.Array) -> Column:
         return _judge_vectors(sample, pa.types.is_floating(vectors.element_type(kind)))
     if pa.types.is_temporal(kind):
         return Column(0, "dates or times")
-    return Column(0, f"{kind} values", doubtful=_holds_floats(kind))
+    return Column(0, f"{kind} values", doubtful=_holds_floats(kind) or _lists_decimals_as_text(sample))
+
+
+def _lists_decimals_as_text(sample: pa.Array) -> bool:
+    if not vectors.is_list(sample.type) or not is_text(sample.type.value_type):
+        return False
+    texts = sample.flatten()
+    return 2 * pc.match_substring_regex(texts, r"^-?[0-9]*\.[0-9]+([eE][+-]?[0-9]+)?$").true_count > len(texts)
 
 
 def _holds_floats(kind: pa.DataType) -> bool:
@@ -126,7 +142,9 @@ def _quantities(texts: list[str]) -> list[Quantity]:
     """The cells that are numbers in a spelling of their own, without the codes and names that begin with digits."""
     found = [quantity for text in texts if (quantity := quantity_of(text))]
     names = {quantity.unit.name for quantity in found} - {""}
-    if len(names) > _MOST_UNITS or (len(names) > 1 and all(name.istitle() and len(name) > 2 for name in names)):
+    # Streets have capitals too, but do not repeat as "Years" and "Months" do.
+    proper = all(name.istitle() and len(name) > 2 for name in names) and (len(names) > 3 or len(found) < 3 * len(names))
+    if len(names) > _MOST_UNITS or (len(names) > 1 and proper):
         return [quantity for quantity in found if not quantity.unit.name]
     # One letter after numbers of several lengths is a unit, as in 5C and 21C.
     if len(names) == 1 and len({len(quantity.digits) for quantity in found}) > 1:
@@ -170,7 +188,7 @@ def _numbers(cells: pa.Array, style: NumberStyle) -> tuple[Column, Reading]:
     for form, remark in _LABEL_FORMS.items():
         if re.match(form, first) and not pc.match_substring_regex(cells, form).false_count:
             return Column(1, remark), style
-    grouped = not style.bare and pc.match_substring_regex(cells, r"[0-9][.,'][0-9]{3}").true_count > 0
+    grouped = not style.bare and pc.match_substring_regex(cells, _GROUPED).true_count > 0
     return Column(1, formatted=style.unit != PLAIN or grouped), style
 
 
@@ -189,22 +207,36 @@ def _judge_words(texts: list[str]) -> tuple[Column, Reading]:
         if column.width and not all(map(vectors.is_bracketed, lists)):
             column = Column(column.width, f"several numbers in a cell, such as {quoted(lists[0], 24)}", doubtful=True)
         return column, "vectors" if column.width else None
+    if _are_ranges(texts):
+        return Column(0, f"ranges, such as {quoted(texts[0], 24)}"), None
     unread = [text for text in texts if _looks_measured(text)]
+    amounts = [match for match in map(_PREFIXED_AMOUNT.fullmatch, texts) if match]
+    if len(amounts) > len(unread) and len({match[1] for match in amounts}) == 1:
+        unread = [match[0] for match in amounts]
     # Numbers that all have the same words after them, as in "3 out of 5", have a unit of a kind that is not read.
     rests = {match and match[1] for match in map(_NUMBER_AND_REST.fullmatch, texts)}
     if len(rests) == 1 and None not in rests and not re.search("[0-9]{4}", str(rests)):
         unread = [text for text in texts if not _NOT_MEASUREMENT.search(text)]
     if 2 * len(unread) >= len(texts):
         return Column(0, f"cells such as {quoted(unread[0], 24)}", doubtful=True), None
+    numbered = all(map(_ONE_NUMBER.fullmatch, texts))
     if not any(re.match(r"\W*[0-9]", text) for text in texts):
-        return Column(0, "text"), None
-    return Column(0, f"text, such as {quoted(min(texts, key=is_number), 24)}"), None
+        return Column(0, "text", numbered=numbered), None
+    return Column(0, f"text, such as {quoted(min(texts, key=is_number), 24)}", numbered=numbered), None
+
+
+def _are_ranges(texts: list[str]) -> bool:
+    """Whether the cells are classes, as ages of 18-25 and incomes of $0-$25,000 are in a survey."""
+    ranges = sum(_RANGE.fullmatch(text) is not None for text in texts)
+    return ranges > 0 and 2 * (ranges + sum(_OPEN_RANGE.fullmatch(text) is not None for text in texts)) > len(texts)
 
 
 def _looks_measured(text: str) -> bool:
     """Whether a cell is mostly digits, and yet no date, time, phone number or code."""
     text = text[:_JUDGED_CHARACTERS]
     digits, letters = sum(map(str.isdecimal, text)), sum(map(str.isalpha, text))
+    if _WRAPPED_DECIMALS.search(text):
+        return True
     if not digits or _NOT_MEASUREMENT.search(text):
         return False
     if _MEASUREMENT.search(text):

@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+from gpu_kmeans.tables.column_names import ColumnName
 from gpu_kmeans.tables.identifiers import check_possible_labels, why_label
 from gpu_kmeans.tables.table import EMPTY, Column, Table
 
 RESULT_COLUMNS = ("cluster", "distance")
 
-_VECTOR_NAME = re.compile(r"(?i)(.*[\W_])?(embeddings?|emb|vectors?|vec)")
 _LONGEST_WORD = 30
 
 
@@ -61,8 +61,10 @@ def _choose_unasked(table: Table, reasons: dict[str, str]) -> list[str]:
 def _check_none_doubtful(table: Table, columns: dict[str, Column]) -> None:
     """Stop at a column that looks like the data and would be left out."""
     for name, column in columns.items():
-        unread_vectors = not column.width and column.remark != EMPTY.remark and _VECTOR_NAME.fullmatch(name)
-        if column.doubtful or (unread_vectors and len(str(table.cell(0, name))) > _LONGEST_WORD):
+        called = ColumnName.of(name)
+        unread_vectors = not column.width and column.remark != EMPTY.remark and called.is_vectors
+        unread_amounts = column.numbered and called.is_quantity
+        if column.doubtful or unread_amounts or (unread_vectors and len(str(table.cell(0, name))) > _LONGEST_WORD):
             cure = "name it in --columns to cluster it" if column.width else "write it as plain numbers"
             raise ValueError(
                 f"column {name!r} looks like data, but holds {column.remark}: {cure}, or leave it out with --exclude"

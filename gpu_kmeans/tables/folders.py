@@ -24,13 +24,28 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 def check_no_log(paths: Iterable[Path]) -> None:
     """Refuse files of a table format that keeps removed rows on disk, since only its log knows which those are."""
     parents = {parent.resolve() for parent in {path.parent for path in paths}}
+    for folder in sorted(parents):
+        if name := _format_by_files(folder):
+            raise _has_log(folder, name)
     for folder in sorted({folder for parent in parents for folder in (parent, *parent.parents)}):
         for pattern, name in _LOGS.items():
             if os.path.isdir(folder / pattern.split("/")[0]) and any(folder.glob(pattern)):
-                raise ValueError(
-                    f"{folder} is {name}, whose files may hold rows that it has since removed: "
-                    "export it to plain Parquet with its own library, or pass that library's DataFrame to segment"
-                )
+                raise _has_log(folder, name)
+
+
+def _format_by_files(folder: Path) -> str | None:
+    """The formats whose log is a database elsewhere, or lies among the data files."""
+    if any(folder.glob("ducklake-*.parquet")):
+        return "a DuckLake table"
+    # Every write leaves a commit. Only a second one can have replaced files.
+    return "a folder that Databricks wrote more than once" if len(list(folder.glob("_committed_[0-9]*"))) > 1 else None
+
+
+def _has_log(folder: Path, name: str) -> ValueError:
+    return ValueError(
+        f"{folder} is {name}, whose files may hold rows that it has since removed: "
+        "export it to plain Parquet with its own library, or pass that library's DataFrame to segment"
+    )
 
 
 def partition_columns(paths: Sequence[Path]) -> list[dict[str, Any]]:

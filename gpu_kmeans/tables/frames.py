@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse
 
 from gpu_kmeans.tables.array_table import ArrayTable
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.table import Table
 
-_NOT_CONVERTED = (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError)
+_NOT_CONVERTED = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
 
 
 def array_table(array: Any, path: Path | None = None) -> Table:
@@ -31,10 +32,12 @@ def _field(values: np.ndarray) -> pa.Array:
     return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values[:1].size)
 
 
-def frame_table(frame: Any) -> Table:
+def frame_table(frame: Any) -> ArrowTable:
     """A table from anything that Arrow takes, such as a DataFrame or a Series of pandas or polars."""
     if hasattr(frame, "to_frame"):
         frame = frame.to_frame()
+    if scipy.sparse.issparse(frame):
+        raise ValueError("a table is dense: pass a sparse matrix to an estimator's fit, or call toarray() on it")
     try:
         cells = pa.table(frame)
     except _NOT_CONVERTED:
@@ -47,6 +50,10 @@ def frame_table(frame: Any) -> Table:
 def _convertible(frame: Any) -> Any:
     """A DataFrame whose cells Arrow takes. A column of several types becomes text, to be judged as a file's is."""
     frame = frame.copy(deep=False)
+    try:
+        pa.table(frame[[]])
+    except _NOT_CONVERTED:  # As after frame.loc["Total"] = frame.sum().
+        frame.index = frame.index.map(str)
     for name in frame.columns:
         try:
             pa.array(frame[name])

@@ -1,85 +1,55 @@
 """Columns of whole numbers that name or date rows and do not measure them.
 
 What is surely a label is left out. What only may be one is for a person to judge, if it would decide the clusters.
+The values alone raise that doubt. A name such as `income` lifts it only where amounts could have such values too.
 """
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
+from gpu_kmeans.tables import value_patterns as patterns
+from gpu_kmeans.tables.column_names import ColumnName
 from gpu_kmeans.tables.table import INDEX, Table
 
-
-def _words(text: str) -> set[str]:
-    return set(text.split())
-
-
-_ID_WORDS = _words("id uuid guid zip zipcode postcode plz fips phone telephone isbn ean upc sku ssn mrn iban")
-_PHONE_WORDS = _words("phone telephone telefon telefono tel mobile cell fax contact msisdn")
-_KEY_WORDS = _words("no nr num number key code index idx row ref # customer account")
-_INDEX_NAME = re.compile(r"index|idx|level\d+|row(no|num|number|index|names?)?|#")
-_PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
-_PLACEHOLDER_NAME = re.compile(r"(?i)([a-z]|col|column|dim|feat|feature|var|attr)?[ _.]?\d*")
-_THINGS = (
-    "account|article|batch|booking|card|case|client|cust|customer|device|emp|employee|invoice|item|lot|member|order|"
-    "part|participant|patient|person|policy|post|postal|product|record|sample|serial|session|shop|station|store|"
-    "student|subject|supplier|ticket|tracking|transaction|user|vendor|zip"
-)
-_ID_NAME = re.compile(rf"({_THINGS})(no|nr|num|number|key|code|ref|idx|index|#)|id({_THINGS})|.{{3,}}(nummer|nr)")
-# Any other word that ends in "id" is taken for one such as patientid.
-_ENDS_IN_ID = re.compile(
-    r".*(paid|acid|lipid|valid|fluid|liquid|solid|humid|hybrid|covid|thyroid|steroid|opioid|centroid|noid|android)"
-    r"|(max|min|high|low|last|avg|best)?(bid|mid|aid|kid|grid|lid)|void|avoid|rapid|arid|laid|said|did|squid|pyramid"
-    r"|medicaid|madrid|david|ovid|raid|rigid|vivid|turbid|morbid|comorbid|diploid|sigmoid|amyloid|alkaloid|colloid"
-)
-_DATE_WORDS = _words("date datetime timestamp datum fecha")
-_TIME_WORDS = _words("time ts at on epoch created updated modified joined day month period dt dob")
-# Amounts can be long and all different, as ids are. Only a name tells them apart.
-_MEASURES = re.compile(
-    r"(.*(amount|balance|budget|cost|count|income|price|profit|revenue|salary|salaries|sale|score|spend|total|value)"
-    r"|age|altitude|amt|area|asset|avg|byte|calorie|cap|capacity|charge|click|credit|debt|deposit|depth|distance"
-    r"|download|duration|earning|easting|elevation|energy|eur|expense|fare|fee|follower|gbp|gdp|gross|height|kcal|kg"
-    r"|km|kwh|length|like|limit|loan|mass|max|mean|median|mile|mileage|min|mm|ms|n|northing|odometer|paid|pay|payment"
-    r"|point|pop|population|power|premium|qty|quantity|rent|saving|second|size|sold|speed|spending|spent|sqft|step|sum"
-    r"|tax|turnover|unit|usd|view|visit|visitor|volume|vote|wage|weight|width|worth|[xyz]"
-    r"|cholesterol|displacement|frequency|glucose|horsepower|hour|intensity|latency|minute|pressure|rate|rpm|yield"
-    r"|.*(betrag|einkommen|einwohner|gehalt|preis|umsatz)|ingreso|precio|prix|renda|revenu|salaire|salario|venta)s?\d*"
-)
-_SPREADSHEET_DAYS = (36_526, 51_135)  # The years 2000 to 2039.
-_UNIX_SECONDS = (946_684_800, 2_208_988_800)  # The same years.
 # In a shorter table, measurements can be consecutive or all different by chance.
 _FEWEST_ROWS_TO_TELL = 10
-_LONG = 10_000
+_FEWEST_GROUPS = 5
+_THREE_DIGITS, _FIVE_DIGITS, _SEVEN_DIGITS, _NINE_DIGITS = 10**2, 10**4, 10**6, 10**8
 _DECISIVE_SHARE = 0.5
+_ID, _DATES = "an id", "dates as a spreadsheet or Unix counts them"
 
 
 def why_label(table: Table, name: str) -> str | None:
     """Why a numeric column surely identifies or dates rows, if it does."""
-    if _PANDAS_INDEX.fullmatch(name):
+    called = ColumnName.of(name)
+    if called.is_pandas_index:
         return INDEX
-    sample, words = _sample(table, name), _split_name(name)
-    if not _are_whole(sample):
-        return None
+    sample, formatted = _sample(table, name), table.column(name).formatted
+    if not patterns.are_whole(sample):
+        timed = called.has_time and not called.has_measure and not formatted
+        return "dates" if timed and _are_counted_dates(sample) else None
     unnamed = table.header is not None and table.positions[name] == 0 and not table.header[0] and any(table.header)
-    if unnamed or _INDEX_NAME.fullmatch("".join(words)):
+    if unnamed or called.is_index:
         return INDEX
-    if _is_id_name(words) or (words[-1] in _KEY_WORDS and _are_distinct(sample) and not _is_amount(table, name)):
+    if called.is_id:
         return "an id, by its name"
-    if not len(sample) or table.column(name).formatted:
+    if not len(sample) or formatted:
         return None
-    if _PHONE_WORDS & set(words) and not _is_amount(table, name) and sample.min() >= 10**6:
+    distinct, amount = patterns.are_distinct(sample), called.has_measure
+    if (called.is_key and distinct and not amount) or (called.ends_in_id and np.median(sample) >= _THREE_DIGITS):
+        return "an id, by its name"
+    if called.has_phone and not amount and sample.min() >= _SEVEN_DIGITS:
         return "phone numbers"
-    # days_to_date counts days, and sales_to_date sales.
-    if words[-1] in _DATE_WORDS and not {"to", "since", "from", "until", "days"} & set(words):
+    if called.is_date:
         return "dates, by its name"
-    dated = not _is_amount(table, name) and bool((_DATE_WORDS | _TIME_WORDS) & set(words))
-    if (_are_calendar_dates(sample) and (dated or len(sample) > 2)) or (dated and _are_counted_dates(sample)):
+    timed = called.has_time and not amount
+    if (patterns.are_calendar_dates(sample) and (timed or len(sample) > 2)) or (timed and _are_counted_dates(sample)):
         return "dates"
-    return "consecutive numbers" if _are_distinct(sample) and _are_consecutive(table, name) else None
+    return "consecutive numbers" if distinct and _are_consecutive(table, name) else None
 
 
 def check_possible_labels(table: Table, names: Sequence[str]) -> None:
@@ -93,7 +63,7 @@ def check_possible_labels(table: Table, names: Sequence[str]) -> None:
     samples = {name: _sample(table, name) for name in names}
     with np.errstate(over="ignore", invalid="ignore"):
         variances = {name: sample.var() if len(sample) else 0.0 for name, sample in samples.items()}
-    points = [name for name in doubts if _PLACEHOLDER_NAME.fullmatch(name) and _is_coordinate(name, samples)]
+    points = [name for name in doubts if ColumnName.of(name).is_placeholder and _is_coordinate(name, samples)]
     doubts = {name: doubt for name, doubt in doubts.items() if name not in points}
     if sum(variances[name] for name in doubts) > _DECISIVE_SHARE * sum(variances.values()):
         name = max(doubts, key=variances.__getitem__)
@@ -106,25 +76,61 @@ def check_possible_labels(table: Table, names: Sequence[str]) -> None:
 
 
 def _possible_label(table: Table, name: str) -> str | None:
-    if _is_amount(table, name):
+    """What a column that is not surely a label may hold, if not measurements."""
+    sample, called = _sample(table, name), ColumnName.of(name)
+    if table.column(name).formatted or len(sample) < 3 or sample.min() < 0:
         return None
-    sample, words = _sample(table, name), _split_name(name)
-    if len(sample) < 3 or not _are_whole(sample) or sample.min() < 0:
+    enough = len(sample) >= _FEWEST_ROWS_TO_TELL
+    if enough and table.header is not None and patterns.are_unix_times(sample) and not called.is_quantity:
+        return _DATES
+    if not patterns.are_whole(sample):
         return None
-    if words[-1] in _KEY_WORDS and sample.max() >= 100:
-        return "an id"
-    if 10 * np.count_nonzero(sample % 10 == 0) > 9 * len(sample):
-        return None  # Amounts are rounded, and labels are not.
-    if table.header is not None and _are_counted_dates(sample):
-        return "dates as a spreadsheet or Unix counts them"
-    first = table.positions[name] == 0
-    lengths = np.unique(np.floor(np.log10(np.maximum(sample, 1))), return_counts=True)[1]
-    if np.median(sample) >= _LONG and (first or 10 * lengths.max() >= 9 * len(sample)):
-        return "an id"
-    if len(sample) < _FEWEST_ROWS_TO_TELL:
+    if called.ends_in_id:
+        return _ID
+    if _is_amount(called, sample):
         return None
-    in_order = (np.diff(sample) > 0).all()
-    return "an id" if in_order or (first and _are_distinct(sample) and np.median(sample) >= 100) else None
+    if called.is_key and sample.max() >= _THREE_DIGITS and not patterns.are_bell_shaped(sample):
+        return _ID
+    if table.header is not None and _are_counted_dates(sample) and not patterns.are_rounded(sample):
+        return _DATES
+    return _ID if _look_like_ids(sample, table.positions[name] == 0) else None
+
+
+def _is_amount(called: ColumnName, sample: np.ndarray) -> bool:
+    """Whether the name settles it. The longer the numbers, the clearer it must be."""
+    size = np.median(sample)
+    if called.is_quantity or (called.is_placeholder and called.has_measure):
+        return True
+    if size >= _NINE_DIGITS and patterns.have_one_length(sample):
+        return False
+    if called.ends_in_measure:
+        return True
+    names_a_number = called.is_key and called.words[-1] != "index"  # A price index is an amount.
+    return called.has_measure and size < _SEVEN_DIGITS and not names_a_number
+
+
+def _look_like_ids(sample: np.ndarray, first: bool) -> bool:
+    """By the values alone. `first` says that they are in the first column, where ids usually are."""
+    size, enough = np.median(sample), len(sample) >= _FEWEST_ROWS_TO_TELL
+    distinct = patterns.are_distinct(sample)
+    if patterns.are_years(sample) and not distinct:
+        return False
+    if patterns.are_counter(sample):
+        return True
+    if patterns.are_rounded(sample) or patterns.are_bell_shaped(sample):
+        return False
+    if size >= _FIVE_DIGITS and (first or patterns.have_one_length(sample)):
+        return True
+    if size >= _SEVEN_DIGITS and sample.max() < 3 * size:  # Amounts of several lengths have a long tail.
+        return True
+    if not enough:
+        return False
+    grouped = len(np.unique(sample)) >= _FEWEST_GROUPS and (first or size >= _THREE_DIGITS)
+    if patterns.are_sorted(sample) and (distinct or grouped):
+        return True
+    if size < _THREE_DIGITS:
+        return False
+    return (first and distinct) or patterns.repeat_too_seldom(sample) or patterns.repeat_too_often(sample)
 
 
 def _is_coordinate(name: str, samples: dict[str, np.ndarray]) -> bool:
@@ -137,26 +143,6 @@ def _is_coordinate(name: str, samples: dict[str, np.ndarray]) -> bool:
     return alike > 1 and seldom_repeats and (alike == len(samples) - 1 or 2 * alike > len(samples))
 
 
-def _split_name(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()) or [""]
-
-
-def _is_id_name(words: list[str]) -> bool:
-    last = words[-1].rstrip("0123456789") or words[0]
-    if last in _ID_WORDS or words[0] == "id" or (last in _KEY_WORDS and words[0] in _ID_WORDS):
-        return True
-    if last.endswith("id"):
-        return not _ENDS_IN_ID.fullmatch(last)
-    return any(_ID_NAME.fullmatch("".join(words[-count:])) for count in (1, 2))
-
-
-def _is_amount(table: Table, name: str) -> bool:
-    words = _split_name(name)
-    return table.column(name).formatted or any(
-        _MEASURES.fullmatch(word) or _ENDS_IN_ID.fullmatch(word) for word in words
-    )
-
-
 def _sample(table: Table, name: str) -> np.ndarray:
     sample = table.sample(name).astype(np.float64)
     return sample[np.isfinite(sample)]
@@ -167,28 +153,10 @@ def _are_consecutive(table: Table, name: str) -> bool:
         return False
     values = table.matrix([name])[:, 0].astype(np.float64)
     values = values[np.isfinite(values)]
-    enough = len(values) >= _FEWEST_ROWS_TO_TELL
-    return enough and np.ptp(values) == len(values) - 1 and _are_whole(values) and _are_distinct(values)
-
-
-def _are_calendar_dates(values: np.ndarray) -> bool:
-    """Whether all have the form 20240131."""
-    parts = ((values // 10_000, 1900, 2100), (values // 100 % 100, 1, 12), (values % 100, 1, 31))
-    return all(_are_within(*part) for part in parts)
+    if len(values) < _FEWEST_ROWS_TO_TELL or np.ptp(values) != len(values) - 1:
+        return False
+    return patterns.are_whole(values) and patterns.are_distinct(values)
 
 
 def _are_counted_dates(values: np.ndarray) -> bool:
-    unix = any(_are_within(values / 1000**power, *_UNIX_SECONDS) for power in range(4))
-    return unix or _are_within(values, *_SPREADSHEET_DAYS)
-
-
-def _are_within(values: np.ndarray, low: int, high: int) -> bool:
-    return bool(low <= values.min() and values.max() <= high)
-
-
-def _are_whole(values: np.ndarray) -> bool:
-    return bool((values == np.round(values)).all())
-
-
-def _are_distinct(values: np.ndarray) -> bool:
-    return len(np.unique(values)) == len(values)
+    return patterns.are_unix_times(values) or patterns.are_spreadsheet_days(values)

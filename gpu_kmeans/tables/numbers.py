@@ -121,8 +121,9 @@ class NumberStyle:
         example = doubtful[0].as_py()
         own = "," if "," in example else "."
         mixed = _any_match(numbers, "^[+-]?[1-9][0-9]{0,2}$")
-        # No program writes 950 without decimals and 12.500 with two needless ones.
-        contradicts = mixed and _any_match(doubtful, "0$")
+        # No program writes 950 without decimals and 12.500 with two needless ones. Prices that were copied from a
+        # shop, such as Rp 12.500, keep its spelling whatever the other columns have.
+        contradicts = (mixed and _any_match(doubtful, "0$")) or bool(self.unit.currency)
         if of_others is not None and not (contradicts and of_others == own):
             return of_others
         if own == "," or doubt_points or contradicts or (mixed and delimiter != ","):

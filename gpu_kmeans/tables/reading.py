@@ -30,6 +30,7 @@ from gpu_kmeans.tables.table import Table
 from gpu_kmeans.tables.text.delimited import read_delimited
 from gpu_kmeans.tables.text.options import TextOptions
 from gpu_kmeans.tables.text.parts import TEXT_FORMATS, list_text_parts, read_text_parts
+from gpu_kmeans.tables.totals import settle_totals
 
 _ALWAYS_WHOLE_BYTES = 1 << 22
 _MOST_DENSE_BYTES = 1 << 28
@@ -50,8 +51,8 @@ def read_table(
 ) -> Table:
     """Read a `.npy` or MatrixMarket file, or a file or folder of Parquet or of delimited text, which may be compressed.
 
-    The keywords concern text. The reader works out those that are None, and where the file leaves one in doubt
-    it raises a ValueError that names it.
+    The keywords concern text, and `totals` Parquet too. The reader works out those that are None, and where the file
+    leaves one in doubt it raises a ValueError that names it.
 
     Parameters
     ----------
@@ -138,14 +139,19 @@ def _are_shards(names: Sequence[PathLike], memory_limit: int | None) -> bool:
     return size > max(_ALWAYS_WHOLE_BYTES, room_for_files(memory_limit))
 
 
-def as_table(source: Any) -> Table:
-    """A table from a table, file names, a NumPy array, or anything that Arrow takes, such as a DataFrame."""
+def as_table(source: Any, totals: bool | None = None) -> Table:
+    """A table from a table, file names, a NumPy array, or anything that Arrow takes, such as a DataFrame.
+
+    `totals` is as for `read_table`. A `Table` has been through it already, and an array is taken as it is.
+    """
     if isinstance(source, Table):
         return source
     names = source if isinstance(source, list) else [source]
     if names and all(isinstance(name, str | os.PathLike) for name in names):
-        return read_tables(names)
-    return array_table(source) if isinstance(source, np.ndarray | list) else frame_table(source)
+        return read_tables(names, totals=totals)
+    if isinstance(source, np.ndarray | list | tuple):
+        return array_table(source)
+    return settle_totals(frame_table(source), totals)
 
 
 def _read(path: Path, options: TextOptions) -> Table:
@@ -156,18 +162,18 @@ def _read(path: Path, options: TextOptions) -> Table:
         if not files:
             raise ValueError("it is a folder with no Parquet or CSV files")
         check_no_log(files)
-        return read_parquet(files, path)
+        return settle_totals(read_parquet(files, path), options.totals)
     if not path.is_file():
         raise ValueError("it is not a regular file: save the data to one first")
     if kind in PARQUET_FORMATS:
-        return read_parquet([path], path)
+        return settle_totals(read_parquet([path], path), options.totals)
     if path.suffix.lower() == ".npy":
         return _read_array(path)
     if kind in _OTHER_FORMATS:
         raise ValueError(f"{kind} files are not read as tables: save the data as CSV, Parquet or .npy")
     head = first_bytes(path)
     if head.startswith(PARQUET_MAGIC + b"\x15") and not is_compressed(path):  # The byte opens a page's header.
-        return read_parquet([path], path)
+        return settle_totals(read_parquet([path], path), options.totals)
     return _read_matrix_market(path) if head.lower().startswith(MATRIX_MARKET_MAGIC) else read_delimited(path, options)
 
 

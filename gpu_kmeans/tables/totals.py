@@ -8,66 +8,177 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
+from gpu_kmeans.tables.arrow_table import ArrowTable
+from gpu_kmeans.tables.column_types import is_text
 from gpu_kmeans.tables.numbers import AmbiguousNumberError
-from gpu_kmeans.tables.table import EMPTY, Table
+from gpu_kmeans.tables.table import EMPTY, Table, quoted
 
-_LABEL = (
-    r"(?i)\b((sub-?)?totals?|totale|totaal|sum|summe|suma|somme|gesamt\w*|average|avg|mean|mittelwert)\b"
-    r"|^all$|итого|合計"
+_WORDS = (
+    r"(sub-?)?totals?|totale|totaal|totalt|totaux|sum|summe|summa|suma|soma|somme|gesamt\w*|insgesamt|razem|celkem"
+    r"|toplam|jumlah|average|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio"
 )
+# Arrow finds the edges of words only in ASCII.
+_OTHER_WORDS = "итого|всего|всього|összesen|yhteensä|σύνολο|المجموع|合計|合计|总计|小計|小计|합계"
+_LABEL = rf"(?i)\b({_WORDS})\b|^all$|{_OTHER_WORDS}"
+_ONLY_LABEL = re.compile(rf"(?i)\W*(grand )?({_WORDS}|{_OTHER_WORDS})\W*")
 # Among fewer rows, one can be the sum of the others by chance.
 _FEWEST_ROWS_UNLABELLED = 6
+_FEWEST_TERMS = 3
 # It allows for totals of values that were rounded for display.
 _TOLERANCE = 1e-3
+_FIRST_SEARCH_ROWS = 256
+
+
+def settle_totals(table: ArrowTable, totals: bool | None) -> ArrowTable:
+    """The table without its rows of totals if `totals` is True. If it is None, raise a ValueError at such a row."""
+    rows = [] if totals is False else find_totals(table)
+    if totals:
+        kept = np.ones(table.n_rows, bool)
+        kept[rows or -1] = False
+        return table.filter(kept)
+    if not rows:
+        return table
+    cells = (table.cell(rows[-1], name) for name in table.names)
+    line = (table.delimiter or ",").join("" if cell is None else str(cell) for cell in cells)
+    place = "the last row" if rows[-1] == table.n_rows - 1 else f"row {rows[-1] + 1}"
+    raise ValueError(
+        f"{place} ({quoted(line)}) could hold the totals of others: "
+        "give --totals to leave such rows out, or --no-totals to keep them"
+    )
 
 
 def find_totals(table: Table) -> list[int]:
-    """The rows that sum up others: any with a label such as "Total", or else the last or the first."""
-    if table.n_rows < 3:
-        return []
+    """The rows that sum up others, in order."""
     numeric = [name for name in table.names if table.column(name).width == 1 and not table.column(name).remark]
-    if rows := _labelled_totals(table, numeric):
-        return rows
-    return [row for row in (table.n_rows - 1, 0) if _is_unlabelled_total(table, numeric, row)][:1]
+    if table.n_rows < 3 or not numeric:
+        return []
+    rows = _labelled_totals(table, numeric) or _sums_anywhere(table, numeric)
+    return rows or [row for row in (table.n_rows - 1, 0) if _is_sum_at_end(table, numeric, row)][:1]
 
 
 def _columns(table: Table, names: list[str]) -> Iterator[np.ndarray]:
     for name in names:
         try:
-            yield table.matrix([name])[:, 0]
+            yield table.matrix([name])[:, 0].astype(np.float64, copy=False)
         except AmbiguousNumberError:
             continue  # Reported if the column is used.
 
 
+def _sample(table: Table, name: str) -> np.ndarray:
+    try:
+        return _finite(table.sample(name))
+    except AmbiguousNumberError:
+        return np.zeros(2)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(values.astype(np.float64, copy=False), posinf=0, neginf=0)
+
+
+def _are_close(sums: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.abs(sums - values) < _TOLERANCE * np.abs(values)
+
+
 def _labelled_totals(table: Table, numeric: list[str]) -> list[int]:
-    cells, labelled = table.to_arrow(), np.zeros(table.n_rows, bool)
-    ends = [0, *range(max(table.n_rows - 3, 1), table.n_rows)]
-    for name in table.names:
-        # Totals within a table come with one at its top or its foot, which spares other tables the search.
-        is_short = table.n_rows == table.sample_runs[0].stop and not table.column(name).width
-        if is_short or any(re.search(_LABEL, str(table.cell(row, name))) for row in ends):
-            labelled |= pc.match_substring_regex(cells[name], _LABEL).fill_null(False).to_numpy()
+    """The rows with a label such as "Total" whose numbers bear it out."""
+    labelled, named = _find_labels(table)
     rows = np.flatnonzero(labelled)
+    if not len(rows):
+        return []
     matches = np.zeros(len(rows), int)
-    for values in _columns(table, numeric) if len(rows) else ():
+    for values in _columns(table, numeric):
         known = np.isfinite(values) & ~labelled
+        if known.sum() < 2:
+            continue
         # Each labelled row against the rows since the one before it, and against all rows.
-        sums, counts = (np.cumsum(each) for each in (np.where(known, values, 0), known))
+        sums, counts = np.cumsum(np.where(known, values, 0)), np.cumsum(known)
         groups = (np.diff(sums[rows], prepend=0), np.diff(counts[rows], prepend=0))
         found = np.zeros(len(rows), bool)
         for total, count in (groups, (sums[-1], counts[-1])):
-            for expected in (total, total / np.maximum(count, 1)):
-                close = np.isclose(expected, values[rows], rtol=_TOLERANCE, atol=0)
-                found |= close & (values[rows] != 0) & (count > 1)
+            mean = total / np.maximum(count, 1)
+            found |= (_are_close(total, values[rows]) | _are_close(mean, values[rows])) & (count > 1)
+        # A total need not add up: cells may be rounded or withheld, and rows filtered out.
+        if counts[-1] >= _FEWEST_TERMS:
+            found |= named[rows] & (values[rows] > max(sums[-1] * 0.9, values[known].max()))
+            found |= named[rows] & _are_close(np.median(values[known]), values[rows])
         matches += found
     return rows[matches > len(numeric) // 10].tolist()  # Among many columns, one can match by chance.
 
 
-def _is_unlabelled_total(table: Table, numeric: list[str], row: int) -> bool:
-    """Whether a row is the sum in every column, or in one where it also dwarfs the other rows."""
+def _find_labels(table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the rows with a cell that has a word such as "Total", and of the end rows where that is all it has."""
+    cells = table.to_arrow()
+    labelled, named = np.zeros((2, table.n_rows), bool)
+    ends = [0, *range(max(table.n_rows - 3, 1), table.n_rows)]
+    for name in (field.name for field in cells.schema if is_text(field.type)):
+        texts = [str(table.cell(row, name)) for row in ends]
+        named[ends] |= [_ONLY_LABEL.fullmatch(text) is not None for text in texts]
+        # Totals within a table come with one at its top or its foot, which spares other tables the search.
+        is_short = table.n_rows == table.sample_runs[0].stop and not table.column(name).width
+        if is_short or any(re.search(_LABEL, text) for text in texts):
+            labelled |= pc.match_substring_regex(cells[name], _LABEL).fill_null(False).to_numpy()
+    return labelled, named
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _sums_anywhere(table: Table, numeric: list[str]) -> list[int]:
+    """Subtotals and a grand total, with any label or none, found by adding up."""
+    # Converting every cell is slow, so one column is tried first: the most varied, which is no year or id.
+    samples = {name: np.abs(_sample(table, name)) for name in numeric}
+    probe = max(numeric, key=lambda name: samples[name].std() / (samples[name].mean() or 1))
+    if not any(_may_hold_sum(_finite(values)) for values in _columns(table, [probe])):
+        return []
+    values = _finite(np.column_stack(list(_columns(table, numeric))))  # (rows, columns)
+    rows = _subtotals(values)
+    terms = np.delete(np.arange(table.n_rows), rows)
+    if len(terms) > _FEWEST_TERMS:
+        others = values[terms].sum(axis=0) - values[terms]
+        rows += terms[_are_sums(others, values[terms])].tolist()
+    return sorted(rows)
+
+
+def _may_hold_sum(values: np.ndarray) -> bool:
+    """Whether a value of one column is the sum of those above it, or of all the others."""
+    return bool((_are_close(np.cumsum(values) - values, values) | _are_close(values.sum() - values, values)).any())
+
+
+def _subtotals(values: np.ndarray) -> list[int]:
+    """The rows that each sum up those since the one before."""
+    rows: list[int] = []
+    start, size = 0, _FIRST_SEARCH_ROWS
+    while True:
+        window = values[start : start + size]
+        found = np.flatnonzero(_are_sums(np.cumsum(window, axis=0) - window, window))
+        found = found if rows else found[found > 1]  # A first row that repeats is no sum.
+        if len(found):
+            rows.append(start + int(found[0]))
+            start, size = rows[-1] + 1, _FIRST_SEARCH_ROWS
+        elif start + size < len(values):
+            size *= 4
+        else:
+            break
+    # One sum of two rows may be chance, as in 10, 20, 30.
+    return rows if len(rows) > 1 or (rows and rows[0] >= _FEWEST_TERMS) else []
+
+
+def _are_sums(sums: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For two arrays of shape (n, d), a mask of the rows that agree too well for chance."""
+    sizes = np.abs(values)
+    # Numbers of one digit often add up by chance.
+    precise = (sizes >= 10) | ((sizes > 1) & (values != np.round(values)))
+    matches = np.count_nonzero(_are_close(sums, values) & precise, axis=1)
+    if values.shape[1] > 1:
+        return matches >= max(2, values.shape[1] / 2)
+    # A single column must also dwarf every other row.
+    second = np.sort(sizes[:, 0])[-2:-1].max(initial=0)
+    return (matches > 0) & (sizes[:, 0] > 2 * second)
+
+
+def _is_sum_at_end(table: Table, numeric: list[str], row: int) -> bool:
+    """Whether the first or last row is the sum in every column, or in one where it also dwarfs the other rows."""
     # A cell left empty among the names or the ids is as good as a label.
     labels = [name for name in table.names if table.column(name).remark and table.column(name) != EMPTY]
-    nameless = any(table.cell(row, name) == "" != table.cell(1, name) for name in labels)
+    nameless = any(_is_empty(table, row, name) and not _is_empty(table, 1, name) for name in labels)
     if table.n_rows < _FEWEST_ROWS_UNLABELLED and not nameless:
         return False
     # Summing converts every cell, so it begins with the columns where the sample makes a sum most likely.
@@ -79,8 +190,8 @@ def _is_unlabelled_total(table: Table, numeric: list[str], row: int) -> bool:
         for values in _columns(table, [name]):
             if not np.isfinite(values[row]) or values[row] == 0:
                 continue
-            others = np.nan_to_num(np.delete(values, row), posinf=0, neginf=0)
-            if np.count_nonzero(others) > 1 and np.isclose(others.sum(), values[row], rtol=_TOLERANCE, atol=0):
+            others = _finite(np.delete(values, row))
+            if np.count_nonzero(others) > 1 and _are_close(others.sum(), values[row]):
                 if nameless or (sizes[name] > 2 and np.ptp(others) > 0):
                     return True
                 matches += 1
@@ -89,11 +200,12 @@ def _is_unlabelled_total(table: Table, numeric: list[str], row: int) -> bool:
     return matches > 1
 
 
+def _is_empty(table: Table, row: int, name: str) -> bool:
+    return table.cell(row, name) in ("", None)
+
+
 def _relative_size(table: Table, name: str, row: int) -> float:
     """The size of the first or the last number, in units of the largest other one in the sample."""
-    try:
-        sample = np.abs(np.nan_to_num(table.sample(name), posinf=0, neginf=0))
-    except AmbiguousNumberError:
-        return 0
+    sample = np.abs(_sample(table, name))
     own, others = (sample[0], sample[1:]) if row == 0 else (sample[-1], sample[:-1])
     return float(own) / float(others.max()) if others.any() else 0

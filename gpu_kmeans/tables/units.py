@@ -6,14 +6,17 @@ import re
 from typing import NamedTuple
 
 _SIGNS = "$¢£¤¥฿\u20a0-\u20c0"  # The range is Unicode's block of currency symbols.
+# Codes of ISO 4217, without the rare ones and those that are also words or brands, such as PEN and AMD.
 _CODES = (
-    "AED ARS AUD BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR JPY KES KRW MXN MYR NGN NOK NZD PHP "
-    "BDT BGN GHS ISK KWD KZT LKR QAR "
-    "PKR PLN RMB RON RUB SAR SEK SGD THB TRY TWD UAH USD VND ZAR Ft Kč RM TL zł"
+    "AED AFN AOA ARS AUD AZN BDT BGN BHD BRL BWP BYN CAD CHF CLP CNY COP CZK DKK DZD EGP ETB EUR FJD GBP GHS GTQ HKD "
+    "HNL HRK HUF IDR ILS INR IQD IRR ISK JMD JOD JPY KES KGS KHR KRW KWD KZT LAK LBP LKR LYD MAD MGA MKD MMK MNT MUR "
+    "MWK MXN MYR MZN NGN NIO NOK NPR NZD OMR PHP PKR PLN PYG QAR RON RSD RUB RWF SAR SEK SGD SYP THB TND TRY TTD TWD "
+    "TZS UAH UGX USD UYU UZS VES VND XAF XOF XPF YER ZAR ZMW"
 ).replace(" ", "|")
-_CURRENCY = rf"[A-Z]{{0,3}}[{_SIGNS}](?:US|CA|AU)?|{_CODES}|(?:Rs|Rp|[Kk]r|Fr)\.?|S/\.?"
+_ABBREVIATIONS = r"RMB|F?CFA|Ft|Kč|RM|TL|zł|lei|(?:Rs|Rp|[Kk]r|S?Fr|Bs|Gs|Tk|Dhs?|[KTU][Ss]hs?|S/|د\.إ|ر\.س)\.?"
+_CURRENCY = rf"[A-Z]{{0,3}}[{_SIGNS}](?:US|CA|AU)?|{_CODES}|{_ABBREVIATIONS}"
 _LETTERS = r"[^\W\d_]"
-_UNIT = rf"(?:{_LETTERS}|[%‰°/])(?:{_LETTERS}|[°/.·]|\^?[23](?!\w)){{0,14}}(?: {_LETTERS}{{1,8}}\.?)?"
+_UNIT = rf"(?:{_LETTERS}|[%‰°]|/(?![0-9]))(?:{_LETTERS}|[°/.·]|\^?[23](?!\w)){{0,14}}(?: {_LETTERS}{{1,8}}\.?)?"
 _QUANTITY = re.compile(
     rf"[-+(]? *(?:(?P<before>{_CURRENCY}|R(?= ))|(?P<percent>%))? *[-+(]?"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,'\u2019 ]*[0-9])?[.,]?(?:[eEdD][+-][0-9]+|[eE][0-9]+)?|-(?:\?\?)?)-{0,2}\)?"
@@ -24,7 +27,7 @@ _LONGEST_QUANTITY = 64  # It bounds the backtracking.
 _NOT_UNITS = re.compile(
     r"jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|nov(ember)?"
     r"|dec(ember)?|[ap]\.?m\.?|st|nd|rd|th|(st|nd|rd|th) .*|.* (st|street|rd|road|ave|avenue|lane|ln|dr|drive|way)\.?"
-    r"|(janv|févr|mars|avr|juin|juil|août|déc|mrz|mär|mai|okt|dez|ene|abr|ago|dic)\.?|[qh][1-4]",
+    r"|(janv|févr|mars|avr|juin|juil|août|déc|mrz|mär|mai|okt|dez|ene|abr|ago|dic)\.?|[qh][1-4]|uhr",
     re.IGNORECASE,
 )
 

@@ -14,6 +14,8 @@ _SEPARATOR = r"(?:\s*[,;|]\s*|\s+)"
 _WRAPPING = r",\s*(?:dtype|device|grad_fn)=.*|(?:np\.)?(?:array|tensor|DenseVector|float[0-9]+|int[0-9]+)\(|[][(){}]"
 _LIST = re.compile(rf"{_NUMBER}(?:{_SEPARATOR}{_NUMBER})*,?")
 _BRACKETED = re.compile(r"(?s)\s*(?:\[.*\]|\{.*\}|(?:array|tensor|DenseVector)\(\[.*\))\s*")
+# As in [0,1; 0,2], whose commas may be decimal ones.
+_TWO_SEPARATORS = re.compile(r"[0-9],[0-9]+(?:[;|]\s*|,?\s+)-?[0-9]+,[0-9]")
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
 # Fewer whole numbers with no brackets are more likely a phone number or a list of codes.
 _FEWEST_BARE_WHOLE_NUMBERS = 8
@@ -102,6 +104,8 @@ def is_text_vector(cell: str) -> bool:
     """Whether a cell lists numbers, as `[0.1, 0.2]` and `0.1 0.2` do. An interval such as `(0, 5]` does not."""
     bare = re.sub(_WRAPPING, " ", cell).strip()
     if not _LIST.fullmatch(bare) or cell.count("[") != cell.count("]") or cell.count("(") != cell.count(")"):
+        return False
+    if "." not in cell and _TWO_SEPARATORS.search(cell):
         return False
     if is_bracketed(cell):
         return True

@@ -5,7 +5,6 @@ Every cell is kept as text, so that ids such as 007 can be written back as they 
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
@@ -14,24 +13,21 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-import chardet
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from gpu_kmeans.tables.arrow_table import ArrowTable
-from gpu_kmeans.tables.formats import check_is_text, first_bytes, open_bytes
+from gpu_kmeans.tables.formats import open_bytes
 from gpu_kmeans.tables.numbers import is_number
 from gpu_kmeans.tables.table import INDEX, NoRowsError, quoted
 from gpu_kmeans.tables.text.delimiter import NO_DELIMITER, SPACES, Split, choose_split
+from gpu_kmeans.tables.text.encoding import WESTERN, find_encoding
 from gpu_kmeans.tables.text.header import Layout, find_layout, preview, stated_size
 from gpu_kmeans.tables.text.options import TextOptions
 from gpu_kmeans.tables.text.parsing import read_rows, width_error
-from gpu_kmeans.tables.totals import find_totals
+from gpu_kmeans.tables.totals import settle_totals
 
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-_ENCODING_BYTES = 1 << 22
 _SAMPLE_LINES = 100
 _MOST_SAMPLE_LINES = 5000
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";", "none": NO_DELIMITER}
@@ -42,17 +38,8 @@ def read_delimited(path: Path, options: TextOptions) -> ArrowTable:
         raise ValueError(f"--decimal must be . or , and not {options.decimal!r}")
     if options.header_rows is not None and (options.header_rows < 1 or options.header is False):
         raise ValueError("--header-rows must be 1 or more, and does not go with --no-header")
-    head = first_bytes(path, _ENCODING_BYTES)
-    encoding = (
-        options.encoding or chardet.detect(head, max_bytes=_ENCODING_BYTES, include_encodings=_ENCODINGS)["encoding"]
-    )
-    try:
-        encoding = codecs.lookup(encoding or "utf-8").name
-        encoding = "utf-8" if encoding in ("ascii", "utf-8-sig") else encoding  # Arrow reads that without transcoding.
-        check_is_text(head, encoding)
-    except LookupError:
-        raise ValueError(f"--encoding {options.encoding} is not a known text encoding") from None
-    guessed = options.encoding is None and encoding == "cp1252"
+    encoding = find_encoding(path, options.encoding)
+    guessed = options.encoding is None and encoding == WESTERN
     notes = ["Read the text as Windows-1252 (--encoding names another)."] if guessed else []
     try:
         return _read(path, replace(options, encoding=encoding), notes)
@@ -88,26 +75,27 @@ def _read(path: Path, options: TextOptions, notes: list[str]) -> ArrowTable:
     if layout.header and all(is_number(name) for name in layout.header[1:] or layout.header):
         notes.append(f"Took line {layout.first_line} for column names (--no-header makes it a row).")
 
-    def build(rows: pa.Table) -> ArrowTable:
-        remarks = dict.fromkeys(range(n_index), INDEX)
-        return ArrowTable(
-            rows, layout.header, path, notes, delimiter=split.delimiter, decimal=options.decimal, remarks=remarks
-        )
+    if layout.header:
+        _check_header_once(cells, layout.header)
+    remarks = dict.fromkeys(range(n_index), INDEX)
+    table = ArrowTable(
+        cells, layout.header, path, notes, delimiter=split.delimiter, decimal=options.decimal, remarks=remarks
+    )
+    return settle_totals(table, options.totals)
 
-    table = build(cells)
-    totals = [] if options.totals is False else find_totals(table)
-    if options.totals:
-        kept = np.ones(cells.num_rows, bool)
-        kept[totals or -1] = False
-        return build(cells.filter(kept))
-    for row in totals[-1:]:
-        line = split.delimiter.join(column[row].as_py() for column in cells.columns)
-        place = "the last row" if row == cells.num_rows - 1 else f"row {row + 1}"
-        raise ValueError(
-            f"{place} ({quoted(line)}) could hold the totals of others: "
-            "give --totals to leave such rows out, or --no-totals to keep them"
-        )
-    return table
+
+def _check_header_once(cells: pa.Table, header: list[str]) -> None:
+    """Files that were joined repeat their header, which passes for a row if it has years or other numbers."""
+    words = [position for position, name in enumerate(header) if not is_number(name)]
+    if not 0 < len(words) < len(header):
+        return
+    same = pc.equal(cells.column(words[0]), header[words[0]])
+    for position, name in enumerate(header):
+        if not pc.any(same).as_py():
+            return
+        same = pc.and_(same, pc.equal(cells.column(position), name))
+    if (row := pc.index(same, True).as_py()) >= 0:
+        raise ValueError(f"row {row + 1} repeats the header: remove it, or name the files that were joined")
 
 
 def _first_lines(path: Path, options: TextOptions) -> list[str]:
@@ -163,7 +151,10 @@ def _describe_skipped(split: Split, layout: Layout) -> str:
     # Without a header to end the titles, these may be a damaged row, a wrong size, or names that do not line up.
     for record in layout.skipped if layout.header is None else ():
         adjoins = split.delimiter != SPACES and record.stop == layout.first_line and sum(map(bool, record.cells)) > 1
-        if len(record.cells) != split.width and (adjoins or all(map(is_number, record.cells))):
+        numbers = sum(map(is_number, record.cells))
+        # Between spaces, a row whose name has another number of words still ends in a row's numbers.
+        is_row = numbers >= max(2, sum(map(is_number, split.rows[-1]))) and is_number(record.cells[-1])
+        if len(record.cells) != split.width and (adjoins or is_row or numbers == len(record.cells)):
             raise width_error(split.delimiter.join(record.cells), len(record.cells), split.width)
     first, more = layout.skipped[0], len(layout.skipped) - 1
     return f"Skipped {preview(first, split.delimiter)}{f' and {more} more' if more else ''} above the table."

@@ -183,6 +183,8 @@ def _or_one_column(split: Split, whole: Split, decimal: str | None) -> Split:
         return split
     n_names = len(split.records[0].cells) if named else 0
     several_names = n_names > 1 and (split.delimiter == "," or n_names == split.width)
+    if _are_prices([first, *rest] if several_names else cells):
+        raise ValueError(f"{quoted(cells[0])} could be one price or two cells: give --delimiter none or --delimiter ,")
     if len(numbers) < len(cells) or (several_names and cut):
         return split
     if not cut:
@@ -198,3 +200,10 @@ def _or_one_column(split: Split, whole: Split, decimal: str | None) -> Split:
         f"{quoted(example)} could be one number or two: give --decimal , or --decimal . for one column, "
         f"or --delimiter {'space' if split.delimiter == SPACES else ','} for two"
     )
+
+
+def _are_prices(lines: list[str]) -> bool:
+    """Whether each line is the same unknown currency and an amount with cents, as `Lek 1,50` is."""
+    matches = [re.fullmatch(r"([^\d,]{1,5}[ .])[0-9.]+,[0-9]{2}", line) for line in lines]
+    prefixes = {match and match[1] for match in matches}
+    return len(prefixes) == 1 and None not in prefixes and not is_number(lines[0])

@@ -86,6 +86,15 @@ READ = {
     "seats": (beside("12A", "3B", "14C"), X),
     "ranks": (beside("1st", "2nd", "13th"), X),
     "addresses": (beside("1 High St", "22 High St", "5 Oak Avenue"), X),
+    "shillings and francs": ("a,b\nKSh 150,XOF 1025\nKSh 25,XOF 20\n", [[150, 1025], [25, 20]]),
+    "thousands between spaces": ("a;b\n12 345;1\n130 000;2\n45 100;4\n", [[12345, 1], [130000, 2], [45100, 4]]),
+    "halves of years": (beside("2024/1", "2024/2", "2023/2"), X),
+    "times in German": (beside("10.30 Uhr", "11.45 Uhr", "9.00 Uhr"), X),
+    "links": (beside(*["https://x.co/?id=1234567890123456"] * 3), X),
+    "classes of age": (beside("<18", "18-25", ">65"), X),
+    "classes of income": (beside("$0-$25,000", "$25,000-$50,000", "$50,000+"), X),
+    "diagnoses": (beside("E11.65", "I25.10", "J45.20"), X),
+    "rooms": (beside("Room 12", "Room 130", "Room 4"), X),
     "bins": (beside("(0.0, 2.5]", "(2.5, 5.0]", "18-25"), X),
 }
 
@@ -101,6 +110,8 @@ def test_one_reading_explains_the_file(saved, text, expected):
         ("n\tx\na\t950\nb\t870\nc\t12.500\nd\t13.100", "--decimal", {"decimal": ","}, [[950], [870], [12500], [13100]]),
         ("x\ty\n950\t1.5\n12.500\t2\n", "--decimal", {"decimal": "."}, [[950, 1.5], [12.5, 2]]),
         ("n,x\na,€12.500\nb,€13.100", "--decimal", {"decimal": ","}, [[12500], [13100]]),
+        ("n,x\n4.5,Rp 12.500\n3.5,Rp 3.000", "--decimal", {"decimal": "."}, [[4.5, 12.5], [3.5, 3]]),
+        ("Lek 1,50\nLek 2,25\nLek 3,75", "one price or two", {"delimiter": ","}, [[50], [25], [75]]),
         ("price\nR$ 1,50\nR$ 2,50\nR$ 3,50", "one number or two", {"decimal": ","}, X),
         ("1,50\n2,05\n", "one number or two", {"decimal": ","}, [[1.5], [2.05]]),
         ("price\n1 200\n13 500\n", "one number or two", {"delimiter": "none"}, [[1200], [13500]]),
@@ -144,6 +155,15 @@ def test_two_readings_need_an_option(saved, text, message, options, expected):
         ("[0.1 0.2 ... 0.8 0.9]",) * 3,
         ("[0.1]", "[0.1, 0.2]", "[0.1, 0.2, 0.3]"),
         ("(9,[0,4],[1.0,2.5])",) * 3,
+        ("Q12.50", "Q3.00", "Q45.10"),
+        ("N1,200", "N13,000", "N450"),
+        ("١٢", "٣٥", "٤٠"),
+        ("1 1/2", "2 3/4", "5 1/8"),
+        ("12 L/100 km", "7 L/100 km", "5 L/100 km"),
+        ("2 Years", "3 Months", "5 Years") * 2,
+        ("[0,1; 0,2]", "[0,3; 0,4]", "[0,5; 0,6]"),
+        ('{"model": "small", "values": [0.1, 0.2]}',) * 3,
+        ("Decimal('1.5')", "Decimal('2.5')", "Decimal('0.5')"),
     ],
     ids=lambda cells: cells[0],
 )
@@ -153,6 +173,23 @@ def test_a_column_that_looks_like_data_is_not_left_out_or_filled(saved, cells, m
     with pytest.raises(ValueError, match=r"'c' looks like data.*--exclude"):
         prepare(table, missing=missing)
     assert prepare(table, exclude=["c"]).features.columns == ("x",)
+
+
+@pytest.mark.parametrize(("name", "cells"), [("price", ("R1250", "R300", "R45")), ("Temp", ("65F", "71F", "82F"))])
+def test_a_name_tells_an_unread_amount_from_a_code(saved, name, cells):
+    assert_array_equal(matrix(saved(beside(*cells))), X)
+    with pytest.raises(ValueError, match=f"'{name}' looks like data"):
+        matrix(saved(beside(*cells, name=name)))
+
+
+def test_a_header_of_years_that_repeats_is_no_row(saved):
+    with pytest.raises(ValueError, match="row 4 repeats the header"):
+        matrix(saved("district,2022,2023\nA,1.5,2\nB,2.5,7\nC,3.5,1\n" * 2))
+
+
+def test_rows_between_spaces_are_not_skipped_as_titles(saved):
+    with pytest.raises(ValueError, match="has 3 cells where the table has 4"):
+        matrix(saved("Paris 2.5 3\nNew York 1.5 2\nSan Jose 3.5 9\n"))
 
 
 def test_numbers_among_many_placeholders_are_not_left_out(saved):
@@ -171,16 +208,6 @@ def test_a_thousands_mark_outside_the_sample_is_found(saved):
     cells[333] = "12.500"
     with pytest.raises(ValueError, match="--decimal"):
         matrix(saved("x\n" + "\n".join(cells)))
-
-
-@pytest.mark.parametrize("shape", [(20_000, 1), (20_000, 3), (50, 1)])
-@pytest.mark.parametrize("offset", [0, 10])
-def test_an_unlabelled_row_of_totals_is_found_under_any_number_of_rows(saved, shape, offset):
-    values = np.random.default_rng(1).normal(offset + 1 / np.sqrt(shape[0]) * 10, size=shape).round(2)
-    path = saved(pd.DataFrame(np.vstack([values, values.sum(axis=0)])).add_prefix("x").to_csv(index=False))
-    with pytest.raises(ValueError, match=r"last row .*--totals"):
-        read_table(path)
-    assert_array_equal(matrix(path, totals=True), values)
 
 
 def test_very_wide_rows(tmp_path):

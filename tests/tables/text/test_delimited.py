@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from gpu_kmeans.preparation import prepare
 from gpu_kmeans.tables.numbers import NumberStyle
 from gpu_kmeans.tables.reading import read_table
-from gpu_kmeans.tables.text import delimited, parsing
+from gpu_kmeans.tables.text import encoding, parsing
 
 pytestmark = pytest.mark.filterwarnings("ignore:column .* of the variance")
 
@@ -186,7 +186,7 @@ def test_a_doubt_names_the_option_that_settles_it(saved, text, message, options,
 
 
 def test_another_encoding_far_down_names_the_option(saved, monkeypatch):
-    monkeypatch.setattr(delimited, "_ENCODING_BYTES", 100)
+    monkeypatch.setattr(encoding, "_SAMPLE_BYTES", 100)
     path = saved(("n,x\n" + "a,1.5\n" * 5000 + "é,2\n").encode("cp1252"))
     with pytest.raises(ValueError, match="--encoding"):
         read_table(path)

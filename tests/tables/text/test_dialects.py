@@ -28,7 +28,7 @@ LABELS = {
 
 @st.composite
 def tables(draw, ambiguous):
-    """The bytes of a file and its numbers. `ambiguous` allows forms that may be."""
+    """The bytes of a file and its numbers. `ambiguous` allows forms that may be, such as a code page."""
     random = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
     n_rows, width = draw(st.sampled_from([4, 12, 130])), draw(st.integers(1 if ambiguous else 2, 4))
     delimiter, decimal = draw(st.sampled_from(",;\t|")), draw(st.sampled_from(".,"))
@@ -59,7 +59,8 @@ def tables(draw, ambiguous):
     if kind != "none":
         text.write(draw(st.sampled_from(["", "", "Sales, by region; 2024" + 2 * ending])))
     writer.writerows([names] * (kind != "none") + list(zip(*columns, strict=True)))
-    content = text.getvalue().encode(draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"])))
+    encodings = ["utf-8", "utf-8-sig", "utf-16"] + ["cp1252"] * ambiguous
+    content = text.getvalue().encode(draw(st.sampled_from(encodings)))
     return content, np.transpose(values)
 
 
