@@ -27,6 +27,8 @@ GAIN_AFTER_ADDING, GAIN_AFTER_REMOVING = 3e-3, 3e-4
 # That doubled the time on pcb3038, and took its SSE from 0.7% to 0.5% above the best known.
 CHEAP_BREATH = 1 << 23
 TRIES = 3
+# A float64 cosine cannot show a cost, 1 - cosine, below this.
+COSINE_ROUNDING = 4 * float(np.finfo(np.float64).eps)
 
 
 class Breaths(NamedTuple):
@@ -61,9 +63,9 @@ def breathe(
     stage = data.progress.stage("breathing", Breaths)
     best, run, depth, failures = stage.start(Breaths(start, start, depth, 0))
     best, run = best.labelled(data), run.labelled(data)
-    if best.sse <= (noise := _rounding_noise(data)):
+    if _is_rounding_noise(data, best.sse):
         return best
-    while depth > 0 and best.sse > noise:
+    while depth > 0 and not _is_rounding_noise(data, best.sse):
         run = settle(_breathe_in(data, run, depth, generator), GAIN_AFTER_ADDING * best.sse)
         run = settle(_breathe_out(data, run, k), GAIN_AFTER_REMOVING * best.sse)
         if not run.sse < best.sse * (1 - tol):
@@ -75,11 +77,15 @@ def breathe(
     return better(best, settle(best.centers, stop.cost_tol))
 
 
-def _rounding_noise(data: Dataset) -> float:
-    """The SSE that rounding alone leaves where each cluster's rows have one direction. No breath can gain on that."""
+def _is_rounding_noise(data: Dataset, sse: float) -> bool:
+    """Whether each cluster's rows have one direction but for rounding, so that no breath is worth its time."""
     if not data.spherical:
-        return 0.0
-    return float((4 * np.finfo(data.precision).eps) ** 2 * data.total_weights()[0])
+        return sse <= 0
+    mean_cost = sse / float(data.total_weights()[0])
+    if mean_cost <= (4 * float(np.finfo(data.precision).eps)) ** 2:  # the rows' own rounding
+        return True
+    # Rows that all lie in a narrow cone have tiny costs that do matter, so the limit shrinks with their variance.
+    return mean_cost <= COSINE_ROUNDING and mean_cost <= COSINE_ROUNDING * data.n_features * data.tolerance_scale()[0]
 
 
 def _breathe_in(data: Dataset, run: Run, depth: int, generator: np.random.RandomState) -> Array:

@@ -34,7 +34,7 @@ def test_a_utility_is_the_rise_in_sse_without_that_centre(device):
     rises = [weights @ (np.delete(table, center, axis=1).min(axis=1) - table.min(axis=1)) for center in range(5)]
     with dataset(X, device, sample_weight=weights) as data:
         placed = data.as_centers(centers[None])
-        found = utilities(data, placed, data.nearest(placed)) / float(data.frame.scale[0]) ** 2
+        found = utilities(data, placed, data.nearest(placed)) / float(data.shift_scale.scale[0]) ** 2
     assert_allclose(found, rises, rtol=1e-4)
 
 
@@ -117,3 +117,18 @@ def test_no_breath_is_spent_on_rounding_noise():
         model = KMeans(15, algorithm="breathing", metric="cosine", random_state=0).fit(rows)
     further_runs.assert_not_called()
     assert model.inertia_ < 1e-25
+
+
+def test_no_breath_is_spent_on_costs_that_a_cosine_cannot_show():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(5, 8))[rng.integers(5, size=20_000)] + rng.normal(scale=1e-8, size=(20_000, 8))
+    with mock.patch("gpu_kmeans.algorithms.breathing.lloyd") as further_runs:
+        model = KMeans(15, algorithm="breathing", metric="cosine", random_state=0).fit(rows)
+    further_runs.assert_not_called()
+    assert model.inertia_ < 20_000 * 1e-16
+
+
+def test_rows_in_a_narrow_cone_still_breathe():
+    rows = np.column_stack([np.full(6, 1e10), [0, 1, 10, 11, 20, 21]])
+    model = KMeans(3, init=rows[[0, 1, 3]], algorithm="breathing", metric="cosine", random_state=0).fit(rows)
+    assert model.inertia_ * 1e20 == pytest.approx(6 * 0.5**2 / 2)
