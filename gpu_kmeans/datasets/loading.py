@@ -11,6 +11,7 @@ from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block, DistanceFunction
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
+from gpu_kmeans.datasets.errors import RowError
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.placement import default_limit, limited, place
 from gpu_kmeans.datasets.source import RowSource
@@ -124,10 +125,12 @@ def _refuse_first_bad_value(data: LocalDataset, given: Array) -> NoReturn:
     values = data.to_host(data.block.read(slice(row, end))[0])
     column = int((np.abs(values) <= MAX_MAGNITUDE).argmin())
     row, whereabouts = _locate(given, row)
-    value, cell = values[column], f"at row {row}, column {column}{whereabouts}"
+    value, rest = values[column], f", column {column}{whereabouts}"
     if np.isfinite(value):
-        raise ValueError(f"Input X holds {value:g} {cell}; the limit is {MAX_MAGNITUDE:g}. Rescale the data.")
-    raise ValueError(f"Input X contains {'NaN' if np.isnan(value) else 'infinity'}, first {cell}.")
+        raise RowError(
+            f"Input X holds {value:g} at row", row, f"{rest}; the limit is {MAX_MAGNITUDE:g}. Rescale the data."
+        )
+    raise RowError(f"Input X contains {'NaN' if np.isnan(value) else 'infinity'}, first at row", row, f"{rest}.")
 
 
 def _weight_range(backend: Backend, weights: Array) -> Magnitudes:
@@ -136,11 +139,18 @@ def _weight_range(backend: Backend, weights: Array) -> Magnitudes:
     if len(faults):
         row = int(faults[0])
         value = float(weights[row])
-        fault = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"a weight over {MAX_MAGNITUDE:g}"
-        raise ValueError(f"sample_weight contains {'a negative weight' if value < 0 else fault}, first at row {row}.")
+        raise RowError(f"sample_weight contains {_describe_bad_weight(value)}, first at row", row, ".")
     largest = float(weights.max())
     require_weight(largest)
     return Magnitudes(float(xp.where(weights > 0, weights, np.inf).min()), largest)
+
+
+def _describe_bad_weight(value: float) -> str:
+    if value < 0:
+        return "a negative weight"
+    if np.isnan(value):
+        return "NaN"
+    return "infinity" if np.isinf(value) else f"a weight over {MAX_MAGNITUDE:g}"
 
 
 def require_weight(largest: float) -> None:
@@ -161,10 +171,12 @@ def _require_representable_sse(block: Block, values: Magnitudes, weights: Magnit
         )
 
 
-def refuse_direction(row: str, *, all_zeros: bool) -> NoReturn:
+def refuse_direction(row: int, name: str, *, all_zeros: bool) -> NoReturn:
     if all_zeros:
-        raise ValueError(f"{row} is all zeros, so it has no direction for metric='cosine'.")
-    raise ValueError(f"{row} is shorter than {1 / MAX_MAGNITUDE:g}, too small to square. Rescale that row.")
+        raise RowError("Row", row, f" of {name} is all zeros, so it has no direction for metric='cosine'.")
+    raise RowError(
+        "Row", row, f" of {name} is shorter than {1 / MAX_MAGNITUDE:g}, too small to square. Rescale that row."
+    )
 
 
 def _directions(data: LocalDataset, magnitudes: Magnitudes, given: Array) -> tuple[Block, Magnitudes]:
@@ -173,6 +185,6 @@ def _directions(data: LocalDataset, magnitudes: Magnitudes, given: Array) -> tup
     if float(squares.min()) < MAX_MAGNITUDE**-2:
         shortest = int(squares.argmin())
         row, whereabouts = _locate(given, shortest)
-        refuse_direction(f"Row {row} of X{whereabouts}", all_zeros=not block.read(slice(shortest, shortest + 1)).any())
+        refuse_direction(row, f"X{whereabouts}", all_zeros=not block.read(slice(shortest, shortest + 1)).any())
     smallest = magnitudes.smallest / float(squares.max()) ** 0.5
     return replace(block, inverse_norms=1 / xp.sqrt(squares, out=squares)), Magnitudes(smallest, 1.0)

@@ -17,8 +17,7 @@ import dask.array as da
 import numpy as np
 from distributed import Client, get_client, wait
 
-from gpu_kmeans.distributed.fitting import Blocks, ShuffledRowsError
-from gpu_kmeans.distributed.lazy import BlockStep
+from gpu_kmeans.distributed.cluster import BlockStep, Cluster, ShuffledRowsError
 from gpu_kmeans.inputs.checks import check_rows, check_weights
 from gpu_kmeans.inputs.exchange import is_dask
 
@@ -73,7 +72,7 @@ class _CacheHolder:
         return _CacheHolder, ()
 
 
-class DaskCluster(Blocks):
+class DaskCluster(Cluster):
     """Steps are pinned to their block's worker, since Dask would otherwise copy blocks to whichever is idle."""
 
     def __init__(self, X: Any, sample_weight: Any = None) -> None:

@@ -8,8 +8,8 @@ import dask.array as da
 import numpy as np
 from sklearn.utils._set_output import _get_output_config
 
+from gpu_kmeans.distributed.cluster import ShuffledRowsError
 from gpu_kmeans.distributed.dask_cluster import DaskCluster, check_columns, is_shuffled, row_blocks
-from gpu_kmeans.distributed.fitting import ShuffledRowsError
 from gpu_kmeans.distributed.portable import PortableModel
 from gpu_kmeans.inputs.exchange import to_numpy
 from gpu_kmeans.inputs.table_models import fitted_columns

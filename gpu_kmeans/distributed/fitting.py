@@ -1,8 +1,6 @@
 """The way from blocks on a cluster into a fit. Each block is checked and loaded by its own worker."""
 
-import re
 import zlib
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -16,7 +14,7 @@ from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.loading import Metric, count_values, is_compressed, load_dataset
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.part import Part
-from gpu_kmeans.distributed.lazy import BlockStep, WorkerCache, checked
+from gpu_kmeans.distributed.cluster import Cluster, ShuffledRowsError, WorkerCache, checked, placed
 from gpu_kmeans.distributed.loading import load_distributed
 from gpu_kmeans.inputs.checks import (
     backend_for,
@@ -35,34 +33,8 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 SPARSE_SHARE = 0.25
 
 
-class Blocks(ABC):
-    """Rows on a cluster, each block a pair of values and weights (or None)."""
-
-    @abstractmethod
-    def sweep(self, step: BlockStep) -> list[Any]:
-        """See `Cluster`."""
-
-    def iter_results(self, step: BlockStep) -> Iterator[Any]:
-        """See `Cluster`."""
-        return iter(self.sweep(step))
-
-    @abstractmethod
-    def close(self) -> None:
-        """Free what the cluster holds for our sake."""
-
-
-class ShuffledRowsError(ValueError, AttributeError):
-    """Takes the name of the input, and of what would be matched to its rows by position."""
-
-    def __str__(self) -> str:
-        return (
-            "{} comes from a shuffle, sort or merge, so its rows can come in another order each time it is computed, "
-            "and {} could be matched to other rows. Call persist() on the table first."
-        ).format(*self.args)
-
-
 def is_distributed(X: Any) -> bool:
-    return is_dask(X) or isinstance(X, Blocks)
+    return is_dask(X) or issubclass(type(X), Cluster)  # unlike isinstance, this is cached
 
 
 def block_by_block(method: Method) -> Method:
@@ -84,14 +56,14 @@ def fitting_on_cluster(model: Any, X: Any, sample_weight: Any) -> Iterator[BaseD
     """The dataset for a fit. After it, a model of Dask's data gets lazy labels."""
     if callable(model.init):
         raise TypeError("A function as init needs all the rows in one process. Give the starting centers instead.")
-    blocks = X
+    cluster = X
     if is_dask(X):
         from gpu_kmeans.distributed import dask_cluster, dask_queries
 
         dask_cluster.check_columns(X, model, reset=True)
-        blocks = dask_cluster.DaskCluster(X, sample_weight)
-    with closing(blocks):
-        data = _load(model, blocks)
+        cluster = dask_cluster.DaskCluster(X, sample_weight)
+    with closing(cluster):
+        data = _load(model, cluster)
         model.n_features_in_ = data.n_features
         with data.backend.activate():
             yield data
@@ -101,18 +73,6 @@ def fitting_on_cluster(model: Any, X: Any, sample_weight: Any) -> Iterator[BaseD
         except ShuffledRowsError:  # the centres are sound, so only reading the labels is an error
             vars(model).pop("labels_", None)
             model._fitted_on_shuffled_rows = True
-
-
-def placed(refusal: Exception, number: int, first_row: float) -> ValueError:
-    """A block's refusal with its row counted in the whole, or in the block if `first_row` is NaN for not known."""
-    if np.isnan(first_row):
-        return ValueError(f"In block {number}: {refusal}")
-    return ValueError(f"{renumbered(refusal, int(first_row))} That is in block {number}.")
-
-
-def renumbered(refusal: Exception, first_row: int) -> ValueError:
-    """The refusal of some rows, which are counted from `first_row` and not from 0."""
-    return ValueError(re.sub(r"(?<=\b[Rr]ow )\d+", lambda row: str(int(row[0]) + first_row), str(refusal)))
 
 
 class _Survey(NamedTuple):
@@ -140,9 +100,9 @@ def _measure(rows: Unwrapped, weights: Any) -> _Survey:
     return _Survey(values.shape[0], values.shape[1], count_values(values), values.dtype == np.float64, fingerprint)
 
 
-def _load(model: Any, blocks: Blocks) -> BaseDataset:
+def _load(model: Any, cluster: Cluster) -> BaseDataset:
     limit = parse_bytes(model.memory_limit)
-    surveys = checked(blocks.sweep(_survey))
+    surveys = checked(cluster.sweep(_survey))
     sizes = np.array([survey.n_rows for survey in surveys], np.int64)
     n_rows, n_stored = int(sizes.sum()), sum(survey.n_stored for survey in surveys)
     require_rows(n_rows, model.n_clusters)
@@ -156,7 +116,7 @@ def _load(model: Any, blocks: Blocks) -> BaseDataset:
     work, sparse = (n_stored + 8 * n_rows) * k, n_stored < SPARSE_SHARE * n_rows * width
     device = device_name(model.device)
     loader = _Loader(np.array(surveys, np.int64), precision, sparse, model.metric, device, limit, work, k)
-    data = load_distributed(blocks, loader, sizes, width, precision, model.metric)
+    data = load_distributed(cluster, loader, sizes, width, precision, model.metric)
     refuse_tiny_values(data)
     return data
 

@@ -1,31 +1,19 @@
-"""Values that stay beside their block, each with the recipe that makes it again.
+"""Lazy values that stay beside their block, each with the recipe that makes it again.
 
-A worker keeps what it has made on a cache. Every step carries the recipes of all that it needs, so a cache is only a
-cache: one that is lost, stale or in another process costs time and changes no result. A long chain of recipes
-is left out of a step, and sent only if a cache turns out to need it.
+A worker caches what it has made. Every step carries the recipes of all that it needs, so a cache that is lost, stale
+or in another process costs time and changes no result. A long chain of recipes is left out of a step, and sent only if
+a worker turns out to need it.
 """
 
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
-WorkerCache: TypeAlias = dict[int, Any]
-BlockStep: TypeAlias = Callable[[int, Any, WorkerCache], Any]
-"""Takes a block's number, the block as (values, weights or None), and its cache."""
+from gpu_kmeans.distributed.cluster import BlockStep, Cluster, WorkerCache, checked
 
 SOURCE = 0  # the key of the loaded block
-
-
-class Cluster(Protocol):
-    """All that Dask or Spark has to supply."""
-
-    def sweep(self, step: BlockStep) -> list[Any]:
-        """Run `step` where each block is, again if a worker is lost, and return the results in block order."""
-
-    def iter_results(self, step: BlockStep) -> Iterator[Any]:
-        """As `sweep`, but only a few results are brought here at a time."""
 
 
 class ByBlock(NamedTuple):
@@ -105,14 +93,6 @@ class Session:
         kept = _ancestry([handle.recipe for handle in self.handles.values()], lambda recipe: not recipe.made)
         calls = {recipe.key: (recipe.function, recipe.arguments) for recipe in recipes}
         return _Step(calls, frozenset(recipe.key for recipe in kept))
-
-
-def checked(results: list[Any]) -> list[Any]:
-    """Raise the first block's refusal. Steps return those, since a cluster would retry an error and bury it."""
-    for result in results:
-        if isinstance(result, Exception):
-            raise result
-    return results
 
 
 def _ancestry(recipes: Iterable[_Recipe], descend: Callable[[_Recipe], bool]) -> list[_Recipe]:

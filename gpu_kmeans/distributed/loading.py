@@ -11,8 +11,9 @@ from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.host import NumpyBackend
 from gpu_kmeans.datasets.loading import Metric, require_weight
 from gpu_kmeans.datasets.part import Part, joined_magnitudes
+from gpu_kmeans.distributed.cluster import Cluster
 from gpu_kmeans.distributed.dataset import DistributedDataset
-from gpu_kmeans.distributed.lazy import Cluster, Session
+from gpu_kmeans.distributed.lazy import Session
 from gpu_kmeans.distributed.rows import RemoteRows
 
 

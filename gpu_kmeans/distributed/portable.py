@@ -7,8 +7,7 @@ from sklearn import config_context
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_kmeans.datasets.loading import require_weight
-from gpu_kmeans.distributed.fitting import Blocks, placed
-from gpu_kmeans.distributed.lazy import WorkerCache, checked
+from gpu_kmeans.distributed.cluster import Cluster, WorkerCache, checked, placed
 from gpu_kmeans.inputs.checks import check_rows, check_weights, host_centers
 from gpu_kmeans.inputs.exchange import device_name
 
@@ -39,9 +38,9 @@ class PortableModel:
         except ValueError as refusal:
             raise placed(refusal, number, first_row) from None
 
-    def cost(self, blocks: Blocks) -> float:
+    def cost(self, cluster: Cluster) -> float:
         """The weighted SSE of all the blocks."""
-        parts = [part for part in checked(blocks.sweep(self._cost)) if part is not None]
+        parts = [part for part in checked(cluster.sweep(self._cost)) if part is not None]
         if not parts:
             raise ValueError("The data has no rows.")
         costs, weighty = zip(*parts, strict=True)

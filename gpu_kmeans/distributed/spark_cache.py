@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from gpu_kmeans.distributed.lazy import WorkerCache
+from gpu_kmeans.distributed.cluster import WorkerCache
 
 # Of stored rows in one Python worker; with packed copies and per-row state it holds two or three times as much.
 CACHE_BYTES = 1 << 28

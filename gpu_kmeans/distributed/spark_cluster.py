@@ -16,8 +16,9 @@ from pyspark import RDD, StorageLevel
 from pyspark.sql import DataFrame, functions, types
 
 from gpu_kmeans.backends.block import runs_of
-from gpu_kmeans.distributed.fitting import Blocks, placed, renumbered
-from gpu_kmeans.distributed.lazy import SOURCE, BlockStep, WorkerCache
+from gpu_kmeans.datasets.errors import renumbered
+from gpu_kmeans.distributed.cluster import BlockStep, Cluster, WorkerCache, placed
+from gpu_kmeans.distributed.lazy import SOURCE
 from gpu_kmeans.distributed.spark_cache import abandon, cache_of, deposit, deposit_of, discard
 from gpu_kmeans.distributed.spark_vectors import from_column, from_vectors, stacked
 
@@ -51,7 +52,7 @@ def _type_of(data: DataFrame, name: str) -> types.DataType:
     return data.schema[name].dataType
 
 
-class SparkCluster(Blocks):
+class SparkCluster(Cluster):
     """Rows are made into matrices once, and each partition's go to a file on its executor.
 
     Steps then run on a cached RDD of one ticket a partition, which draws them to that executor and spares them the

@@ -10,6 +10,7 @@ from pyspark.sql import Row
 from scipy import sparse
 
 from gpu_kmeans.backends.sparse_block import Compressed
+from gpu_kmeans.datasets.errors import RowError
 
 
 def from_vectors(vectors: Sequence[Any]) -> Any:
@@ -23,7 +24,7 @@ def from_vectors(vectors: Sequence[Any]) -> Any:
     rows = [vector.toArray() if hasattr(vector, "toArray") else vector for vector in vectors]
     for number, row in enumerate(rows):
         if isinstance(row, str | bytes | dict) or not hasattr(row, "__len__"):
-            raise ValueError(f"Row {number} is {row!r:.40}, not a vector of numbers.")
+            raise RowError("Row", number, f" is {row!r:.40}, not a vector of numbers.")
     _common_width(np.array([len(row) for row in rows]))
     matrix = np.array(rows)
     return matrix if matrix.dtype.kind in "biuf" else _as_floats(rows)
@@ -48,14 +49,14 @@ def _as_floats(rows: list[Any]) -> np.ndarray:
         try:
             converted.append(np.array(row, np.float64))
         except (TypeError, ValueError) as error:
-            raise ValueError(f"Row {number} does not hold numbers: {error}") from None
+            raise RowError("Row", number, f" does not hold numbers: {error}") from None
     return np.array(converted)
 
 
 def from_column(column: pa.Array) -> Any:
     """A column of arrays, or of MLlib's vectors, which Arrow holds as (type, size, indices, values)."""
     if column.null_count:
-        raise ValueError(f"Row {column.is_null().index(True).as_py()} is null, not a vector of numbers.")
+        raise RowError("Row", column.is_null().index(True).as_py(), " is null, not a vector of numbers.")
     if not pa.types.is_struct(column.type):
         return _numbers(column).reshape(len(column), _common_width(_lengths(column)))
     _, sizes, indices, values = column.flatten()
@@ -89,5 +90,5 @@ def _lengths(lists: pa.Array) -> np.ndarray:
 
 def _common_width(widths: np.ndarray) -> int:
     if len(others := np.flatnonzero(widths != widths[0])):
-        raise ValueError(f"Row {others[0]} has {widths[others[0]]} values, but the one before has {widths[0]}.")
+        raise RowError("Row", others[0], f" has {widths[others[0]]} values, but the one before has {widths[0]}.")
     return int(widths[0])

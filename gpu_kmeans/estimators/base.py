@@ -21,7 +21,8 @@ from gpu_kmeans.datasets.loading import Metric, is_compressed
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset, Generators
 from gpu_kmeans.datasets.source import RowSource
-from gpu_kmeans.distributed.fitting import ShuffledRowsError, block_by_block, fitting_on_cluster, is_distributed
+from gpu_kmeans.distributed.cluster import ShuffledRowsError
+from gpu_kmeans.distributed.fitting import block_by_block, fitting_on_cluster, is_distributed
 from gpu_kmeans.inputs.checks import (
     as_directions,
     check_centers,

@@ -1,6 +1,5 @@
 """`fit_many`: a stack of independent k-means problems, solved in the same launches."""
 
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -15,6 +14,7 @@ from gpu_kmeans.algorithms.lloyd import Stopping
 from gpu_kmeans.algorithms.restarts import Restarts, Seeding, best_runs
 from gpu_kmeans.algorithms.seeding import SEEDINGS, is_small, plusplus
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.errors import RowError
 from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, Metric
 from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans
@@ -186,16 +186,11 @@ def _seeding(init: Any, data: Dataset, k: int) -> Seeding:
 @contextmanager
 def _naming_problems(rows_each: int) -> Iterator[None]:
     """The checks see the problems end to end. Turn the row that one of them names into a problem and its row."""
-
-    def place(match: re.Match[str]) -> str:
-        problem, row = divmod(int(match[2]), rows_each)
-        return f"{match[1]} {row} of problem {problem}"
-
     try:
         yield
-    except ValueError as error:
-        error.args = (re.sub(r"\b([Rr]ow) (\d+)", place, str(error)),)
-        raise
+    except RowError as error:
+        problem, row = divmod(error.row, rows_each)
+        raise RowError(error.before, row, f" of problem {problem}{error.after}") from None
 
 
 def _used_clusters_first(data: Dataset, centers: Array, labels: Array) -> tuple[Array, Array]:

@@ -183,7 +183,7 @@ def check_centers(centers: Any, k: int, data: Dataset) -> Array:
     if np.abs(points).max() > limit:
         raise ValueError(f"init holds a value beyond {limit:g}, the limit for {data.precision} centers.")
     if data.spherical and (lengths := np.abs(points).max(axis=1)).min() < 1 / MAX_MAGNITUDE:
-        refuse_direction(f"Row {lengths.argmin()} of init", all_zeros=not lengths.min())
+        refuse_direction(int(lengths.argmin()), "init", all_zeros=not lengths.min())
     return data.as_centers(points)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpu_kmeans.datasets.errors import RowError
 from gpu_kmeans.datasets.source import require_exact
 
 
@@ -90,7 +91,7 @@ def _from_objects(cells: np.ndarray, name: str) -> np.ndarray:
         for row, cell in enumerate(cells):
             if not _is_vector(cell) or len(cell) != width:
                 found = f"{len(cell)} values" if _is_vector(cell) else repr(cell)
-                raise ValueError(f"{name} holds vectors of {width} values, but row {row} has {found}.")
+                raise RowError(f"{name} holds vectors of {width} values, but row", row, f" has {found}.")
         return as_numbers(list(cells), name)
     for cell in cells.flat:
         if isinstance(cell, np.datetime64 | np.timedelta64):

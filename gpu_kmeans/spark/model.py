@@ -10,7 +10,8 @@ import pyarrow as pa
 from pyspark import RDD, TaskContext
 from pyspark.sql import DataFrame, functions, types
 
-from gpu_kmeans.distributed.fitting import placed, renumbered
+from gpu_kmeans.datasets.errors import renumbered
+from gpu_kmeans.distributed.cluster import placed
 from gpu_kmeans.distributed.portable import PortableModel
 from gpu_kmeans.distributed.spark_cluster import SparkCluster, batches, features_of
 from gpu_kmeans.distributed.spark_vectors import from_column, from_vectors
