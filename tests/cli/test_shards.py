@@ -18,8 +18,8 @@ from gpu_kmeans.preparation import prepare
 from gpu_kmeans.tables.reading import as_table
 from gpu_kmeans.tables.shards import shard_table
 from gpu_kmeans.tables.shards.npy import NpyShard
+from tests.datasets.conftest import write_shards
 from tests.oracle import blobs
-from tests.streaming.conftest import write_shards
 
 X = blobs(200, 6, 3, "f4")
 CUTS = [0, 70, 71]

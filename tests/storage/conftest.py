@@ -4,7 +4,7 @@ import pytest
 from gpu_kmeans.inputs.exchange import to_numpy
 from gpu_kmeans.storage import checkpoint
 from gpu_kmeans.storage.checkpoint_folder import NAME
-from tests.streaming.conftest import windows_of  # noqa: F401
+from tests.datasets.conftest import windows_of  # noqa: F401
 
 
 def rows(n=600, d=3, dtype="f4", seed=0):

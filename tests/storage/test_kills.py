@@ -18,8 +18,8 @@ from gpu_kmeans.datasets import placement
 from gpu_kmeans.datasets.lloyd_state import BaseLloydState
 from gpu_kmeans.storage import checkpoint
 from gpu_kmeans.storage.checkpoint_folder import NAME
+from tests.datasets.conftest import write_shards
 from tests.storage.conftest import bits, rows
-from tests.streaming.conftest import write_shards
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 PATIENCE = 120

@@ -21,8 +21,8 @@ from gpu_kmeans.storage.checkpoint_folder import NAME, claimed
 from gpu_kmeans.tables.shards.npy import NpyShard
 from gpu_kmeans.tables.shards.opening import open_shards
 from tests.conftest import running_on
+from tests.datasets.conftest import write_shards
 from tests.storage.conftest import bits, rows
-from tests.streaming.conftest import write_shards
 
 X = rows(101)
 

@@ -14,8 +14,8 @@ from gpu_kmeans.datasets.part import Part
 from gpu_kmeans.estimators import base
 from gpu_kmeans.storage import checkpoint
 from tests.conftest import running_on
+from tests.datasets.conftest import WatchedSource
 from tests.storage.conftest import bits, rows
-from tests.streaming.conftest import WatchedSource
 
 
 def manhattan(rows, centers):

@@ -11,8 +11,8 @@ from benchmarks.memory import host_peak
 from gpu_kmeans import BisectingKMeans, KMeans, load, open_shards, segment
 from gpu_kmeans.backends import free_memory
 from gpu_kmeans.datasets import source
+from tests.datasets.conftest import WatchedSource, write_shards
 from tests.oracle import blobs
-from tests.streaming.conftest import WatchedSource, write_shards
 
 X = blobs(300, 24, 4, "f2")
 UNEVEN = [0, 1, 130, 130, 270, 300]

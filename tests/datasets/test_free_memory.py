@@ -9,7 +9,7 @@ import pytest
 from benchmarks.streaming import fit_under_cap
 from gpu_kmeans import KMeans
 from gpu_kmeans.backends import free_memory
-from tests.streaming.conftest import write_shards
+from tests.datasets.conftest import write_shards
 
 MEMINFO = {"proc/meminfo": "MemTotal:  9000 kB\nMemAvailable:    1000 kB\n"}
 

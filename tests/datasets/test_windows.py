@@ -16,8 +16,8 @@ from tests.conftest import (
     UNINTERPRETED_DEVICES,
     running_on,
 )
+from tests.datasets.conftest import WatchedSource
 from tests.oracle import blobs
-from tests.streaming.conftest import WatchedSource
 
 in_array_code = pytest.mark.parametrize("device", UNINTERPRETED_DEVICES, indirect=True)
 
