@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import time
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from benchmarks.clusters import local_dask
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans
 from gpu_kmeans.cli import main
 from gpu_kmeans.distributed import lloyd_state
+from tests.distributed.cluster_suite import ENDS, ROWS, ClusterSuite
 from tests.distributed.test_dataset import blobs, some_weights
 
 dask = pytest.importorskip("dask")
@@ -272,3 +274,12 @@ def test_a_shuffled_table_is_fitted_and_once_persisted_is_labelled():
     table = table.persist()
     labelled = table.assign(cluster=model.fit(table).labels_).compute()
     np.testing.assert_array_equal(labelled.cluster, model.predict(labelled[list("abcde")]))
+
+
+class TestDaskCluster(ClusterSuite):
+    @pytest.fixture
+    def cluster(self, client):
+        from gpu_kmeans.distributed.dask_cluster import DaskCluster
+
+        with closing(DaskCluster(da.from_array(ROWS, (tuple(np.diff([0, *ENDS]).tolist()), 2)))) as cluster:
+            yield cluster

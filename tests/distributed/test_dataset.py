@@ -1,5 +1,8 @@
 """The distributed dataset against the resident one, on a cluster that is a loop in this process."""
 
+import pickle
+from contextlib import closing
+
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
@@ -7,6 +10,9 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from gpu_kmeans import BisectingKMeans, KMeans
+from gpu_kmeans.datasets.errors import RowError
+from gpu_kmeans.distributed.cluster import placed
+from tests.distributed.cluster_suite import ENDS, ROWS, ClusterSuite
 from tests.distributed.loop import Loop
 
 
@@ -184,3 +190,16 @@ def test_one_change_in_a_block_that_is_made_again_is_noticed(part):
 
     with pytest.raises(ValueError, match="Block 4 was computed again"):
         KMeans(4, random_state=0).fit(Changing(blobs(), some_weights()))
+
+
+def test_numbers_in_a_users_text_are_not_taken_for_rows():
+    refusal = RowError("In 'row 7' row", 2, " is bad (row 1 of a.npy).")
+    assert str(pickle.loads(pickle.dumps(refusal))) == str(refusal)
+    assert str(placed(refusal, 3, 100)) == "In 'row 7' row 102 is bad (row 1 of a.npy). That is in block 3."
+
+
+class TestLoop(ClusterSuite):
+    @pytest.fixture
+    def cluster(self):
+        with closing(Loop(ROWS, cuts=ENDS)) as cluster:
+            yield cluster

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import sparse
 from benchmarks.clusters import local_spark
 from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.distributed import lloyd_state
+from tests.distributed.cluster_suite import ENDS, ROWS, ClusterSuite
 from tests.distributed.test_dataset import blobs, some_weights
 
 pytest.importorskip("pyspark")
@@ -189,3 +191,10 @@ def test_a_failed_job_leaves_no_rows_behind(spark, scratch):
     with pytest.raises(Exception, match="the source is gone"):
         train(in_partitions(spark, list(X), (200, 400, 600)).mapPartitionsWithIndex(fail_last), 5)
     assert not list(scratch.glob("gpu-kmeans-*"))
+
+
+class TestSparkCluster(ClusterSuite):
+    @pytest.fixture
+    def cluster(self, spark):
+        with closing(SparkCluster(in_partitions(spark, ROWS, ENDS), "features", None)) as cluster:
+            yield cluster
