@@ -17,19 +17,22 @@ _INDEX = re.compile(r"index|idx|level\d+|row(no|num|number|index|names?)?|#")
 _PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 _PLACEHOLDER = re.compile(r"(?i)([a-z]|col|column|dim|feat|feature|var|attr)?[ _.]?\d*")
 _THINGS = (
-    "account|article|batch|booking|card|case|client|cust|customer|device|emp|employee|invoice|item|lot|member|movie|"
+    "account|article|batch|booking|card|case|client|cust|customer|device|emp|employee|invoice|item|lot|member|"
     "order|part|participant|patient|person|phone|policy|post|postal|product|record|sample|serial|session|shop|station|"
     "store|student|subject|supplier|ticket|tracking|transaction|user|vendor|zip"
 )
-_ID = re.compile(rf"({_THINGS})(id|no|nr|num|number|key|code|ref|idx|index|#)|id({_THINGS})|.{{3,}}(nummer|nr)")
+_ID = re.compile(rf"({_THINGS})(no|nr|num|number|key|code|ref|idx|index|#)|id({_THINGS})|.{{3,}}(nummer|nr)")
+# Any other word that ends in "id" is taken for one such as patientid.
 _ORDINARY_WORD_IN_ID = re.compile(
     r".*(paid|acid|lipid|valid|fluid|liquid|solid|humid|hybrid|covid|thyroid|steroid|opioid|centroid|noid|android)"
     r"|(max|min|high|low|last|avg|best)?(bid|mid|aid|kid|grid|lid)|void|avoid|rapid|arid|laid|said|did|squid|pyramid"
     r"|medicaid|madrid|david|ovid|raid|rigid|vivid|turbid|morbid|comorbid|diploid|sigmoid|amyloid|alkaloid|colloid"
+    r"|carotid|aphid|orchid"
 )
 _DATE_WORDS = _words("date datetime timestamp datum fecha")
 _TIME_WORDS = _words("time ts at on epoch created updated modified joined day month period dt dob")
 _SPAN_WORDS = _words("to since from until days")
+_PERIOD = re.compile(r"(.*time|year|month|week|day)s?")
 _QUANTITIES = (
     r".*(amount|balance|budget|cost|income|price|profit|revenue|salary|salaries|sale|spend|total)"
     r"|amt|depth|distance|expense|fare|fee|height|length|rent|temp|temperature|turnover|volume|wage|weight|width"
@@ -43,8 +46,8 @@ _MEASURE = re.compile(
     r"|earning|easting|elevation|energy|eur|follower|gbp|gdp|gross|kcal|kg|km|kwh|like|limit|loan|mass|max|mean|median"
     r"|mile|mileage|min|mm|ms|n|northing|odometer|pay|payment|point|pop|population|power|premium|qty|quantity|saving"
     r"|second|size|sold|speed|spending|spent|sqft|step|sum|tax|unit|usd|view|visit|visitor|vote|worth|[xyz]"
-    r"|cholesterol|displacement|frequency|glucose|horsepower|hour|intensity|latency|minute|pressure|rate|rpm|yield"
-    r")s?\d*"
+    r"|cholesterol|conc|concentration|displacement|dose|frequency|glucose|horsepower|hour|intensity|latency|minute"
+    r"|pressure|rate|rpm|yield)s?"
 )
 _VECTORS = re.compile(r"embeddings?|emb|vectors?|vec")
 
@@ -80,14 +83,9 @@ class ColumnName:
         first, last = self.words[0], self._last
         if "per" in self.words or self.ends_in_measure:
             return False
-        if last in _ID_WORDS or first == "id" or (last in _KEY_WORDS and first in _ID_WORDS):
+        if last.endswith("id") or last in _ID_WORDS or first == "id" or (last in _KEY_WORDS and first in _ID_WORDS):
             return True
         return bool(_ID.fullmatch(last) or _ID.fullmatch("".join(self.words[-2:])))
-
-    @property
-    def ends_in_id(self) -> bool:
-        """Such as `tractid`, and so also `carotid`."""
-        return self._last.endswith("id") and "per" not in self.words and not self.ends_in_measure
 
     @property
     def is_key(self) -> bool:
@@ -106,6 +104,11 @@ class ColumnName:
     @property
     def has_time(self) -> bool:
         return not (_DATE_WORDS | _TIME_WORDS).isdisjoint(self.words)
+
+    @property
+    def is_period(self) -> bool:
+        """Such as `year` and `waiting_time`."""
+        return _PERIOD.fullmatch(self._last) is not None
 
     @property
     def has_measure(self) -> bool:
@@ -134,4 +137,5 @@ class ColumnName:
 
 
 def _is_measure(word: str) -> bool:
-    return bool(_MEASURE.fullmatch(word) or _ORDINARY_WORD_IN_ID.fullmatch(word))
+    stem = word.rstrip("0123456789")
+    return bool(_MEASURE.fullmatch(stem) or _ORDINARY_WORD_IN_ID.fullmatch(stem))

@@ -51,7 +51,7 @@ _PREFIXED_AMOUNT = re.compile(r"(\D{1,5}?) ?-?(?:[0-9]+[.,][0-9]{2}|[0-9]{1,3}(?
 _BOUND = r"\W{0,2}[0-9]+(?:,[0-9]{3})*[kK%]?"
 _RANGE = re.compile(rf"{_BOUND} ?(?:[-\u2013]|to) ?{_BOUND}")
 _OPEN_RANGE = re.compile(rf"(?i)(?:[<>≤≥]=?|under|over|less than|more than) ?{_BOUND}|{_BOUND}(?:\+| or more)")
-_ONE_NUMBER = re.compile(r"\D{0,8}[0-9]+(?:[.,][0-9]+)*\D{0,8}")
+_ONE_NUMBER = re.compile(r"(\D{0,8})[0-9]+(?:[.,][0-9]+)*(\D{0,8})")
 
 _NUMBER_AND_REST = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?( [^A-Z0-9].*| [A-Z]/.*|[*+]|/(?:5|10|100))")
 # Three groups of three between spaces may be a phone number.
@@ -219,7 +219,8 @@ def _judge_words(texts: list[str]) -> tuple[Column, Reading]:
         unread = [text for text in texts if not _NOT_MEASUREMENT.search(text)]
     if 2 * len(unread) >= len(texts):
         return Column(0, f"cells such as {quoted(unread[0], 24)}", doubtful=True), None
-    numbered = all(map(_ONE_NUMBER.fullmatch, texts))
+    forms = {match and match.groups() for match in map(_ONE_NUMBER.fullmatch, texts)}
+    numbered = len(forms) == 1 and None not in forms
     if not any(re.match(r"\W*[0-9]", text) for text in texts):
         return Column(0, "text", numbered=numbered), None
     return Column(0, f"text, such as {quoted(min(texts, key=is_number), 24)}", numbered=numbered), None
@@ -228,7 +229,8 @@ def _judge_words(texts: list[str]) -> tuple[Column, Reading]:
 def _are_ranges(texts: list[str]) -> bool:
     """Whether the cells are classes, as ages of 18-25 and incomes of $0-$25,000 are in a survey."""
     ranges = sum(_RANGE.fullmatch(text) is not None for text in texts)
-    return ranges > 0 and 2 * (ranges + sum(_OPEN_RANGE.fullmatch(text) is not None for text in texts)) > len(texts)
+    bounds = sum(_OPEN_RANGE.fullmatch(text) is not None for text in texts)
+    return (ranges > 0 or len(set(texts)) == 2) and 2 * (ranges + bounds) > len(texts)
 
 
 def _looks_measured(text: str) -> bool:

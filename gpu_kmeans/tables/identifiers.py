@@ -18,7 +18,7 @@ from gpu_kmeans.tables.table import INDEX, Table
 # In a shorter table, measurements can be consecutive or all different by chance.
 _FEWEST_ROWS_TO_TELL = 10
 _FEWEST_GROUPS = 5
-_THREE_DIGITS, _FIVE_DIGITS, _SEVEN_DIGITS, _NINE_DIGITS = 10**2, 10**4, 10**6, 10**8
+_THREE_DIGITS, _FOUR_DIGITS, _FIVE_DIGITS, _SEVEN_DIGITS, _NINE_DIGITS = 10**2, 10**3, 10**4, 10**6, 10**8
 _DECISIVE_SHARE = 0.5
 _ID, _DATES = "an id", "dates as a spreadsheet or Unix counts them"
 
@@ -40,7 +40,7 @@ def why_label(table: Table, name: str) -> str | None:
     if not len(sample) or formatted:
         return None
     distinct, amount = patterns.are_distinct(sample), called.has_measure
-    if (called.is_key and distinct and not amount) or (called.ends_in_id and np.median(sample) >= _THREE_DIGITS):
+    if called.is_key and distinct and not amount:
         return "an id, by its name"
     if called.has_phone and not amount and sample.min() >= _SEVEN_DIGITS:
         return "phone numbers"
@@ -85,8 +85,6 @@ def _possible_label(table: Table, name: str) -> str | None:
         return _DATES
     if not patterns.are_whole(sample):
         return None
-    if called.ends_in_id:
-        return _ID
     if _is_amount(called, sample):
         return None
     if called.is_key and sample.max() >= _THREE_DIGITS and not patterns.are_bell_shaped(sample):
@@ -105,6 +103,8 @@ def _is_amount(called: ColumnName, sample: np.ndarray) -> bool:
         return False
     if called.ends_in_measure:
         return True
+    if called.is_period:
+        return size < _FIVE_DIGITS and not patterns.are_counter(sample)
     names_a_number = called.is_key and called.words[-1] != "index"  # A price index is an amount.
     return called.has_measure and size < _SEVEN_DIGITS and not names_a_number
 
@@ -112,8 +112,7 @@ def _is_amount(called: ColumnName, sample: np.ndarray) -> bool:
 def _look_like_ids(sample: np.ndarray, first: bool) -> bool:
     """By the values alone. `first` says that they are in the first column, where ids usually are."""
     size, enough = np.median(sample), len(sample) >= _FEWEST_ROWS_TO_TELL
-    distinct = patterns.are_distinct(sample)
-    if patterns.are_years(sample) and not distinct:
+    if patterns.are_years(sample):
         return False
     if patterns.are_counter(sample):
         return True
@@ -121,16 +120,20 @@ def _look_like_ids(sample: np.ndarray, first: bool) -> bool:
         return False
     if size >= _FIVE_DIGITS and (first or patterns.have_one_length(sample)):
         return True
-    if size >= _SEVEN_DIGITS and sample.max() < 3 * size:  # Amounts of several lengths have a long tail.
+    no_tail = sample.max() < 3 * size  # Amounts of several lengths have a long one.
+    if size >= _SEVEN_DIGITS and no_tail:
         return True
     if not enough:
         return False
+    distinct = patterns.are_distinct(sample)
     grouped = len(np.unique(sample)) >= _FEWEST_GROUPS and (first or size >= _THREE_DIGITS)
     if patterns.are_sorted(sample) and (distinct or grouped):
         return True
     if size < _THREE_DIGITS:
         return False
-    return (first and distinct) or patterns.repeat_too_seldom(sample) or patterns.repeat_too_often(sample)
+    if distinct:
+        return first or patterns.repeat_too_seldom(sample)
+    return no_tail and (first or size >= _FOUR_DIGITS) and patterns.repeat_too_often(sample)
 
 
 def _is_coordinate(name: str, samples: dict[str, np.ndarray]) -> bool:

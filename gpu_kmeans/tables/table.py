@@ -27,8 +27,8 @@ class Column:
     `remark` says what it holds where that is a reason not to cluster it unasked. An `EMPTY` column has width 1,
     since in a few new rows for a saved model it is only a run of missing values.
     A `doubtful` column looks like measurements, so it is not left out unasked either. `formatted` numbers have a
-    unit or thousands marks, which ids never do. `numbered` text has one number in each cell, as `R120` and `Room 12`
-    do, so that only its name can say whether it is data.
+    unit or thousands marks, which ids never do. `numbered` text has a number and the same letters in each cell, as
+    in `R120` or `Room 12`, so that only its name can say whether it is data.
     """
 
     width: int

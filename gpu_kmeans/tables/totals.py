@@ -133,6 +133,7 @@ def _sums_anywhere(table: Table, numeric: list[str]) -> list[int]:
     terms = np.delete(np.arange(table.n_rows), rows)
     if len(terms) > _FEWEST_TERMS:
         others = values[terms].sum(axis=0) - values[terms]
+        others[:, np.count_nonzero(values[terms], axis=0) < 3] = np.nan
         rows += terms[_are_sums(others, values[terms])].tolist()
     return sorted(rows)
 
@@ -148,8 +149,10 @@ def _subtotals(values: np.ndarray) -> list[int]:
     start, size = 0, _FIRST_SEARCH_ROWS
     while True:
         window = values[start : start + size]
-        found = np.flatnonzero(_are_sums(np.cumsum(window, axis=0) - window, window))
-        found = found if rows else found[found > 1]  # A first row that repeats is no sum.
+        sums = np.cumsum(window, axis=0) - window
+        if not rows:  # A later group may have one row, but a value that only repeats is no evidence.
+            sums[np.cumsum(window != 0, axis=0) < 3] = np.nan
+        found = np.flatnonzero(_are_sums(sums, window))
         if len(found):
             rows.append(start + int(found[0]))
             start, size = rows[-1] + 1, _FIRST_SEARCH_ROWS

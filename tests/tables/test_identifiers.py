@@ -114,6 +114,7 @@ AMOUNTS = {
     "counts": RANDOM.lognormal(6, 1, N).round(),
     "list prices": RANDOM.choice([199, 499, 995, 1299, 2500], N),
     "years": RANDOM.integers(1900, 2024, N),
+    "levels of a dose": RANDOM.choice([95, 175, 256, 675, 1024, 4096], N),
     "years in order": np.sort(RANDOM.integers(1900, 2024, N)),
 }
 
@@ -142,8 +143,7 @@ def test_one_word_of_a_name_does_not_make_an_id_an_amount(name):
         prepare(beside_others(name, IDS["seven digits"], True))
 
 
-@pytest.mark.filterwarnings("ignore:column 'carotid' may hold an id")
-@pytest.mark.parametrize("name", ["id_count", "calls_per_phone", "phone", "carotid"])
+@pytest.mark.parametrize("name", ["id_count", "calls_per_phone", "phone", "carotid", "kid5"])
 def test_small_counts_are_not_left_out_for_a_word(name):
     assert prepare(beside_others(name, np.arange(N) % 7, False), scale=True).left_out == {}
 

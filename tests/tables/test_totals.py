@@ -75,3 +75,7 @@ def test_ordinary_rows_are_no_totals(width, kind):
             "skewed": random.lognormal(3, 1, shape).round(),
         }[kind]
         assert as_table(pd.DataFrame(values).add_prefix("x")).n_rows == 200
+
+
+def test_a_row_that_repeats_among_zeros_is_no_total():
+    assert as_table({"x": [0, 0, 0, 30, 30, 5], "y": [0, 0, 0, 365, 365, 7]}).n_rows == 6

@@ -92,6 +92,7 @@ READ = {
     "times in German": (beside("10.30 Uhr", "11.45 Uhr", "9.00 Uhr"), X),
     "links": (beside(*["https://x.co/?id=1234567890123456"] * 3), X),
     "classes of age": (beside("<18", "18-25", ">65"), X),
+    "two classes": (beside("<38", ">=38", "<38"), X),
     "classes of income": (beside("$0-$25,000", "$25,000-$50,000", "$50,000+"), X),
     "diagnoses": (beside("E11.65", "I25.10", "J45.20"), X),
     "rooms": (beside("Room 12", "Room 130", "Room 4"), X),
