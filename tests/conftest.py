@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from gpu_kmeans.backends import select
+from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.caches import ensure_writable_caches
 from gpu_kmeans.backends.cpu.select import selector
-from gpu_kmeans.backends.host import NumpyBackend
+from gpu_kmeans.backends.device import HOST
 from tests import fake_cupy
 from tests.simulator import simulated_card
 
@@ -93,7 +94,7 @@ def running_on(name, **hardware):
         # Otherwise a test of the kernels could pass on their fallback.
         stack.enter_context(warnings.catch_warnings(action="error", category=select.SlowPathWarning))
         if name == "numpy":
-            stack.enter_context(mock.patch.object(selector, "select", return_value=NumpyBackend()))
+            stack.enter_context(mock.patch.object(selector, "select", return_value=ArrayBackend(HOST)))
         if name.startswith("fake"):
             stack.enter_context(fake_cupy.install(**hardware))
         if name.endswith("arrays"):

@@ -151,7 +151,7 @@ def _points(data: Dataset, centers: Array) -> np.ndarray:
 def _nodes(data: Dataset, paths: list[int], level: SplitLevel) -> list[Node]:
     points, starts, sizes, weights, sse, n_iter = level
     # Rows of one direction still differ from their centre by its rounding.
-    noise = float(np.finfo(data.precision).eps) ** 2 if data.spherical else 0.0
+    noise = data.metric.rounding(data.precision) ** 2
     splittable = (sizes > 1) & (sse > noise * weights)
     fields = starts.tolist(), sizes.tolist(), weights.tolist(), sse.tolist(), points, n_iter.tolist()
     return [Node(*node) for node in zip(paths, *fields, splittable.tolist(), strict=True)]

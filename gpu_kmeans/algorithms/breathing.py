@@ -9,6 +9,7 @@ from gpu_kmeans.algorithms.lloyd import Stopping, lloyd
 from gpu_kmeans.algorithms.neighbors import nearest_others
 from gpu_kmeans.algorithms.restarts import Run
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.members import utilities
 from gpu_kmeans.datasets.protocol import Dataset, Step
 from gpu_kmeans.datasets.sampling import rows_by_cost
@@ -23,7 +24,7 @@ OFFSET = 0.1
 # Within a breath, Lloyd stops at an iteration that gains less than these shares of the SSE. On the sets of
 # benchmarks/quality.py, three times more or less changed little.
 GAIN_AFTER_ADDING, GAIN_AFTER_REMOVING = 3e-3, 3e-4
-# Up to this rows * (features + 8) * clusters, a breath takes milliseconds, and each depth may fail TRIES times.
+# Up to this `assignment_work`, a breath takes milliseconds, and each depth may fail TRIES times.
 # That doubled the time on pcb3038, and took its SSE from 0.7% to 0.5% above the best known.
 CHEAP_BREATH = 1 << 23
 TRIES = 3
@@ -51,7 +52,7 @@ def breathe(
     """Improve a run on one segment. A breath fails unless it lowers the best SSE by more than the share `tol`."""
     k, n_rows = len(start.centers), data.n_rows
     depth = min(max(LEAST_DEPTH, k // CENTERS_PER_MOVE), k, n_rows - k) if k > 1 else 0
-    tries = TRIES if retries and n_rows * (data.n_features + 8) * k <= CHEAP_BREATH else 1
+    tries = TRIES if retries and assignment_work(n_rows, data.n_features, k) <= CHEAP_BREATH else 1
 
     def settle(centers: Array, least_gain: float | np.ndarray | None) -> Run:
         found = lloyd(data, centers[None], Stopping(stop.max_iter, 0.0, least_gain), on_step)
@@ -79,7 +80,7 @@ def breathe(
 
 def _is_rounding_noise(data: Dataset, sse: float) -> bool:
     """Whether each cluster's rows have one direction but for rounding, so that no breath is worth its time."""
-    if not data.spherical:
+    if not data.metric.spherical:
         return sse <= 0
     mean_cost = sse / float(data.total_weights()[0])
     if mean_cost <= (4 * float(np.finfo(data.precision).eps)) ** 2:  # the rows' own rounding

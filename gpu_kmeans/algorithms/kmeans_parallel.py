@@ -71,8 +71,9 @@ def kmeans_parallel(data: Dataset, k: int, generators: Generators) -> Array:
     sizes = (excess + k)[:, None]
     chosen = alive[sizes.cumsum(axis=0) - sizes + np.minimum(np.arange(k), sizes - 1)]
     means = cells.means(chosen.ravel())[0].reshape(*chosen.shape, -1)
-    if data.spherical:  # rows that cancel out give no direction
-        means = data.xp.where(means.any(axis=2, keepdims=True), means, data.centers_at(candidates.take(chosen)))
+    usable = data.metric.has_center(data.xp, means)
+    if not usable.all():
+        means = data.xp.where(usable[..., None], means, data.centers_at(candidates.take(chosen)))
     return data.as_centers(means)
 
 

@@ -10,8 +10,8 @@ from gpu_kmeans.algorithms.lloyd import Iteration, Stopping, lloyd
 from gpu_kmeans.algorithms.neighbors import nearest_others
 from gpu_kmeans.algorithms.restarts import Seeding
 from gpu_kmeans.algorithms.seeding import SEEDINGS
-from gpu_kmeans.backends.arrays.scoring import squared_norms
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.norms import squared_norms
 from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.members import cluster_means, may_round, rounded_means
@@ -77,7 +77,7 @@ class RunningMeans:
         shift = float(squared_norms(xp, means).sum())
         means += before
         means[first] = taken
-        if batch.spherical:  # rows that cancel out give no direction
+        if batch.metric.spherical:  # rows that cancel out give no direction
             aimless = xp.flatnonzero(~means.any(axis=1))
             means[aimless] = before[aimless]
         self.means = means
@@ -105,7 +105,7 @@ class RunningMeans:
         if counts[starving].any():
             _, squares = nearest_others(batch, self.centers(batch)[0], np.zeros(len(counts), int))
             mean_cost = batch.weighted_sums(costs)[0] / batch.total_weights()[0]
-            starving &= counts * squares * batch.cost_factor <= counts.mean() * mean_cost
+            starving &= counts * squares * batch.metric.cost_factor <= counts.mean() * mean_cost
         order = np.lexsort((counts, ~starving))  # the starving ones first, each group by its counts
         if not (n_starved := min(int(starving.sum()), n_rows // 2, len(counts) - 1)):
             return

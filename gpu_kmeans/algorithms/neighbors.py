@@ -6,9 +6,10 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.protocol import Dataset
 
-# Up to this points^2 * (features + 8) in a segment, its whole table is quicker than the halves (Zen 5).
+# Up to this `assignment_work` among the points of a segment, its whole table is quicker than the halves (Zen 5).
 SMALL_TABLE = 1 << 21
 # The host takes segments one at a time, so a device keeps them if they are more than this.
 FEW_SEGMENTS = 16
@@ -20,9 +21,10 @@ def nearest_others(data: Dataset, points: Array, segments: np.ndarray) -> tuple[
     `segments` is ascending and holds each of its values at least twice. The first of equally near points wins.
     """
     bounds = [0, *(np.flatnonzero(segments[1:] != segments[:-1]) + 1).tolist(), len(segments)]
-    small = int(np.diff(bounds).max()) ** 2 * (data.n_features + 8) <= min(SMALL_TABLE, data.spare_bytes)
+    most = int(np.diff(bounds).max())
+    small = assignment_work(most, data.n_features, most) <= min(SMALL_TABLE, data.spare_bytes)
     values = points.astype(data.precision)
-    if not small or data.custom_metric or (data.xp is not np and len(bounds) > FEW_SEGMENTS):
+    if not small or not data.metric.is_builtin or (data.xp is not np and len(bounds) > FEW_SEGMENTS):
         return _by_halves(data, values, segments)
     values, found, squares = data.to_host(values), np.empty(len(segments), np.int64), np.empty(len(segments))
     for start, stop in pairwise(bounds):

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpu_kmeans.algorithms.lloyd import Clustering, Iteration, Stopping, lloyd
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.members import same_partition
 from gpu_kmeans.datasets.protocol import Dataset, Generators, Step
 
@@ -116,7 +117,7 @@ def best_runs(data: Dataset, plan: Restarts, generators_of: Callable[[int], Gene
 def _batches(data: Dataset, n_runs: int) -> list[range]:
     """The runs that go side by side."""
     room = 0 if data.distributed else min(BATCH_VALUES, data.spare_bytes / 64)
-    size = max(1, int(room // (data.n_rows * (data.n_features + 8))))
+    size = max(1, int(room // assignment_work(data.n_rows, data.n_features, 1)))
     size = data.progress.once("batch", Batch, lambda: Batch(size)).size  # a fit may resume with other memory
     return [range(done, min(done + size, n_runs)) for done in range(0, n_runs, size)]
 

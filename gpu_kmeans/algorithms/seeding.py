@@ -8,11 +8,12 @@ from gpu_kmeans.algorithms.bisecting import bisecting_seeds
 from gpu_kmeans.algorithms.kmeans_parallel import kmeans_parallel
 from gpu_kmeans.algorithms.restarts import Seeding
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset, Generators
 from gpu_kmeans.datasets.sampling import distinct_rows
 
-# Up to this rows * (features + 8) * (clusters + 8), ten runs take milliseconds.
+# Up to this `assignment_work`, with 8 more clusters for a run's overhead, ten runs take milliseconds.
 SMALL_JOB = 1 << 20
 MANY_ROWS = 10_000  # never a small job, even with one column and two clusters
 # k-means++ makes a pass for each centre. On the CPU, over six sets of 2 to 200 columns and ten seeds, a whole fit from
@@ -60,7 +61,7 @@ def uniform(data: Dataset, k: int, generators: Generators) -> Array:
 
 def is_small(data: Dataset, k: int) -> bool:
     rows = int(data.sizes.max())
-    return not data.distributed and rows < MANY_ROWS and rows * (data.n_features + 8) * (k + 8) <= SMALL_JOB
+    return not data.distributed and rows < MANY_ROWS and assignment_work(rows, data.n_features, k + 8) <= SMALL_JOB
 
 
 def _has_room_for_candidates(data: Dataset, k: int) -> bool:

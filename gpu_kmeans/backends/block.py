@@ -1,4 +1,14 @@
-"""A block of rows as the backends see it, and the ways to cut it up."""
+"""A block of rows as the backends see it, and the ways to cut it up.
+
+| Word | Some rows that ... |
+|---|---|
+| block | a backend is given in one call |
+| segment | are one clustering problem. A block holds several for restarts, bisecting and `fit_many`. |
+| span | are added up first in a float sum: up to `SPAN_ROWS` of one segment. This fixes the order of the sum. |
+| chunk | array code takes at once, as many as fit its scratch. It has one *piece* for each segment that it touches. |
+
+A *position* is a row's number in its block. A *run* is a slice of any sequence.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,14 +19,13 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from gpu_kmeans.backends import subnormals
+from gpu_kmeans.backends.metric import COSINE, EUCLIDEAN, DistanceFunction, Metric
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array, whichever the backend uses. `np.ndarray` marks those that are always on the host."""
 
 Positions: TypeAlias = Any
 """Rows of a block: a slice or an integer `Array`."""
-
-DistanceFunction: TypeAlias = Callable[[Array, Array], Array]
 
 SPAN_ROWS = 1024
 
@@ -51,6 +60,10 @@ class Spans(NamedTuple):
     segment: np.ndarray
     first: np.ndarray  # each segment's first span, then the number of spans
 
+    def by_segment(self, by_span: np.ndarray) -> np.ndarray:
+        """Add up one value a span, in their order."""
+        return np.bincount(self.segment, by_span, len(self.first) - 1)
+
     def table(self) -> np.ndarray:
         """Each span's start, stop and segment, as (spans, 3)."""
         return np.array(self[:3], np.int64).T.copy()
@@ -66,24 +79,6 @@ class Chunk(NamedTuple):
     def positions(self, rows: Array) -> Array:
         """Where some of its rows are in the block."""
         return rows + self.rows.start if isinstance(self.rows, slice) else self.rows.take(rows)
-
-
-class Window(NamedTuple):
-    """Some rows of a block, resident for the moment, as a block of their own with only the segments that they touch."""
-
-    block: "Block"
-    positions: Positions
-    segments: np.ndarray
-
-    def pick(self, by_segment: Array) -> Array:
-        """The window's part of an array with an entry for each segment of the whole."""
-        return by_segment if len(by_segment) == len(self.segments) else by_segment[self.block.xp.asarray(self.segments)]
-
-    def at(self, rows: slice) -> Positions:
-        """Where rows of the window lie in the whole."""
-        if isinstance(self.positions, slice):
-            return slice(self.positions.start + rows.start, self.positions.start + rows.stop)
-        return self.positions[rows]
 
 
 @dataclass(frozen=True)
@@ -102,7 +97,7 @@ class Block:
     index: Array | None = None
     weights: Array | None = None  # float64, by row of `values`
     inverse_norms: Array | None = None  # float64, by row of `values`: set to cluster the rows' directions
-    metric: DistanceFunction | None = None
+    distance_function: DistanceFunction | None = None
     bfloat16: bool = False  # `values` holds the bits as int16, as NumPy has no such type
     tiny: bool = False  # float32 rows on a device, so small that CuPy's flushing of subnormal numbers would matter
     check_values: Callable[[], object] | None = None  # if the values may be bad, this raises for the first that is
@@ -125,6 +120,12 @@ class Block:
         return len(self.offsets) - 1
 
     @property
+    def metric(self) -> Metric:
+        if self.distance_function is not None:
+            return Metric(self.distance_function)
+        return COSINE if self.spherical else EUCLIDEAN
+
+    @property
     def spherical(self) -> bool:
         return self.inverse_norms is not None
 
@@ -142,6 +143,10 @@ class Block:
         if self.tiny and values.dtype == np.float32:
             return subnormals.to_float64(self.xp, values)
         return values.astype(np.float64)
+
+    def round_centers(self, means: Array) -> Array:
+        """Float64 centres as the user will get them: normalised by the metric, and rounded to `precision`."""
+        return self.to_float64(self.to_precision(self.metric.normalize(self.xp, means)))
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -197,6 +202,25 @@ class Block:
     def select(self, positions: Array, offsets: np.ndarray) -> Self:
         """The rows at `positions`, in segments that begin at `offsets`."""
         return replace(self, index=self.sources(positions).astype(np.int32, copy=False), offsets=offsets)
+
+    def subset(self, positions: Array) -> Self:
+        """The rows at ascending `positions`, each in the segment that it was in."""
+        if self.n_segments == 1:
+            return self.select(positions, np.array([0, len(positions)]))
+        offsets = self.xp.searchsorted(positions, self.xp.asarray(self.offsets))
+        return self.select(positions, offsets if self.xp is np else offsets.get())
+
+    def by_row(self, by_segment: Array) -> Array:
+        """Give each row its segment's value. This may be a view: never write to it."""
+        if self.n_segments == 1:
+            return self.xp.broadcast_to(by_segment, (self.n_rows,))
+        starts = self.xp.zeros(self.n_rows, np.int32)
+        starts[self.xp.asarray(self.offsets[1:-1])] = 1
+        return by_segment[starts.cumsum(dtype=np.int32)]
+
+    def first_labels(self, k: int) -> Array:
+        """For each row, the label of its segment's first cluster. Never write to them."""
+        return self.by_row(self.xp.arange(0, self.n_segments * k, k, dtype=np.int32))
 
     def chunks(self, size: int, active: np.ndarray | None = None) -> list[Chunk]:
         """Cut the active segments into chunks of up to `size` rows. Small neighbours share a chunk."""

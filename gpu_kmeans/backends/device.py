@@ -1,87 +1,160 @@
-"""The CuPy backend in array code: what runs on a GPU where the fused kernels cannot."""
+"""The two devices: the host, with NumPy on a pool of threads, and a GPU, with CuPy. See `protocol.Device`."""
 
+import math
 import os
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Backend
-from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, runs_of
-from gpu_kmeans.backends.sparse_block import Compressed
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.protocol import LEAST_CHUNK_ROWS, Item, Result
 from gpu_kmeans.backends.staging import fetch, to_device
+from gpu_kmeans.backends.threads import process_threads
 
-SLAB_ENTRIES = 32
+WIDE_CHUNKS = 4  # a chunk of very wide rows takes the scratch of no more than this many usual ones
+CHUNKS_PER_THREAD = 4  # of memory, with the temporaries
+# On smaller chunks two threads are hardly faster than one, or slower (2-core Zen 3). So a limit takes threads first.
+THREADED_BYTES = 1 << 21
+# Less of a chunk than this is not worth waking a thread for (2-core Zen 5).
+LEAST_SHARE = 0.5
+# Up to here, a product for each line is quicker than one for all, for which BLAS repacks its operands.
+VECTOR_LINES = 3
+# NumPy copies lines shorter than its buffer before it broadcasts over them, which takes three times as long (Zen 5).
+BUFFER_VALUES = 1024
 
 
-class CupyBackend(Backend):
+class _MemoryBudget:
+    chunk_bytes: int
+    spare_bytes: float = math.inf
+
+    def within(self, spare_bytes: float) -> Self:
+        limited = copy(self)
+        limited.spare_bytes = spare_bytes
+        return limited
+
+    def chunk_rows(self, row_bytes: int, least: int = LEAST_CHUNK_ROWS) -> int:
+        least = min(least, WIDE_CHUNKS * self.chunk_bytes // row_bytes)
+        wanted = max(least, self.chunk_bytes // row_bytes)
+        return int(max(1, min(wanted, self._most_scratch() / row_bytes)))
+
+    def _most_scratch(self) -> float:
+        """What one chunk may take. That leaves room for several threads and for their temporaries."""
+        return self.spare_bytes / 64
+
+
+class HostDevice(_MemoryBudget):
+    name = "cpu"
+    xp: Any = np
+    # Of 1 to 8 MB the best on two Zen 5 cores: with shorter calls, threads queue for the interpreter's lock.
+    chunk_bytes = 1 << 22
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        with process_threads().borrowed(), _numpy_settings():
+            yield
+
+    def upload(self, array: Array) -> np.ndarray:
+        return np.ascontiguousarray(array)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        if len(items) < 2 or (n_threads := min(self.n_threads(), len(items))) < 2:
+            return list(map(work, items))
+        results: list[Any] = [None] * len(items)
+        remaining = list(enumerate(items))[::-1]
+
+        def drain() -> None:
+            with _numpy_settings():
+                while True:
+                    try:
+                        number, item = remaining.pop()
+                    except IndexError:
+                        return
+                    results[number] = work(item)
+
+        helpers = [process_threads().pool.submit(drain) for _ in range(n_threads - 1)]
+        try:
+            drain()
+        finally:
+            remaining.clear()  # on an error or Ctrl-C, stop the helpers too
+            started = [helper for helper in helpers if not helper.cancel()]
+            for helper in started:
+                helper.exception()  # waits
+        for helper in started:
+            helper.result()
+        return results
+
+    def matmul(self, left: Array, right: Array, out: Array) -> None:
+        if len(right) == 1:  # NumPy does not hand this to BLAS
+            np.multiply(left, right, out=out)
+        elif len(left) <= VECTOR_LINES:
+            np.matmul(left[:, None], right, out=out[:, None])
+        else:
+            np.matmul(left, right, out=out)
+
+    def even_step(self, n_rows: int, step: int) -> int:
+        useful_threads = int(n_rows / (step * LEAST_SHARE))
+        if useful_threads < 2:
+            return step
+        n_threads = min(useful_threads, self.n_threads())
+        n_chunks = math.ceil(n_rows / step / n_threads) * n_threads
+        return math.ceil(n_rows / n_chunks)
+
+    def n_threads(self) -> int:
+        """As many as are allowed, and have room under the limit with one thread's share left over."""
+        share = CHUNKS_PER_THREAD * min(self.chunk_bytes, max(1.0, self._most_scratch()))
+        return int(max(1, min(process_threads().count, self.spare_bytes / share - 1)))
+
+    def _most_scratch(self) -> float:
+        return max(super()._most_scratch(), min(THREADED_BYTES, self.spare_bytes / 2 / CHUNKS_PER_THREAD))
+
+
+@contextmanager
+def _numpy_settings() -> Iterator[None]:
+    # Overflow in a float32 product is expected and handled.
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        np.setbufsize(BUFFER_VALUES)  # until the state is restored
+        yield
+
+
+HOST = HostDevice()
+
+
+class GpuDevice(_MemoryBudget):
     chunk_bytes = 1 << 26
 
-    def __init__(self, device_id: int) -> None:
+    def __init__(self, ordinal: int) -> None:
         import cupy
 
-        self.xp = cupy
-        self.device_id = device_id
-        self.name = f"cuda:{device_id}"
-        if any(os.environ.get(name, "0") != "0" for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE")):
-            self.screen_type = np.float64  # float32 products would have 10 bits, and break the error bound
+        self.xp: Any = cupy
+        self.ordinal = ordinal
+        self.name = f"cuda:{ordinal}"
+        # With TF32, float32 products would have 10 bits, and break the error bounds.
+        has_tf32 = any(os.environ.get(name, "0") != "0" for name in ("CUPY_TF32", "NVIDIA_TF32_OVERRIDE"))
+        self.least_product_type = np.dtype(np.float64 if has_tf32 else np.float32)
 
     def activate(self) -> AbstractContextManager[object]:
-        return self.xp.cuda.Device(self.device_id)
+        return self.xp.cuda.Device(self.ordinal)
+
+    def upload(self, array: Array) -> Array:
+        return self.xp.ascontiguousarray(to_device(self.xp, array))
 
     def to_host(self, array: Array) -> np.ndarray:
         return fetch(array)
 
-    def upload(self, array: Array) -> Array:
-        return super().upload(to_device(self.xp, array))
+    def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        return [work(item) for item in items]
 
-    def product(self, left: Array, right: Array, out: Array) -> Array:
-        """Every float32 product of array code comes here, so that none is left to TF32."""
-        if out.dtype.itemsize >= np.dtype(self.screen_type).itemsize:
-            return super().product(left, right, out)
-        out[...] = left.astype(np.float64) @ right.astype(np.float64)
-        return out
+    def matmul(self, left: Array, right: Array, out: Array) -> None:
+        if out.dtype.itemsize >= self.least_product_type.itemsize:
+            self.xp.matmul(left, right, out=out)
+        else:
+            out[...] = left.astype(np.float64) @ right.astype(np.float64)
 
-    def keeps_copy(self, block: Block, copy_bytes: int) -> bool:
-        return False  # a float32 copy would double the data, and packing is cheap beside the product
-
-    def scatter_add(self, sums: Array, digits: Iterable[Array], new: Array, old: Array | None) -> None:
-        for place, digit in enumerate(digits):
-            # CuPy adds unsigned integers atomically, and two's complement makes that serve for signed ones.
-            total, whole = sums[place].view(np.uint64), digit.astype(np.int64)
-            self.xp.add.at(total, new, whole.view(np.uint64))
-            if old is not None:
-                self.xp.add.at(total, old, (-whole).view(np.uint64))
-
-    def span_sums(self, block: Block, values: Array) -> np.ndarray:
-        # CuPy's reduceat goes through a running sum, which is neither precise nor repeatable.
-        xp, table = self.xp, block.span_table
-        sums = xp.empty((len(values), len(table)))
-        step = self.chunk_rows(SPAN_ROWS * 8 * (2 * len(values) + 2), least=1)
-        for at in range(0, len(table), step):
-            start, stop = table[at : at + step, 0:1], table[at : at + step, 1:2]
-            positions = start + xp.arange(SPAN_ROWS)
-            weights = (positions < stop).astype(np.float64)
-            positions = xp.minimum(positions, stop - 1)
-            if block.weights is not None:
-                weights *= block.weights_at(positions)
-            sums[:, at : at + step] = (values.take(positions, axis=1) * weights).sum(axis=2)
-        return self.to_host(sums)
-
-    def sparse_product(self, rows: Compressed, table: Array) -> Array:
-        # cuSPARSE does not promise the same bits on every run, so take a slab of each row's entries at a time.
-        xp, lengths = self.xp, self.xp.diff(rows.starts)
-        product = xp.zeros((len(lengths), table.shape[1]), table.dtype)
-        most_entries = self.chunk_rows(2 * (table.shape[1] * table.dtype.itemsize + 8), least=1)
-        done, longest = 0, int(lengths.max())
-        while done < longest:
-            width = max(SLAB_ENTRIES, min(done, most_entries))  # slabs double, so that a long row takes few
-            unfinished, slab = xp.flatnonzero(lengths > done), done + xp.arange(width)
-            for run in runs_of(len(unfinished), max(1, most_entries // width)):
-                live = unfinished[run]
-                length = lengths[live][:, None]
-                cells = rows.starts[live][:, None] + xp.minimum(slab, length - 1)
-                data = xp.where(slab < length, rows.data[cells], 0)
-                product[live] += (table.take(rows.columns[cells], axis=0) * data[..., None]).sum(axis=1)
-            done += width
-        return product
+    def even_step(self, n_rows: int, step: int) -> int:
+        return step

@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Backend
+from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.caches import ensure_writable_caches
 from gpu_kmeans.backends.cpu.select import selector
-from gpu_kmeans.backends.device import CupyBackend
+from gpu_kmeans.backends.device import GpuDevice
+from gpu_kmeans.backends.protocol import Backend
 
 SMALL_WORK = 2**25
 """With less work than this, host data is clustered on the CPU: it is done before CUDA could start."""
@@ -84,7 +85,7 @@ def select_backend(device: str, *, data_device: int | None, work: int) -> Backen
     """The fastest backend that `device` allows.
 
     `data_device` is the CUDA ordinal that the input lives on, or None for host data. "auto" and "cuda" leave device
-    data where it is, and send host data to CuPy's current device. `work` is rows x (columns + 8) x clusters.
+    data where it is, and send host data to CuPy's current device. `work` is the job's `assignment_work`.
     """
     ordinal = _parse(device)
     if device == "cpu" or (device == "auto" and data_device is None and work < SMALL_WORK):
@@ -118,7 +119,7 @@ def describe_backend(device: str = "auto") -> BackendInfo:
         obstacle = _Obstacle(f"{obstacle.reason}; also, {second.reason}", f"{second.cure} {obstacle.cure}")
     return BackendInfo(
         backend="CuPy" if probe.backend else "NumPy",
-        device=probe.backend.name if probe.backend else "cpu",
+        device=probe.backend.device.name if probe.backend else "cpu",
         card=probe.card,
         kernels=kernels,
         versions=_versions(),
@@ -273,12 +274,14 @@ def _probe_device(cupy: Any, ordinal: int) -> _Probe:
         return _Probe(None, _without_kernels(cupy, capability, error), card)
     if capability < OLDEST_FUSED_CAPABILITY:
         reason = f"the card (sm_{capability}) is too old for the fused kernels"
-        return _Probe(CupyBackend(ordinal), _Obstacle(reason, "They need sm_80 (Ampere) or later.", False), card)
+        return _Probe(
+            ArrayBackend(GpuDevice(ordinal)), _Obstacle(reason, "They need sm_80 (Ampere) or later.", False), card
+        )
     try:
         with cupy.cuda.Device(ordinal):
             return _Probe(_start_fused_backend(ordinal), None, card)
     except Exception as error:
-        return _Probe(CupyBackend(ordinal), _without_triton(error), card)
+        return _Probe(ArrayBackend(GpuDevice(ordinal)), _without_triton(error), card)
 
 
 def _without_kernels(cupy: Any, capability: int | None, error: Exception) -> _Obstacle:
@@ -314,7 +317,9 @@ def _give_up_kernels(ordinal: int, error: Exception) -> None:
     )
     with _lock:
         known = _probes.get(ordinal, _Probe(None))
-        probe = replace(known, backend=CupyBackend(ordinal), obstacle=_CARD_BUSY if _is_busy(error) else obstacle)
+        probe = replace(
+            known, backend=ArrayBackend(GpuDevice(ordinal)), obstacle=_CARD_BUSY if _is_busy(error) else obstacle
+        )
         _probes[ordinal] = probe
     _warn_once(probe)
 

@@ -1,10 +1,13 @@
 """Coordinates in which low-precision arithmetic loses least. They affect speed, never a label."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array, Block, Window
+from gpu_kmeans.backends.block import Array, Block
+from gpu_kmeans.backends.sparse_block import SparseBlock
 
 SAMPLE_ROWS = 63
 SAMPLE_VALUES = 1 << 20
@@ -22,9 +25,6 @@ class ShiftScale(NamedTuple):
     origin: Array
     scale: Array
 
-    def within(self, window: Window) -> "ShiftScale":
-        return ShiftScale(*map(window.pick, self))
-
 
 def shifting_type(block: Block, shift_scale: ShiftScale) -> np.dtype:
     """The type in which array code subtracts the origin from rows.
@@ -33,6 +33,17 @@ def shifting_type(block: Block, shift_scale: ShiftScale) -> np.dtype:
     """
     flushes = block.xp is not np and block.exact_type == np.float32 and shift_scale.scale.max() > LARGEST_FLUSHING_SCALE
     return np.dtype(np.float64) if flushes else block.exact_type
+
+
+def shift_scale_of(block: Block, largest: float, to_host: Callable[[Array], np.ndarray]) -> ShiftScale:
+    """For a block whose `largest` absolute value is known."""
+    xp = block.xp
+    if isinstance(block, SparseBlock):  # a shift would fill in the zeros
+        exponent = min(TYPICAL_NORM_EXPONENT - math.frexp(largest)[1], 500)
+        origin = xp.broadcast_to(xp.zeros(1), (block.n_segments, block.n_features))
+        return ShiftScale(origin, xp.full(block.n_segments, 2.0**exponent))
+    sample = to_host(block.gather(sample_positions(block)))
+    return ShiftScale(*map(xp.asarray, shift_scale_around(sample, largest, block.exact_type)))
 
 
 def sample_positions(block: Block) -> np.ndarray:

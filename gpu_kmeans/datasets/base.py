@@ -8,11 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from gpu_kmeans.backends.arrays.cluster_sums import round_centers
-from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
-from gpu_kmeans.backends.shift_scale import ShiftScale, shift_scale_around
+from gpu_kmeans.backends.protocol import Backend
+from gpu_kmeans.backends.shift_scale import ShiftScale, shift_scale_around, shift_scale_of
 from gpu_kmeans.backends.sparse_block import SparseBlock
 from gpu_kmeans.datasets.progress import Progress
 from gpu_kmeans.datasets.protocol import Dataset, LloydState
@@ -34,10 +33,8 @@ class BaseDataset(Dataset):
         self.xp, self.precision = block.xp, block.precision
         self.n_rows, self.n_features, self.n_segments = block.n_rows, block.n_features, block.n_segments
         self.offsets, self.sizes = block.offsets, block.sizes
-        self.weighted, self.spherical = block.weights is not None, block.spherical
-        self.custom_metric = block.metric is not None
-        self.cost_factor = 0.5 if self.spherical else 1.0  # between unit vectors, 1 - cosine is half the square
-        self.device_name, self.spare_bytes = self.backend.name, self.backend.spare_bytes
+        self.weighted, self.metric = block.weights is not None, block.metric
+        self.device_name, self.spare_bytes = self.backend.device.name, self.backend.device.spare_bytes
 
     @property
     def row_width(self) -> int:
@@ -45,7 +42,7 @@ class BaseDataset(Dataset):
 
     @cached_property
     def shift_scale(self) -> ShiftScale:
-        return self.backend.shift_scale(self.block, self.magnitudes)
+        return shift_scale_of(self.block, self.magnitudes.largest, self.to_host)
 
     def with_shift_scale(self, shift_scale: ShiftScale) -> Self:
         """The same rows, with a shift and scale that are known already."""
@@ -74,16 +71,16 @@ class BaseDataset(Dataset):
         """The rows that have any weight. Every segment must hold one."""
 
     def to_host(self, array: Array) -> np.ndarray:
-        return self.backend.to_host(array)
+        return self.backend.device.to_host(array)
 
     def to_precision(self, values: Array) -> Array:
         return self.block.to_precision(values)
 
     def as_centers(self, points: Array) -> Array:
-        return round_centers(self.block, self.xp.ascontiguousarray(self.xp.asarray(points, np.float64)))
+        return self.block.round_centers(self.xp.ascontiguousarray(self.xp.asarray(points, np.float64)))
 
     def chunk_rows(self, row_bytes: int) -> int:
-        return self.backend.chunk_rows(row_bytes, least=1)
+        return self.backend.device.chunk_rows(row_bytes, least=1)
 
     def means_of(self, totals: Array) -> tuple[Array, Array]:
         return self.fixed_point.means(self.block, totals)

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from gpu_kmeans.backends.arrays.cluster_sums import Figures, Update
-from gpu_kmeans.backends.base import Assigner
 from gpu_kmeans.backends.block import Array, runs_of
+from gpu_kmeans.backends.protocol import Assigner, Figures, Update
+from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.protocol import Outcome, Step
 from gpu_kmeans.datasets.resuming import LabelCache, Pass
 
 # A row this close to its centre, relative to the centre's length, is the centre but for rounding.
 ROUNDING = 4 * np.finfo(np.float64).eps
-# Under a checkpoint, a pass of more rows * (features + 8) * clusters than this goes in slices of a few seconds at most.
+# Under a checkpoint, a pass of more `assignment_work` than this goes in slices of a few seconds at most.
 HOST_SLICE_WORK, DEVICE_SLICE_WORK = 1 << 37, 1 << 48
 MAX_SLICES = 256
 
@@ -46,8 +46,8 @@ class BaseLloydState(ABC):
             self.assign(centers, active)
             update, refilled = self._refill(figures.empty, active)
             figures = update.figures()
-        gain = (assignment_gain + figures.update_gain) * data.cost_factor
-        if data.custom_metric:
+        gain = (assignment_gain + figures.update_gain) * data.metric.cost_factor
+        if not data.metric.is_builtin:
             # Only squared Euclidean error can be followed through the sums.
             sse = np.where(active, data.sse(update.centers, self._current_labels()), self.measured_sse)
             gain = self.measured_sse - sse
@@ -63,7 +63,7 @@ class BaseLloydState(ABC):
         self._release()
         costs = data.costs(self._centers, labels)
         sse = data.weighted_sums(costs)
-        gain = self.measured_sse - sse if data.custom_metric else gain * data.cost_factor
+        gain = self.measured_sse - sse if not data.metric.is_builtin else gain * data.metric.cost_factor
         return Outcome(labels, costs, sse, gain)
 
     def _start(self) -> None:
@@ -84,7 +84,7 @@ class BaseLloydState(ABC):
         return figures.moved, figures.assignment_gain
 
     def _last_gain(self) -> np.ndarray:
-        return self._sums.last_gain()
+        return self._sums.moves()()[1]
 
     def _refill(self, n_empty: np.ndarray, active: np.ndarray) -> tuple[Update, np.ndarray]:
         """The update with the costliest rows given to the empty clusters, and how many each segment gave."""
@@ -94,8 +94,7 @@ class BaseLloydState(ABC):
         costs = data.costs(centers, labels)
         if (weights := data.row_weights()) is not None:
             costs *= weights > 0
-        # Unit rows are float64, so even equal ones miss their centre by its rounding to the output.
-        rounding = max(ROUNDING, float(np.finfo(data.precision).eps)) if data.spherical else ROUNDING
+        rounding = max(ROUNDING, data.metric.rounding(data.precision))
         negligible = (centers * centers).sum(axis=2).reshape(-1) * rounding**2
         rows = self._costliest(costs, n_empty.astype(np.int64))
         rows = rows[costs[rows] > negligible[labels[rows]]]
@@ -110,15 +109,13 @@ class BaseLloydState(ABC):
 
     def _move_rows(self, totals: Array, rows: Array, takers: Array) -> None:
         """Change `totals` as if the rows at the positions `rows` had the labels `takers`."""
-        labels = self._current_labels()
-        for run in runs_of(len(rows), self._data.backend.sum_rows(self._data.row_width)):
-            self._sums.add(totals, rows[run], takers[run], labels[rows[run]])
+        self._sums.add(totals, rows, takers, self._current_labels()[rows])
 
 
 class ResidentLloydState(BaseLloydState):
     def __init__(self, data: BaseDataset, k: int, passes: list[Pass] | None) -> None:
         self._passes = passes
-        self._runs_ahead = data.backend.runs_ahead and not data.custom_metric
+        self._runs_ahead = data.backend.runs_ahead and data.metric.is_builtin
         super().__init__(data, k)
 
     def assign(self, centers: Array, active: np.ndarray) -> None:
@@ -136,7 +133,7 @@ class ResidentLloydState(BaseLloydState):
     def _new_assigner(self) -> Assigner:
         data, k = self._data, self._k
         if self._passes is not None and data.n_segments == 1:
-            work = data.n_rows * (data.n_features + 8) * k
+            work = assignment_work(data.n_rows, data.n_features, k)
             n_slices = min(-(-work // (HOST_SLICE_WORK if data.xp is np else DEVICE_SLICE_WORK)), MAX_SLICES)
             if n_slices > 1:
                 return _SlicedAssigner(data, k, n_slices, self._passes)
@@ -155,7 +152,7 @@ class _SlicedAssigner:
     def _assigners(self) -> list[Assigner]:
         data = self._data
         backend = data.backend.within(data.spare_bytes / len(self._slices))
-        blocks = (data.backend.subset(data.block, data.xp.arange(rows.start, rows.stop)) for rows in self._slices)
+        blocks = (data.block.subset(data.xp.arange(rows.start, rows.stop)) for rows in self._slices)
         return [backend.assigner(block, data.shift_scale, self._k, reused=True) for block in blocks]
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
@@ -172,7 +169,7 @@ def costliest(data: BaseDataset, costs: Array, counts: np.ndarray) -> Array:
     block, xp = data.block, data.xp
     best, offsets, wanted = xp.empty(0, np.int64), xp.asarray(data.offsets), xp.asarray(counts)
     bars = xp.where(wanted > 0, 0.0, np.inf)  # what a cost must exceed to join its segment's best
-    for chunk in block.chunks(data.backend.chunk_rows(64)):
+    for chunk in block.chunks(data.backend.device.chunk_rows(64)):
         above = xp.flatnonzero(costs[chunk.rows] > block.spread(bars, chunk))
         best = xp.concatenate([best, chunk.positions(above)])
         if not len(best):

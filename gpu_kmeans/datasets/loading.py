@@ -6,10 +6,11 @@ from typing import NoReturn, TypeAlias
 
 import numpy as np
 
-from gpu_kmeans.backends.arrays.sparse import SparseBackend
-from gpu_kmeans.backends.base import Backend
-from gpu_kmeans.backends.block import Array, Block, DistanceFunction
+from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
+from gpu_kmeans.backends.metric import DistanceFunction
+from gpu_kmeans.backends.protocol import Backend
+from gpu_kmeans.backends.sparse.backend import SparseBackend
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.datasets.errors import RowError
 from gpu_kmeans.datasets.local import LocalDataset
@@ -59,22 +60,22 @@ def load_dataset(
     if n_rows > MAX_ROWS:
         raise ValueError(f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
     # Labelling host rows where they lie takes next to no memory, and asking the system takes half a millisecond.
-    in_place = backend.xp is np and type(values) is np.ndarray and values.flags.c_contiguous
+    in_place = backend.device.xp is np and type(values) is np.ndarray and values.flags.c_contiguous
     if memory_limit is None and (summed or not in_place):
         memory_limit = default_limit(backend, values.shape, count_values(values), n_clusters)
     backend = limited(backend, n_rows, memory_limit)
     block: Block
     if is_compressed(values):
         backend = SparseBackend(backend)
-        entries, columns, starts = map(backend.upload, (values.data, values.indices, values.indptr))
+        entries, columns, starts = map(backend.device.upload, (values.data, values.indices, values.indptr))
         block = SparseBlock(
-            backend.xp, Compressed(entries, columns, starts, values.shape[1]), precision, np.array([0, n_rows])
+            backend.device.xp, Compressed(entries, columns, starts, values.shape[1]), precision, np.array([0, n_rows])
         )
     else:
         backend, block = place(backend, values, precision, bfloat16=bfloat16)
     weight_range = None
     if weights is not None:
-        block = replace(block, weights=backend.upload(weights))
+        block = replace(block, weights=backend.device.upload(weights))
         weight_range = _weight_range(backend, block.weights)
     streamed = isinstance(block.values, StreamedRows)
     kind = StreamedDataset if streamed else LocalDataset
@@ -84,14 +85,14 @@ def load_dataset(
         return kind(backend, replace(block, check_values=check), UNMEASURED, NO_FIXED_POINT)
     data = kind(backend, block, UNMEASURED, NO_FIXED_POINT)
     magnitudes = _checked_magnitudes(data, values)
-    if backend.xp is not np and precision == np.float32 and magnitudes.largest < TINY_MAGNITUDE:
+    if backend.device.xp is not np and precision == np.float32 and magnitudes.largest < TINY_MAGNITUDE:
         block = _as_tiny(block)
         data = replace(data, block=block)
         magnitudes = data.measure_magnitudes()  # the first look may have flushed them
     if metric == "cosine":
         block, magnitudes = _directions(data, magnitudes, values)
     elif callable(metric):
-        block = replace(block, metric=metric)
+        block = replace(block, distance_function=metric)
     if weight_range is not None:
         _require_representable_sse(block, magnitudes, weight_range, summed=summed)
     return kind(backend, block, magnitudes, FixedPointScale.covering(block, magnitudes, weight_range))
@@ -134,7 +135,7 @@ def _refuse_first_bad_value(data: LocalDataset, given: Array) -> NoReturn:
 
 
 def _weight_range(backend: Backend, weights: Array) -> Magnitudes:
-    xp = backend.xp
+    xp = backend.device.xp
     faults = xp.flatnonzero(~((weights >= 0) & (weights <= MAX_MAGNITUDE)))
     if len(faults):
         row = int(faults[0])

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpu_kmeans.backends.arrays.scoring import MetricScorer
-from gpu_kmeans.backends.arrays.tables import reduce_columns
-from gpu_kmeans.backends.base import Assigner
-from gpu_kmeans.backends.block import Array, Block, Positions, runs_of
+from gpu_kmeans.backends.arrays.reductions import reduce_columns
+from gpu_kmeans.backends.block import Array, Block, runs_of
+from gpu_kmeans.backends.copies import compacted
 from gpu_kmeans.backends.fixed_point import Magnitudes
-from gpu_kmeans.backends.layered import LayeredBackend
+from gpu_kmeans.backends.protocol import Assigner, weighted_sums
 from gpu_kmeans.backends.seed_distances import SeedDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
+from gpu_kmeans.backends.sparse.backend import SparseBackend
 from gpu_kmeans.backends.sparse_block import SparseBlock
 from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.grouping import LocalGrouping
@@ -41,7 +41,7 @@ class LocalDataset(BaseDataset):
 
     def subset(self, positions: Array) -> "LocalDataset":
         """The rows at ascending `positions`, each in the segment that it was in."""
-        return self._of_block(self.backend.subset(self.block, positions))
+        return self._of_block(self.block.subset(positions))
 
     def batch(self, positions: Array) -> "LocalDataset":
         """The rows at `positions` as one segment, for a few passes."""
@@ -66,7 +66,7 @@ class LocalDataset(BaseDataset):
         return self.subset(self.xp.flatnonzero(weights))
 
     def centered_on(self, centers: np.ndarray, mean_costs: np.ndarray, *, reused: bool) -> Self:
-        data = replace(self, block=self.backend.compacted(self.block)) if reused else self
+        data = replace(self, block=compacted(self.backend.device, self.block)) if reused else self
         return BaseDataset.centered_on(data, centers, mean_costs, reused=reused)
 
     def _of_block(self, block: Block) -> "LocalDataset":
@@ -76,7 +76,7 @@ class LocalDataset(BaseDataset):
 
     def centers_at(self, positions: np.ndarray) -> Array:
         rows = self.block.gather(positions)
-        return self.as_centers(rows) if self.spherical else rows
+        return self.as_centers(rows) if self.metric.spherical else rows
 
     def of_points(self, points: Array, index: np.ndarray, offsets: np.ndarray, like: np.ndarray) -> "LocalDataset":
         return points_dataset(self, points, index, offsets, like)
@@ -93,33 +93,26 @@ class LocalDataset(BaseDataset):
         return self.backend.assigner(self.block, self.shift_scale, k, reused=True)
 
     def costs(self, centers: Array, labels: Array) -> Array:
-        if self.custom_metric:
-            return self.custom_costs(centers, labels)
-        costs = self.squared_distances(centers, labels)
-        if self.spherical:
-            costs *= self.cost_factor
-        return costs
+        return self.metric.costs(self.own_distances(centers, labels))
 
-    def squared_distances(self, centers: Array, labels: Array) -> Array:
-        """Each row's squared Euclidean distance to its own centre, whatever the metric."""
+    def own_distances(self, centers: Array, labels: Array) -> Array:
+        """Each row's squared distance to its own centre."""
         return self.backend.own_distances(self.block, centers, labels)
 
-    def custom_costs(self, centers: Array, labels: Array) -> Array:
-        """The square of each row's distance to its own centre by the user's function."""
-        costs, k = self.xp.empty(self.n_rows), centers.shape[1]
-        scorer = MetricScorer(self.backend, self.block, self.shift_scale, np.float64)
-        for chunk in scorer.chunks(k):
-            distances = scorer.measure(chunk, centers)  # (k, rows)
-            costs[chunk.rows] = distances[labels[chunk.rows] % k, self.xp.arange(chunk.size)] ** 2
-        return costs
+    def squared_distances(self, centers: Array, labels: Array) -> Array:
+        """As `own_distances`, but Euclidean even under a user's metric."""
+        data = self if self.metric.is_builtin else replace(self, block=replace(self.block, distance_function=None))
+        return data.own_distances(centers, labels)
 
-    def pairwise(self, centers: Array) -> Array:
+    def pairwise(self, centers: Array, out: Array | None = None) -> Array:
         """The (rows, k) distances to the own segment's centres: unsquared, or 1 - cosine for spherical data."""
-        return self.backend.pairwise(self.block, self.shift_scale.origin, centers, PAIRWISE_RTOL[self.precision])
+        out = self.xp.empty((self.n_rows, centers.shape[1]), self.precision) if out is None else out
+        self.backend.distances(self.block, self.shift_scale.origin, centers, PAIRWISE_RTOL[self.precision], out)
+        return out
 
-    def map_distances(self, work: Callable[[Positions, Array], None], centers: Array, dtype: Any, rtol: float) -> None:
-        """Give `work` each chunk's positions and (k, rows) squared distances, in the units of `shift_scale`."""
-        self.backend.map_distances(work, self.block, self.shift_scale, centers, dtype, rtol)
+    def two_nearest(self, centers: Array, dtype: Any) -> tuple[Array, Array]:
+        """`Backend.nearest`: (2, rows) numbers of centres, and squared distances in the units of `shift_scale`."""
+        return self.backend.nearest(self.block, self.shift_scale, centers, 2, dtype)
 
     def cluster_totals(self, labels: Array, k: int) -> Array:
         sums = self.backend.cluster_sums(self.block, self.fixed_point, k)
@@ -131,7 +124,7 @@ class LocalDataset(BaseDataset):
         sums = self.backend.cluster_sums(self.block, self.fixed_point, centers.shape[1])
         sums.labels = before  # with sums of zero, which so become the changes
         sums.record(labels, centers, np.ones(self.n_segments, bool))
-        return sums.totals(), sums.last_gain()
+        return sums.totals(), sums.moves()()[1]
 
     def moments(self, origin: Array) -> tuple[np.ndarray, Array]:
         return self.backend.moments(self.block, origin, self.fixed_point)
@@ -169,13 +162,13 @@ class LocalDataset(BaseDataset):
         return self.xp.full(self.n_rows, value, dtype)
 
     def by_row(self, by_segment: Array) -> Array:
-        return self.backend.by_row(self.block, by_segment)
+        return self.block.by_row(by_segment)
 
     def row_weights(self) -> Array | None:
         return self.block.weights_at(slice(None))
 
     def weighted_sums(self, values: Array) -> np.ndarray:
-        return self.backend.weighted_sums(self.block, values)
+        return weighted_sums(self.backend, self.block, values)
 
     # Draws.
 
@@ -198,12 +191,14 @@ class LocalDataset(BaseDataset):
         def read(lines: slice) -> None:
             work(lines, self.block.read(positions[lines].ravel()).reshape(-1, count, self.n_features))
 
-        self.backend.map(read, runs_of(len(positions), self.chunk_rows(SAMPLE_VALUE_BYTES * count * self.n_features)))
+        self.backend.device.map(
+            read, runs_of(len(positions), self.chunk_rows(SAMPLE_VALUE_BYTES * count * self.n_features))
+        )
 
     # The state of an algorithm.
 
     def seed_distances(self) -> SeedDistances:
-        return self.backend.seed_distances(self.block, self.shift_scale)
+        return SeedDistances(self.backend, self.block, self.backend.trial_distances(self.block, self.shift_scale))
 
     def grouping(self, order: Array | None = None) -> LocalGrouping:
         return LocalGrouping(self, order)
@@ -217,8 +212,10 @@ def points_dataset(
 ) -> LocalDataset:
     """`Dataset.of_points`, which is the same for every kind of `data`."""
     xp, backend = data.xp, data.backend
-    if isinstance(backend, LayeredBackend):
-        backend = backend.inner  # the points are dense
-    block = Block(xp, points, data.precision, offsets, xp.asarray(index, np.int32), metric=data.block.metric)
+    if isinstance(backend, SparseBackend):
+        backend = backend.dense  # the points are dense
+    block = Block(
+        xp, points, data.precision, offsets, xp.asarray(index, np.int32), distance_function=data.metric.function
+    )
     rows, segments = LocalDataset(backend, block, data.magnitudes, data.fixed_point), xp.asarray(like)
     return rows.with_shift_scale(ShiftScale(data.shift_scale.origin[segments], data.shift_scale.scale[segments]))

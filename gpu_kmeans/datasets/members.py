@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.arrays.scoring import squared_norms
-from gpu_kmeans.backends.block import Array, Positions, runs_of
-from gpu_kmeans.backends.seed_distances import RTOL
+from gpu_kmeans.backends.block import Array, runs_of
+from gpu_kmeans.backends.norms import squared_norms
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset
@@ -23,7 +22,7 @@ def cluster_means(data: Dataset, labels: Array, k: int) -> tuple[Array, Array]:
 
 def may_round(data: LocalDataset) -> bool:
     """Whether `rounded_means` serves. Only the host adds floats in a fixed order."""
-    return data.xp is np and not data.custom_metric and data.n_rows * data.row_width <= ROUNDED_VALUES
+    return data.xp is np and data.metric.is_builtin and data.n_rows * data.row_width <= ROUNDED_VALUES
 
 
 def rounded_means(
@@ -39,7 +38,7 @@ def rounded_means(
     shares = (1.0 if row_weights is None else row_weights) / np.where(weights > 0, weights, 1.0).take(labels)
     if isinstance(block, SparseBlock):
         means = np.zeros((k, width))
-        for run in runs_of(len(labels), data.backend.sum_rows(block.row_width)):
+        for run in runs_of(len(labels), data.chunk_rows(20 * block.row_width + 32)):
             rows = block.entries(run)
             values = rows.data * rows.per_entry(np, shares[run])
             np.add.at(means.reshape(-1), rows.cells(np, labels[run], width), values)
@@ -48,7 +47,7 @@ def rounded_means(
     for run in runs_of(len(labels), max(RUN_VALUES // (width + DENSE_CLUSTERS), 2 * k)):
         differences, places = centers[0].take(labels[run], axis=0), np.arange(len(labels[run]) + 1)
         differences -= block.read(run, block.exact_type)
-        costs[run] = squared_norms(np, differences) * data.cost_factor
+        costs[run] = squared_norms(np, differences) * data.metric.cost_factor
         if k <= DENSE_CLUSTERS:
             membership = np.zeros((k, len(differences)))
             membership[labels[run], places[:-1]] = shares[run]
@@ -78,15 +77,10 @@ def utilities(data: Dataset, centers: Array, labels: Array) -> np.ndarray:
 
 def _utilities(data: LocalDataset, centers: Array, labels: Array) -> np.ndarray:
     xp = data.xp
-    margins = xp.empty(data.n_rows)  # from each row's own centre to its second nearest
-
-    def measure(positions: Positions, distances: Array) -> None:
-        own = labels[positions], xp.arange(distances.shape[1])
-        nearest = distances[own]
-        distances[own] = np.inf
-        margins[positions] = xp.maximum(distances.min(axis=0) - nearest, 0)
-
-    data.map_distances(measure, xp.asarray(centers), np.float32, RTOL[np.dtype(np.float32)])
+    numbers, squares = data.two_nearest(xp.asarray(centers), np.float32)
+    # From each row's own centre to its second nearest. If another seems the nearest, they are as good as tied.
+    margins = xp.where(numbers[0] == labels, squares[1] - squares[0], 0).astype(np.float64)
+    del numbers, squares
     return cluster_sums(data, labels, margins, centers.shape[1])
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
 from gpu_kmeans.backends.free_memory import free_bytes
+from gpu_kmeans.backends.protocol import Backend
 from gpu_kmeans.backends.staging import load
 from gpu_kmeans.datasets.source import ArraySource, RowSource
 from gpu_kmeans.datasets.windows import StreamedRows
@@ -29,7 +29,7 @@ SCRATCH_CHUNKS = 4
 
 def default_limit(backend: Backend, shape: tuple[int, int], n_values: int, k: int) -> int | None:
     """What is free beside the model, or None for small data or if that is not known."""
-    if 4 * n_values < SMALL_BYTES or (free := free_bytes(backend.xp)) == np.inf:
+    if 4 * n_values < SMALL_BYTES or (free := free_bytes(backend.device.xp)) == np.inf:
         return None
     # The per-row allowance is generous, so a fit that is short of it is tried and not refused.
     return max(int(FREE_SHARE * free) - CENTER_VALUE_BYTES * k * shape[1], 2 * ROW_STATE_BYTES * shape[0])
@@ -38,7 +38,7 @@ def default_limit(backend: Backend, shape: tuple[int, int], n_values: int, k: in
 def has_room(backend: Backend, shape: tuple[int, int], k: int, resident_bytes: int) -> bool:
     """Whether the free memory holds a job whose rows are streamed, but for `resident_bytes`."""
     needed = 2 * ROW_STATE_BYTES * shape[0] + CENTER_VALUE_BYTES * k * shape[1] + resident_bytes
-    return needed + SCRATCH_CHUNKS * backend.chunk_bytes <= FREE_SHARE * free_bytes(backend.xp)
+    return needed + SCRATCH_CHUNKS * backend.device.chunk_bytes <= FREE_SHARE * free_bytes(backend.device.xp)
 
 
 def limited(backend: Backend, n_rows: int, limit: int | None) -> Backend:
@@ -52,12 +52,12 @@ def limited(backend: Backend, n_rows: int, limit: int | None) -> Backend:
 
 def place(backend: Backend, values: Array | RowSource, precision: np.dtype, **fields: Any) -> tuple[Backend, Block]:
     """Dense rows as a block of one segment, and the backend for it. Rows that do not fit become `StreamedRows`."""
-    xp, offsets = backend.xp, np.array([0, len(values)])
+    xp, offsets = backend.device.xp, np.array([0, len(values)])
     source = ArraySource(values) if isinstance(values, np.ndarray) else values
     if not isinstance(source, RowSource):
-        return backend, Block(xp, backend.upload(values), precision, offsets, **fields)
+        return backend, Block(xp, backend.device.upload(values), precision, offsets, **fields)
 
-    spare, largest = backend.spare_bytes, HOST_WINDOW_BYTES if xp is np else DEVICE_WINDOW_BYTES
+    spare, largest = backend.device.spare_bytes, HOST_WINDOW_BYTES if xp is np else DEVICE_WINDOW_BYTES
     window_bytes = int(max(LEAST_WINDOW_BYTES, min(largest, spare / 2 / WORKING_WINDOWS)))
     room = spare - ROW_STATE_BYTES * len(source) - WORKING_WINDOWS * window_bytes
     if xp is np and isinstance(source, ArraySource) and not source.mapped and source.in_place() is not None:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.metric import Metric
 from gpu_kmeans.datasets.progress import Progress
 
 Generators: TypeAlias = Sequence[np.random.RandomState]
@@ -33,9 +34,7 @@ class Dataset(Protocol):
     sizes: np.ndarray  # (segments,)
     precision: np.dtype  # what centres are rounded to
     weighted: bool
-    spherical: bool  # whether the rows' directions are clustered
-    custom_metric: bool  # whether distances come from a user's function
-    cost_factor: float  # a cost over a squared distance
+    metric: Metric
     distributed: bool  # then every pass is a round trip, and no process holds all rows
     device_name: str
     spare_bytes: float  # what the memory limit leaves for scratch

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.block import Array, runs_of
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.sampling import StratifiedSampler
 
@@ -55,23 +55,20 @@ class ScoreSample:
         """
         rows, xp = self._rows, self._rows.xp
         others = xp.bincount(labels, minlength=centers.shape[1]) - 1
+        numbers, squares = rows.two_nearest(centers, np.float64)
+        squares /= rows.shift_scale.scale**2
         found = []
-        for part in self._parts(centers.shape[1]):
-            distances = rows.select(part, np.array([len(part)])).pairwise(centers)
-            squares = distances / rows.cost_factor if rows.spherical else distances**2
-            line, nearest = xp.arange(len(part)), squares.argmin(axis=1)
-            own = squares[line, nearest]
-            squares[line, nearest] = np.inf
-            second = squares.argmin(axis=1)
+        for part in runs_of(self.size, rows.chunk_rows(32 * rows.n_features + 64)):
+            (nearest, second), (own, far) = numbers[:, part], squares[:, part]
             apart = ((centers[0][nearest] - centers[0][second]) ** 2).sum(axis=1)
-            far, recoil = squares[line, second], 1 / xp.maximum(others[nearest], 1)
+            recoil = 1 / xp.maximum(others[nearest], 1)
             apart += recoil * (apart + own - far) + recoil**2 * own
             depths = (far - own * (1 + recoil) ** 2) / xp.where((apart > 0) & (others[nearest] > 0), apart, np.inf)
             found.append(rows.to_host(depths))
         return np.concatenate(found)
 
     def _parts(self, width: int) -> Iterator[np.ndarray]:
-        step = self._rows.backend.chunk_rows(16 * (width + self._rows.n_features))
+        step = self._rows.backend.device.chunk_rows(16 * (width + self._rows.n_features))
         return (np.arange(at, min(at + step, self.size)) for at in range(0, self.size, step))
 
 

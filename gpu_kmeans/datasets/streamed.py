@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Assigner
 from gpu_kmeans.backends.block import Array, Block, Positions, runs_of
 from gpu_kmeans.backends.fixed_point import Magnitudes
+from gpu_kmeans.backends.protocol import Assigner
 from gpu_kmeans.backends.seed_distances import SeedDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
-from gpu_kmeans.datasets.local import PAIRWISE_RTOL, LocalDataset
+from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.part import Part, PartedLloydState, joined_magnitudes
 from gpu_kmeans.datasets.resuming import LabelCache, Pass
 from gpu_kmeans.datasets.windows import Windows, gathered
@@ -50,42 +50,30 @@ class StreamedDataset(LocalDataset):
     def assigner(self, k: int) -> Assigner:
         return _Relabeller(self)
 
-    def squared_distances(self, centers: Array, labels: Array) -> Array:
+    def own_distances(self, centers: Array, labels: Array) -> Array:
         distances = self.xp.empty(self.n_rows)
         for part, positions in self.parts():
-            distances[positions] = part.data.squared_distances(centers, labels[positions])
+            distances[positions] = part.data.own_distances(centers, labels[positions])
         return distances
 
-    def custom_costs(self, centers: Array, labels: Array) -> Array:
-        costs, shift_scale = self.xp.empty(self.n_rows), self.shift_scale
-        for part, positions in self.parts():
-            own_labels = part.from_whole(labels[positions], centers.shape[1])
-            costs[positions] = part.scaled_like(shift_scale).custom_costs(part.pick(centers), own_labels)
-        return costs
-
-    def pairwise(self, centers: Array) -> Array:
-        """Chunk by chunk, since even one window's distances may be large."""
-        result = self.xp.empty((self.n_rows, centers.shape[1]), self.precision)
-
-        def store(positions: Positions, squares: Array) -> None:
-            distances = squares * self.cost_factor if self.spherical else self.xp.sqrt(squares, out=squares)
-            result[positions] = self.to_precision(distances).T
-
-        unscaled = self.with_shift_scale(ShiftScale(self.shift_scale.origin, self.xp.ones(self.n_segments)))
-        unscaled.map_distances(store, centers, np.float64, PAIRWISE_RTOL[self.precision])
-        return result
-
-    def map_distances(self, work: Callable[[Positions, Array], None], centers: Array, dtype: Any, rtol: float) -> None:
+    def pairwise(self, centers: Array, out: Array | None = None) -> Array:
+        out = self.xp.empty((self.n_rows, centers.shape[1]), self.precision) if out is None else out
         shift_scale = self.shift_scale
-
-        def scan(part: Part, positions: Positions) -> None:
-            def in_whole(rows: Positions, distances: Array) -> None:
-                work(_within(positions, rows), distances)
-
-            part.scaled_like(shift_scale).map_distances(in_whole, part.pick(centers), dtype, rtol)
-
         for part, positions in self.parts():
-            scan(part, positions)
+            rows = part.scaled_like(shift_scale)
+            if isinstance(positions, slice):  # in place, since even one window's distances may be large
+                rows.pairwise(part.pick(centers), out[positions])
+            else:
+                out[positions] = rows.pairwise(part.pick(centers))
+        return out
+
+    def two_nearest(self, centers: Array, dtype: Any) -> tuple[Array, Array]:
+        numbers, squares = self.xp.empty((2, self.n_rows), np.int32), self.xp.empty((2, self.n_rows), dtype)
+        shift_scale = self.shift_scale
+        for part, positions in self.parts():
+            rows = part.scaled_like(shift_scale)
+            numbers[:, positions], squares[:, positions] = rows.two_nearest(part.pick(centers), dtype)
+        return numbers, squares
 
     def cluster_totals(self, labels: Array, k: int) -> Array:
         sums = self.backend.cluster_sums(self.block, self.fixed_point, k)
@@ -98,7 +86,7 @@ class StreamedDataset(LocalDataset):
         for part, positions in self.parts():
             own = sums.over(part.data.block, before[positions])
             own.record(labels[positions], centers, part.all_active)
-            gain[part.segments] += own.last_gain()
+            gain[part.segments] += own.moves()()[1]
         return sums.totals(), gain
 
     def moments(self, origin: Array) -> tuple[np.ndarray, Array]:
@@ -133,7 +121,7 @@ class StreamedDataset(LocalDataset):
             gather(run)
 
     def seed_distances(self) -> SeedDistances:
-        return SeedDistances(self.backend, self.block, self.shift_scale, self._measure_candidates)
+        return SeedDistances(self.backend, self.block, self._measure_candidates)
 
     def _measure_candidates(self, candidates: Array, closest: Array | None, out: Array) -> None:
         for part, positions in self.parts():

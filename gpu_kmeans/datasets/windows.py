@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block, Positions, runs_of
+from gpu_kmeans.backends.protocol import Backend
 from gpu_kmeans.backends.staging import stream
 from gpu_kmeans.datasets.source import RowSource
 
@@ -26,15 +26,15 @@ class StreamedRows:
         self._kept: dict[int, Array] = {}
 
     def __getitem__(self, rows: slice) -> Array:
-        return self.backend.upload(self.source[rows])
+        return self.backend.device.upload(self.source[rows])
 
     def take(self, rows: Array, axis: int) -> Array:
-        return self.backend.upload(self.source.take(self.backend.to_host(rows)))
+        return self.backend.device.upload(self.source.take(self.backend.device.to_host(rows)))
 
     def sweep(self, numbers: Sequence[int]) -> Generator[Array, None, None]:
         """The rows of these windows, each valid until the next is asked for."""
         absent = [self.runs[number] for number in numbers if number not in self._kept]
-        with closing(stream(self.backend.xp, self.source, absent)) as arrivals:
+        with closing(stream(self.backend.device.xp, self.source, absent)) as arrivals:
             for number in numbers:
                 rows = self._kept[number] if number in self._kept else next(arrivals)
                 if number in self._to_keep and number not in self._kept:
@@ -66,7 +66,7 @@ class Windows:
                     bounds = block.offsets.clip(run.start, run.stop) - run.start
                 else:
                     index = block.sources(positions) - run.start
-                    bounds = self._backend.to_host(block.xp.searchsorted(positions, self._offsets))
+                    bounds = self._backend.device.to_host(block.xp.searchsorted(positions, self._offsets))
                 segments = np.flatnonzero(np.diff(bounds))
                 offsets = np.append(bounds[segments], bounds[-1]).astype(np.int64)
                 yield Window(_resident(block, rows, run, offsets, index), positions, segments)
@@ -80,9 +80,9 @@ class Windows:
             return {}
         order = self._by_window
         if active is not None:
-            order = order[backend.by_row(block, xp.asarray(active))[order]]
+            order = order[block.by_row(xp.asarray(active))[order]]
         numbers = block.sources(order) // rows.window_rows
-        ends = backend.to_host(xp.searchsorted(numbers, xp.arange(len(rows.runs) + 1, dtype=np.int32)))
+        ends = backend.device.to_host(xp.searchsorted(numbers, xp.arange(len(rows.runs) + 1, dtype=np.int32)))
         return {at: order[int(ends[at]) : int(ends[at + 1])] for at in np.flatnonzero(np.diff(ends)).tolist()}
 
     @cached_property

@@ -63,7 +63,7 @@ class DistributedDataset(BaseDataset):
 
     def centers_at(self, positions: np.ndarray) -> np.ndarray:
         rows = self._fetch_rows(positions)
-        return self.as_centers(rows) if self.spherical else rows
+        return self.as_centers(rows) if self.metric.spherical else rows
 
     def of_points(self, points: Array, index: np.ndarray, offsets: np.ndarray, like: np.ndarray) -> LocalDataset:
         return points_dataset(self, points, index, offsets, like)
@@ -167,7 +167,7 @@ def _weighted_rows(part: Part) -> tuple[Part | None, np.ndarray]:
     """The rows that have any weight, and how many each of the part's segments has."""
     data = part.data
     positions = data.xp.flatnonzero(data.row_weights())
-    sizes = data.backend.subset(data.block, positions).sizes
+    sizes = data.block.subset(positions).sizes
     if not sizes.any():
         return None, sizes
     return Part(data.select(positions, sizes[sizes > 0]), part.segments[sizes > 0]), sizes

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from scipy.sparse import csr_array
 
+from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.loading import Metric, count_values, is_compressed, load_dataset
 from gpu_kmeans.datasets.local import LocalDataset
@@ -65,7 +66,7 @@ def fitting_on_cluster(model: Any, X: Any, sample_weight: Any) -> Iterator[BaseD
     with closing(cluster):
         data = _load(model, cluster)
         model.n_features_in_ = data.n_features
-        with data.backend.activate():
+        with data.backend.device.activate():
             yield data
     if is_dask(X):
         try:
@@ -113,7 +114,8 @@ def _load(model: Any, cluster: Cluster) -> BaseDataset:
             raise ValueError(f"Block {number} has {survey.n_features} features, but block {first} has {width}.")
     precision = np.dtype(np.float64 if any(survey.double for survey in surveys) else np.float32)
     k = int(model.n_clusters)
-    work, sparse = (n_stored + 8 * n_rows) * k, n_stored < SPARSE_SHARE * n_rows * width
+    work = assignment_work(n_rows, n_stored // n_rows, k)
+    sparse = n_stored < SPARSE_SHARE * n_rows * width
     device = device_name(model.device)
     loader = _Loader(np.array(surveys, np.int64), precision, sparse, model.metric, device, limit, work, k)
     data = load_distributed(cluster, loader, sizes, width, precision, model.metric)
@@ -146,14 +148,16 @@ class _Loader:
     def _load(self, values: Any, weights: Any) -> LocalDataset:
         rows = check_rows(values)
         backend = backend_for(rows, self.k, self.device, work=self.work)
-        on_host = backend.xp is np
+        on_host = backend.device.xp is np
         values = rows.array.get() if on_host and rows.device is not None else rows.array
         if self.sparse != is_compressed(values):
             values = csr_array(values) if self.sparse else values.toarray()
-        with backend.activate():
+        with backend.device.activate():
             weights = check_weights(weights, values.shape[0], on_host)
             weightless = weights is not None and not weights.any()  # which only the whole must not be
             options: dict[str, Any] = {"metric": self.metric, "memory_limit": self.memory_limit}
             options |= {"weights": None if weightless else weights, "bfloat16": rows.bfloat16, "n_clusters": self.k}
             data = load_dataset(backend, values, self.precision, **options)
-            return replace(data, block=replace(data.block, weights=backend.upload(weights))) if weightless else data
+            return (
+                replace(data, block=replace(data.block, weights=backend.device.upload(weights))) if weightless else data
+            )

@@ -117,7 +117,7 @@ class _Step:
                 return refusal
         if cache[SOURCE] is None:
             return None
-        with cache[SOURCE].data.backend.activate():
+        with cache[SOURCE].data.backend.device.activate():
             return self._evaluate(number, cache)
 
     def _evaluate(self, number: int, cache: WorkerCache) -> Any:

@@ -104,7 +104,7 @@ def _changes(part: Part, labels: Array, before: Array | None, centers: np.ndarra
     if before is None or centers is None:
         sums, moved, gain = data.cluster_totals(own_labels, k), data.sizes, np.zeros(data.n_segments)
     else:
-        moved = data.backend.subset(data.block, data.xp.flatnonzero(labels != before)).sizes
+        moved = data.block.subset(data.xp.flatnonzero(labels != before)).sizes
         sums, gain = data.changes_in_totals(own_labels, part.from_whole(before, k), own_centers(part, centers))
     changed = data.xp.flatnonzero(sums.any(axis=(0, 2)))
     segments, clusters = np.divmod(data.to_host(changed), k)

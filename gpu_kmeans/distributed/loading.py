@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.block import Block
+from gpu_kmeans.backends.device import HostDevice
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
-from gpu_kmeans.backends.host import NumpyBackend
 from gpu_kmeans.datasets.loading import Metric, require_weight
 from gpu_kmeans.datasets.part import Part, joined_magnitudes
 from gpu_kmeans.distributed.cluster import Cluster
@@ -49,11 +50,11 @@ def load_distributed(
         np.array([0, sizes.sum()]),
         weights=None if weights is None else none,
         inverse_norms=none if spherical else None,
-        metric=metric if callable(metric) else None,
+        distance_function=metric if callable(metric) else None,
     )
     fixed_point = FixedPointScale.covering(block, magnitudes, weights)
-    backend = NumpyBackend()
-    backend.name = ", ".join(sorted({part.device for part in parts}))
+    backend = ArrayBackend(HostDevice())
+    backend.device.name = ", ".join(sorted({part.device for part in parts}))
     rows = RemoteRows(session.derive(_rescaled, session.source, magnitudes, fixed_point), sizes[:, None])
     return DistributedDataset(backend, block, magnitudes, fixed_point, rows=rows)
 
@@ -67,7 +68,7 @@ def _summarize(part: Part) -> _Summary:
     if block.weights is not None:
         smallest = xp.where(block.weights > 0, block.weights, np.inf).min()
         weights = Magnitudes(float(smallest), float(block.weights.max()))
-    return _Summary(backend.name, values, weights, least_inverse_norm)
+    return _Summary(backend.device.name, values, weights, least_inverse_norm)
 
 
 def _rescaled(part: Part, magnitudes: Magnitudes, fixed_point: FixedPointScale) -> Part:

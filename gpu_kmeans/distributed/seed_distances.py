@@ -65,4 +65,4 @@ def _trial_masses(part: Part, tried: Array) -> np.ndarray:
 
 def _keep(part: Part, tried: Array, winners: np.ndarray) -> Array:
     block = part.data.block
-    return tried[part.data.backend.by_row(block, part.pick(winners)), block.xp.arange(block.n_rows)]
+    return tried[block.by_row(part.pick(winners)), block.xp.arange(block.n_rows)]

@@ -346,7 +346,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         device = "auto" if self.__dict__.get("_unpickled_on") == device != "cpu" else device
         options = {"sample_weight": sample_weight, "model_precision": fitted.dtype, "summed": summed}
         with self._open(rows, len(fitted), device, **options) as data:
-            centers = data.backend.upload(to_numpy(fitted) if data.xp is np else fitted)
+            centers = data.backend.device.upload(to_numpy(fitted) if data.xp is np else fitted)
             centers = data.block.to_float64(centers)
             if self.metric == "cosine":
                 centers = as_directions(centers, data)

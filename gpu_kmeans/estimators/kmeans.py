@@ -10,6 +10,7 @@ from gpu_kmeans.algorithms.breathing import breathe
 from gpu_kmeans.algorithms.lloyd import Stopping
 from gpu_kmeans.algorithms.restarts import Restarts, best_run
 from gpu_kmeans.algorithms.seeding import is_small
+from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.progress import Tolerance
 from gpu_kmeans.datasets.protocol import Dataset
@@ -18,12 +19,12 @@ from gpu_kmeans.inputs.exchange import Unwrapped
 from gpu_kmeans.reporting import iteration_bar
 
 RESTARTS = 10
-# algorithm="auto" breathes up to this rows * (features + 8) * clusters, which takes seconds at most on a CPU.
+# algorithm="auto" breathes up to this `assignment_work`, which takes seconds at most on a CPU.
 BREATHING_WORK = 1 << 28
 
 
 def breathes_by_default(n_rows: int, n_features: int, k: int) -> bool:
-    return n_rows * (n_features + 8) * k <= BREATHING_WORK
+    return assignment_work(n_rows, n_features, k) <= BREATHING_WORK
 
 
 class KMeans(BaseKMeans):

@@ -11,9 +11,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.protocol import Backend
 from gpu_kmeans.backends.select import leave_full_card, select_backend
+from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.loading import (
     MAX_MAGNITUDE,
@@ -182,7 +183,7 @@ def check_centers(centers: Any, k: int, data: Dataset) -> Array:
     limit = min(MAX_MAGNITUDE, float(np.finfo(data.precision).max))
     if np.abs(points).max() > limit:
         raise ValueError(f"init holds a value beyond {limit:g}, the limit for {data.precision} centers.")
-    if data.spherical and (lengths := np.abs(points).max(axis=1)).min() < 1 / MAX_MAGNITUDE:
+    if data.metric.spherical and (lengths := np.abs(points).max(axis=1)).min() < 1 / MAX_MAGNITUDE:
         refuse_direction(int(lengths.argmin()), "init", all_zeros=not lengths.min())
     return data.as_centers(points)
 
@@ -241,10 +242,10 @@ def parse_bytes(limit: int | str | None) -> int | None:
 def backend_for(rows: Unwrapped, k: int, device: str, *, work: int) -> Backend:
     """As `select_backend`, but "auto" keeps host rows on the CPU if the card could not even stream them."""
     backend, values = select_backend(device, data_device=rows.device, work=work), rows.array
-    if device != "auto" or rows.device is not None or backend.xp is np:
+    if device != "auto" or rows.device is not None or backend.device.xp is np:
         return backend
     resident_bytes = values.data.nbytes + values.indices.nbytes if is_compressed(values) else 0
-    with backend.activate():
+    with backend.device.activate():
         fits = has_room(backend, values.shape, k, resident_bytes)
     return backend if fits else leave_full_card(work)
 
@@ -264,10 +265,10 @@ def opened(
     """The checked `rows` as a dataset on the right device, for fitting or for a model of `model_precision`."""
     values = rows.array
     n_rows, n_values = values.shape[0], count_values(values)
-    backend = backend_for(rows, int(k), device_name(device), work=(n_values + 8 * n_rows) * int(k))
-    on_host = backend.xp is np
+    backend = backend_for(rows, int(k), device_name(device), work=assignment_work(n_rows, n_values // n_rows, int(k)))
+    on_host = backend.device.xp is np
     precision = np.dtype(np.float64 if values.dtype == np.float64 else np.float32)
-    with rows.kind.streams(), backend.activate():
+    with rows.kind.streams(), backend.device.activate():
         data = load_dataset(
             backend,
             values.get() if on_host and rows.device is not None else values,

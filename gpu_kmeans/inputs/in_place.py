@@ -14,6 +14,7 @@ from gpu_kmeans.backends.cpu.backend import NumbaBackend
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.backends.shift_scale import SAMPLE_ROWS, TYPICAL_NORM_EXPONENT, ShiftScale
 from gpu_kmeans.backends.threads import process_threads
+from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, MAX_ROWS
 
 FLOAT_TYPES = np.dtype(np.float32), np.dtype(np.float64)
@@ -32,7 +33,7 @@ def nearest_in_place(X: Any, centers: Any, device: Any) -> np.ndarray | None:
     (n_rows, n_features), k = X.shape, len(centers)
     if n_features != centers.shape[1] or n_rows > MAX_ROWS or k == 1:
         return None
-    backend = select_backend(device, data_device=None, work=n_rows * (n_features + 8) * k)
+    backend = select_backend(device, data_device=None, work=assignment_work(n_rows, n_features, k))
     points = centers.astype(np.float64)
     if not np.abs(points).max() <= MAX_MAGNITUDE:  # centres that were set by hand may be huge or NaN
         return None

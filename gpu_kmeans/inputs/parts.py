@@ -43,7 +43,7 @@ def pairwise_for_host(data: LocalDataset, centers: Array) -> Array:
     result = np.empty((block.n_rows, k), block.precision)
     for run in runs_of(block.n_rows, step):
         part = data.select(block.xp.arange(run.start, run.stop), np.array([run.stop - run.start]))
-        result[run] = backend.to_host(
+        result[run] = backend.device.to_host(
             replace(part, backend=backend).with_shift_scale(data.shift_scale).pairwise(centers)
         )
     return result

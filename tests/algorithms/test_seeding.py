@@ -62,7 +62,7 @@ def test_the_first_of_equally_near_others_wins(monkeypatch, table):
 def test_seeds_are_the_weighted_means_of_distant_groups(device, d):
     X, weights = blobs(9, d, 1) + np.repeat([0, 100, 300], 3)[:, None], np.arange(9.0)
     with dataset(X, device, sample_weight=weights) as data:
-        seeds = data.backend.to_host(SEEDINGS["k-means||"](data, 3, [np.random.RandomState(0)]))[0]
+        seeds = data.backend.device.to_host(SEEDINGS["k-means||"](data, 3, [np.random.RandomState(0)]))[0]
     means = [np.average(X[at : at + 3], axis=0, weights=weights[at : at + 3]) for at in (0, 3, 6)]
     assert_allclose(seeds[seeds[:, 0].argsort()], means, rtol=1e-12)
 
@@ -77,7 +77,7 @@ def test_a_segment_is_seeded_as_it_would_be_alone(device):
         generator = np.random.RandomState(0)
         for segment, positions in enumerate(rows):
             alone = seed(data.select(positions, sizes[[segment]]), 6, [generator])
-            assert_array_equal(data.backend.to_host(together[segment]), data.backend.to_host(alone[0]))
+            assert_array_equal(data.backend.device.to_host(together[segment]), data.backend.device.to_host(alone[0]))
 
 
 @pytest.mark.parametrize("kind", ["mix", "blobs", "noise"])

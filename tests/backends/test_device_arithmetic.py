@@ -7,6 +7,7 @@ from scipy import sparse
 
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, choose_k, kmeans_plusplus
 from gpu_kmeans.backends.select import select_backend
+from gpu_kmeans.backends.sparse.backend import SparseBackend
 from gpu_kmeans.backends.sparse_block import Compressed
 from tests import fake_cupy
 from tests.conftest import CUDA_DEVICES, CUPY_DEVICES, running_on
@@ -89,8 +90,8 @@ def sparse_rows(longest, dtype="f4"):
 
 
 def multiply(backend, rows, table):
-    compressed = Compressed(*map(backend.upload, (rows.data, rows.indices, rows.indptr)), rows.shape[1])
-    return backend.sparse_product(compressed, table)
+    compressed = Compressed(*map(backend.device.upload, (rows.data, rows.indices, rows.indptr)), rows.shape[1])
+    return SparseBackend(backend)._distances.product(compressed, table)
 
 
 @pytest.mark.parametrize("device", CUDA_DEVICES, indirect=True)
@@ -98,7 +99,7 @@ def multiply(backend, rows, table):
 def test_a_sparse_rows_product_does_not_depend_on_the_other_rows(device, width, dtype):
     backend, rows = select_backend(device, data_device=None, work=0), sparse_rows(300, dtype)
     host = np.random.default_rng(1).normal(size=(width + 1, 3200)).astype(dtype)
-    table = backend.upload(host).T[:, 1:]
+    table = backend.device.upload(host).T[:, 1:]
     product = multiply(backend, rows, table).get()
     assert_allclose(product, rows @ host.T[:, 1:], atol=1000 * np.finfo(dtype).eps)
     assert_array_equal(multiply(backend, rows[[40, 7, 3]], table).get(), product[[40, 7, 3]])
@@ -108,5 +109,5 @@ def test_a_sparse_rows_product_does_not_depend_on_the_other_rows(device, width, 
 def test_one_long_sparse_row_costs_few_waits(device, most):
     backend = select_backend(device, data_device=None, work=0)
     before = len(fake_cupy.machine.waits())
-    multiply(backend, sparse_rows(3200), backend.xp.ones((3200, 1), "f4"))
+    multiply(backend, sparse_rows(3200), backend.device.xp.ones((3200, 1), "f4"))
     assert len(fake_cupy.machine.waits()) - before <= most

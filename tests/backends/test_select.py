@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from gpu_kmeans.backends import select
-from gpu_kmeans.backends.device import CupyBackend
+from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.select import SMALL_WORK, SlowPathWarning, describe_backend, select_backend
 from tests import fake_cupy
 from tests.conftest import fresh_selection, running_on
@@ -22,6 +22,10 @@ pytestmark = pytest.mark.filterwarnings("error::gpu_kmeans.backends.select.SlowP
 def fresh():
     with fresh_selection():
         yield
+
+
+def is_array_code_on_gpu(backend):
+    return type(backend) is ArrayBackend and backend.device.name == "cuda:0"
 
 
 def choose(device="auto", data_device=None, work=SMALL_WORK):
@@ -46,7 +50,7 @@ def test_a_healthy_gpu_gets_the_fused_kernels_and_is_probed_once():
     with running_on("fake-kernels"):
         backend = choose()
         fake_cupy.machine.transfers.clear()
-        assert (type(backend).__name__, backend.name) == ("TritonBackend", "cuda:0")
+        assert (type(backend).__name__, backend.device.name) == ("TritonBackend", "cuda:0")
         assert choose("cuda", work=1) is choose("cuda:0") is backend
         assert not fake_cupy.machine.transfers
         info = describe_backend()
@@ -68,13 +72,13 @@ def test_a_healthy_gpu_gets_the_fused_kernels_and_is_probed_once():
 )
 def test_placement(device, data_device, work, name):
     with running_on("fake-arrays", devices=2):
-        assert choose(device, data_device, work).name == name
+        assert choose(device, data_device, work).device.name == name
         assert fake_cupy.machine.device == 0
 
 
 def test_host_data_goes_to_the_current_device():
     with running_on("fake-arrays", devices=2), fake_cupy.Device(1):
-        assert choose("cuda").name == "cuda:1"
+        assert choose("cuda").device.name == "cuda:1"
 
 
 def test_a_device_that_does_not_exist():
@@ -99,7 +103,7 @@ def test_without_cuda_there_is_a_warning_only_if_a_gpu_is_lost(monkeypatch, hard
         assert missing in describe_backend().reason
         with pytest.raises(RuntimeError, match=missing):
             choose("cuda", work=1)
-        assert (choose_with_one_warning("auto", cure) if gpu_present else choose()).name == "cpu"
+        assert (choose_with_one_warning("auto", cure) if gpu_present else choose()).device.name == "cpu"
 
 
 def test_a_hidden_gpu_is_not_missed(monkeypatch):
@@ -121,7 +125,7 @@ def test_a_cupy_that_fails_to_load(monkeypatch, tmp_path):
 
 def test_a_device_on_which_no_kernel_compiles():
     with fake_cupy.install(compiles=False):
-        assert choose_with_one_warning("auto", "pip install").name == "cpu"
+        assert choose_with_one_warning("auto", "pip install").device.name == "cpu"
         with pytest.raises(RuntimeError, match=r"cannot compile.*NVRTC"):
             choose("cuda")
 
@@ -129,7 +133,7 @@ def test_a_device_on_which_no_kernel_compiles():
 @pytest.mark.parametrize("capability", ["60", "70"])
 def test_a_card_too_old_for_cuda_13_is_told_to_install_12(monkeypatch, capability):
     with fake_cupy.install(capability=capability, compiles=False):
-        assert choose_with_one_warning("auto", 'pip install "cupy-cuda12x').name == "cpu"
+        assert choose_with_one_warning("auto", 'pip install "cupy-cuda12x').device.name == "cpu"
         assert f"sm_{capability}" in describe_backend().reason
     monkeypatch.setitem(sys.modules, "cupy", None)
     with fresh_selection():
@@ -155,7 +159,7 @@ def test_a_card_that_is_full_at_first_use_is_tried_again(owner, name, error):
 
 def test_an_old_card_uses_array_code_without_complaint():
     with fake_cupy.install(capability="75"):
-        assert type(choose()) is CupyBackend
+        assert is_array_code_on_gpu(choose())
         info = describe_backend()
     assert (info.backend, info.kernels) == ("CuPy", "array code")
     assert "sm_75" in info.reason
@@ -176,7 +180,7 @@ def test_a_broken_triton_leaves_array_code_on_the_gpu(monkeypatch, device, error
     monkeypatch.setattr(select, "_start_fused_backend", fail)
     monkeypatch.setattr(sys, "platform", "linux")
     with fake_cupy.install():
-        assert type(choose_with_one_warning(device, cure)) is CupyBackend
+        assert is_array_code_on_gpu(choose_with_one_warning(device, cure))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpu_kmeans.backends import staging
-from gpu_kmeans.backends.device import CupyBackend
+from gpu_kmeans.backends.device import GpuDevice
 from tests import fake_cupy
 from tests.conftest import CUPY_DEVICES
 
@@ -25,18 +25,18 @@ def small_pieces(monkeypatch):
 @pytest.mark.parametrize("shape", [(0,), (3, 0), (5,), (501,), (9001,), (1, 9001), (1201, 7), (50, 9, 11)])
 @pytest.mark.parametrize("order", "CF")
 def test_arrays_go_there_and_back(device, small_pieces, shape, order):
-    backend, array = CupyBackend(0), np.arange(np.prod(shape), dtype="i4").reshape(shape, order=order)
-    uploaded = backend.upload(array)
+    device, array = GpuDevice(0), np.arange(np.prod(shape), dtype="i4").reshape(shape, order=order)
+    uploaded = device.upload(array)
     assert isinstance(uploaded, sys.modules["cupy"].ndarray)
     assert uploaded.flags.c_contiguous
-    assert_array_equal(backend.to_host(uploaded), array, strict=True)
-    assert_array_equal(backend.to_host(uploaded.T), array.T, strict=True)
+    assert_array_equal(device.to_host(uploaded), array, strict=True)
+    assert_array_equal(device.to_host(uploaded.T), array.T, strict=True)
 
 
 def test_large_copies_go_in_pieces_and_leave_nothing_pinned(small_pieces):
     with fake_cupy.install() as machine:
-        backend, array = CupyBackend(0), np.arange(5000.0)
-        fetched = backend.to_host(backend.upload(array))
+        device, array = GpuDevice(0), np.arange(5000.0)
+        fetched = device.to_host(device.upload(array))
         assert max(transfer.nbytes for transfer in machine.transfers) == PIECE_BYTES
         assert machine.bytes_moved("upload") == machine.bytes_moved("download") == fetched.nbytes
         gc.collect()
@@ -50,7 +50,7 @@ def test_a_copy_between_devices_is_ordered_with_both_streams(monkeypatch):
         waits = []
         monkeypatch.setattr(fake_cupy.Stream, "record", lambda _: machine.device)
         monkeypatch.setattr(fake_cupy.Stream, "wait_event", lambda _, event: waits.append((machine.device, event)))
-        copied = CupyBackend(0).upload(array)
+        copied = GpuDevice(0).upload(array)
         assert waits == [(0, 1), (1, 0)]
         assert (copied.device.id, copied.tolist()) == (0, [[0, 3], [1, 4], [2, 5]])
 

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
 from gpu_kmeans import KMeans
-from gpu_kmeans.backends.host import NumpyBackend
+from gpu_kmeans.backends.arrays.backend import ArrayBackend
+from gpu_kmeans.backends.device import HOST
 from gpu_kmeans.datasets.loading import load_dataset
 from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.datasets.sampling import distinct_rows, rows_by_cost, rows_by_weight
@@ -70,7 +71,7 @@ def load(request, windows_of):
                 data = stack.enter_context(fitting_on_cluster(KMeans(K, memory_limit=limit), cluster, None))
             else:
                 values = {"resident": np.asarray, "sparse": csr_array, "streamed": WatchedSource}[kind](X)
-                data = load_dataset(NumpyBackend(), values, X.dtype, weights=weights, memory_limit=limit)
+                data = load_dataset(ArrayBackend(HOST), values, X.dtype, weights=weights, memory_limit=limit)
             assert any(data.each(lambda rows: isinstance(rows, StreamedDataset))) == ("streamed" in kind)
             return data
 

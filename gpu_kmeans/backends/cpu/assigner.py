@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpu_kmeans.backends.block import SPAN_ROWS, Block
+from gpu_kmeans.backends.copies import keeps_copy
 from gpu_kmeans.backends.cpu.arguments import (
     CENTER_STEP,
     FLOAT32,
@@ -26,7 +27,7 @@ from gpu_kmeans.backends.cpu.arguments import (
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of, useful_threads
 from gpu_kmeans.backends.cpu.library import Library
 from gpu_kmeans.backends.cpu.workspace import Workspaces, workspace_bytes
-from gpu_kmeans.backends.host import NumpyBackend
+from gpu_kmeans.backends.device import HostDevice
 from gpu_kmeans.backends.shift_scale import ShiftScale
 
 # The thresholds affect speed, never a label.
@@ -50,7 +51,7 @@ class KernelAssigner:
 
     def __init__(
         self,
-        backend: NumpyBackend,
+        device: HostDevice,
         library: Library,
         block: Block,
         shift_scale: ShiftScale,
@@ -59,9 +60,9 @@ class KernelAssigner:
         reused: bool,
         first_filter: int | None = None,
     ) -> None:
-        self.block, self._backend, self._target, self._shift_scale, self._k = (
+        self.block, self._device, self._target, self._shift_scale, self._k = (
             block,
-            backend,
+            device,
             library.target,
             shift_scale,
             k,
@@ -75,8 +76,8 @@ class KernelAssigner:
 
         cycles = n_rows * (k * (width + 8) / 24 + width / 2 + 15)
         scratch = workspace_bytes(width, k, tile_rows)
-        room = min(backend.spare_bytes / 4, np.inf if scratch <= SMALL_SCRATCH else block.values.nbytes / 8) / scratch
-        self.n_threads = useful_threads(cycles, int(min(backend.n_threads(), room)))
+        room = min(device.spare_bytes / 4, np.inf if scratch <= SMALL_SCRATCH else block.values.nbytes / 8) / scratch
+        self.n_threads = useful_threads(cycles, int(min(device.n_threads(), room)))
         task_rows = padded(-(-n_rows // (TASKS_PER_THREAD * self.n_threads)), tile_rows)
         self.runs_on_spans = task_rows >= SPAN_ROWS or self.n_threads == 1 or cycles < SPLIT_CYCLES
         tasks = block.span_table if self.runs_on_spans else block.cut(task_rows).table()
@@ -155,7 +156,7 @@ class KernelAssigner:
         return INT16
 
     def _keeps_rows(self, row_bytes: int) -> bool:
-        return self._reused and self._backend.keeps_copy(self.block, self.block.n_rows * row_bytes)
+        return self._reused and keeps_copy(self._device, self.block, self.block.n_rows * row_bytes)
 
     def _use_filter(self, kind: int) -> None:
         block, k = self.block, self._k

@@ -1,53 +1,53 @@
-"""The NumPy backend with its hot operations taken over by compiled kernels, which give the same bits."""
+"""The array backend on the host, with its hot operations taken over by compiled kernels that give the same bits."""
 
 import numpy as np
 
-from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums
-from gpu_kmeans.backends.base import Assigner
+from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cpu.arguments import Centers, Labels, Output, Packed, Tasks
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.cpu.cluster_sums import KernelClusterSums
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of
 from gpu_kmeans.backends.cpu.library import Library
-from gpu_kmeans.backends.cpu.seed_distances import KernelSeedDistances
+from gpu_kmeans.backends.cpu.seed_distances import KernelTrialDistances
 from gpu_kmeans.backends.cpu.workspace import workspace_bytes
+from gpu_kmeans.backends.device import HOST, HostDevice
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
-from gpu_kmeans.backends.host import NumpyBackend
-from gpu_kmeans.backends.seed_distances import SeedDistances, is_narrow
+from gpu_kmeans.backends.protocol import Assigner, ClusterSums, TrialDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
 
 # The filters' error bounds are derived for rows up to this wide.
 MAX_FILTER_FEATURES = 1 << 18
 
 
-class NumbaBackend(NumpyBackend):
+class NumbaBackend(ArrayBackend):
+    device: HostDevice
     checks_while_labelling = True
 
     def __init__(self, library: Library) -> None:
-        super().__init__()
+        super().__init__(HOST)
         self.library = library
 
     def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
-        has_room = workspace_bytes(block.n_features, k, self.library.target.tile_rows) <= self.spare_bytes / 2
-        if block.metric is not None or block.n_features > MAX_FILTER_FEATURES or k == 1 or not has_room:
+        has_room = workspace_bytes(block.n_features, k, self.library.target.tile_rows) <= self.device.spare_bytes / 2
+        if not block.metric.is_builtin or block.n_features > MAX_FILTER_FEATURES or k == 1 or not has_room:
             return super().assigner(block, shift_scale, k, reused=reused)
-        return KernelAssigner(self, self.library, block, shift_scale, k, reused=reused)
+        return KernelAssigner(self.device, self.library, block, shift_scale, k, reused=reused)
 
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
-        return KernelClusterSums(self, self.library, block, fixed_point, k)
+        return KernelClusterSums(self.device, self.library, block, fixed_point, k)
 
-    def seed_distances(self, block: Block, shift_scale: ShiftScale) -> SeedDistances:
-        if not is_narrow(block):
-            return super().seed_distances(block, shift_scale)
-        return KernelSeedDistances(self, self.library, block, shift_scale)
+    def trial_distances(self, block: Block, shift_scale: ShiftScale) -> TrialDistances:
+        if not self._is_narrow(block):
+            return super().trial_distances(block, shift_scale)
+        return KernelTrialDistances(self.device, self.library, block, shift_scale)
 
     def magnitudes(self, block: Block) -> Magnitudes:
         found = np.empty((len(block.span_table), 2))
         self._scan("magnitudes", block, Packed(Output(found)))
         return Magnitudes.over(found)
 
-    def own_distances(self, block: Block, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def _euclidean_distances(self, block: Block, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
         distances = np.empty(block.n_rows)
         packed_centers = Packed(Centers(np.ascontiguousarray(centers, np.float64), 0, None))
         packed_labels = Packed(Labels(np.ascontiguousarray(labels, np.int32)))
@@ -57,4 +57,4 @@ class NumbaBackend(NumpyBackend):
     def _scan(self, kernel: str, block: Block, *arguments: Packed) -> None:
         shared = [Packed(Tasks(block.span_table)), rows_of(block), *arguments]
         cycles = block.n_rows * (block.n_features + 12)
-        Launch(self.library, kernel, len(block.span_table), cycles, self.n_threads()).run(lambda _: shared)
+        Launch(self.library, kernel, len(block.span_table), cycles, self.device.n_threads()).run(lambda _: shared)

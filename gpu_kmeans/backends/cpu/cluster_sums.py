@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums, Update
-from gpu_kmeans.backends.base import Assigner
+from gpu_kmeans.backends.arrays.cluster_sums import ArrayClusterSums
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cpu.arguments import (
     LANES,
@@ -24,23 +23,24 @@ from gpu_kmeans.backends.cpu.arguments import (
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of
 from gpu_kmeans.backends.cpu.library import Library
+from gpu_kmeans.backends.device import HostDevice
 from gpu_kmeans.backends.fixed_point import FixedPointScale
-from gpu_kmeans.backends.host import NumpyBackend
+from gpu_kmeans.backends.protocol import Assigner, Update
 
 # Each thread has its own replica of the sums while all take no more than this for each value of the rows. Larger sums
 # have many clusters, so threads that share them seldom meet at a cluster's lock.
 REPLICA_BYTES_PER_VALUE = 0.5
 
 
-class KernelClusterSums(ClusterSums):
-    backend: NumpyBackend
+class KernelClusterSums(ArrayClusterSums):
+    device: HostDevice
     _moves: list[Packed]  # for each thread
 
     def __init__(
-        self, backend: NumpyBackend, library: Library, block: Block, fixed_point: FixedPointScale, k: int
+        self, device: HostDevice, library: Library, block: Block, fixed_point: FixedPointScale, k: int
     ) -> None:
-        self._library, self._max_threads = library, backend.n_threads()
-        super().__init__(backend, block, fixed_point, k)
+        self._library, self._max_threads = library, device.n_threads()
+        super().__init__(device, block, fixed_point, k)
         count, cycles = block.n_segments * k, 2 * self._sums.size + 4 * self._sums[0].size
         self._move_centers = Launch(library, "move_centers", count, cycles, self._max_threads)
         self._figures = np.empty((3, count))
@@ -105,7 +105,7 @@ class KernelClusterSums(ClusterSums):
     def _allocate(self) -> np.ndarray:
         block, fixed_point = self.block, self.fixed_point
         shape = block.n_segments * self.k, fixed_point.n_digits, padded(block.n_features + 1, LANES)
-        room = min(REPLICA_BYTES_PER_VALUE * block.n_rows * block.n_features, self.backend.spare_bytes / 8)
+        room = min(REPLICA_BYTES_PER_VALUE * block.n_rows * block.n_features, self.device.spare_bytes / 8)
         n_replicas = int(max(1, min(self._max_threads, room // (8 * shape[0] * shape[1] * shape[2]))))
         cells = np.zeros((n_replicas, *shape), np.int64)
         self._locks = np.zeros(cells.shape[:2], np.int32)

@@ -79,7 +79,7 @@ def _read_columns(rows: Rows, first: int, stop: int, by_column: Float64s) -> Non
 
 @compiled
 def trial_distances(task: int, tasks: Tasks, rows: Rows, centers: Centers, trials: Trials) -> None:
-    """Kernel: `narrow_distances` of a run of rows, which lie in the lanes."""
+    """Kernel: `TrialDistances` of a run of rows, which lie in the lanes."""
     start, stop, segment = tasks.table[3 * task], tasks.table[3 * task + 1], tasks.table[3 * task + 2]
     width, scale = rows.n_features, trials.scale[segment]
     by_column = on_stack(np.float64, NARROW_VALUES)

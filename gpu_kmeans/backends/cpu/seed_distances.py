@@ -2,26 +2,26 @@
 
 import numpy as np
 
+from gpu_kmeans.backends.arrays.backend import NARROW_FEATURES
 from gpu_kmeans.backends.arrays.scoring import distance_ceiling
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cpu.arguments import NARROW_WIDTH, Centers, Packed, Tasks, Trials
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of
 from gpu_kmeans.backends.cpu.library import Library
-from gpu_kmeans.backends.host import NumpyBackend
-from gpu_kmeans.backends.seed_distances import NARROW_FEATURES, SeedDistances
+from gpu_kmeans.backends.device import HostDevice
 from gpu_kmeans.backends.shift_scale import ShiftScale
 
 assert NARROW_FEATURES <= NARROW_WIDTH
 
 
-class KernelSeedDistances(SeedDistances):
-    """For narrow rows, with the bits of `narrow_distances`."""
+class KernelTrialDistances:
+    """For narrow rows, with the bits of array code."""
 
-    def __init__(self, backend: NumpyBackend, library: Library, block: Block, shift_scale: ShiftScale) -> None:
-        super().__init__(backend, block, shift_scale)
-        self._library, self._max_threads = library, backend.n_threads()
+    def __init__(self, device: HostDevice, library: Library, block: Block, shift_scale: ShiftScale) -> None:
+        self.block, self.shift_scale = block, shift_scale
+        self._library, self._max_threads = library, device.n_threads()
 
-    def measure(self, candidates: np.ndarray, closest: np.ndarray | None, out: np.ndarray) -> None:
+    def __call__(self, candidates: np.ndarray, closest: np.ndarray | None, out: np.ndarray) -> None:
         block, n_trials = self.block, candidates.shape[1]
         limits = None if closest is None else np.ascontiguousarray(closest, out.dtype).view(np.uint8)
         scale, ceiling = np.ascontiguousarray(self.shift_scale.scale), distance_ceiling(out.dtype)

@@ -2,12 +2,13 @@
 
 import os
 
+from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.cpu.backend import NumbaBackend
 from gpu_kmeans.backends.cpu.library import Loader
 from gpu_kmeans.backends.cpu.self_check import check_kernels
-from gpu_kmeans.backends.host import NumpyBackend
+from gpu_kmeans.backends.device import HOST
 
-# Work is rows x (columns + 8) x clusters.
+# These count `assignment_work`.
 LARGE_WORK = 1 << 23  # a job this large waits for the compiler, once on each machine
 CALL_WORK = 1 << 18  # what any job counts as, for its fixed costs
 LOADING_WORK = 1 << 20  # until its jobs add up to this, a process is quicker without loading the kernels
@@ -17,7 +18,7 @@ class CpuSelector:
     def __init__(self) -> None:
         self.loader, self._work_done = Loader(check_kernels), 0
 
-    def select(self, work: int) -> NumpyBackend:
+    def select(self, work: int) -> ArrayBackend:
         """A small job takes the kernels if they are at hand. Many small jobs have them compiled in the background."""
         self._work_done += work + CALL_WORK
         library = self.loader.library
@@ -25,7 +26,7 @@ class CpuSelector:
             library = self.loader.load(compiles=work >= LARGE_WORK)
         if library is None and self._work_done >= LARGE_WORK and self.loader.failure is None:
             self.loader.compile_in_background()
-        return NumpyBackend() if library is None else NumbaBackend(library)
+        return ArrayBackend(HOST) if library is None else NumbaBackend(library)
 
 
 selector = CpuSelector()

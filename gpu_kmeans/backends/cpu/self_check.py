@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Assigner, Backend
+from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cpu.arguments import FLOAT32, INT8, INT16
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.cpu.backend import NumbaBackend
 from gpu_kmeans.backends.cpu.library import Library
+from gpu_kmeans.backends.device import HOST
 from gpu_kmeans.backends.fixed_point import FixedPointScale
-from gpu_kmeans.backends.host import NumpyBackend
+from gpu_kmeans.backends.protocol import Assigner, Backend
+from gpu_kmeans.backends.shift_scale import shift_scale_of
 
 N_ROWS, N_FEATURES, N_CLUSTERS = 300, 75, 9  # none fills its last tile or vector
 FILTERS = {"float32": FLOAT32, "int16": INT16, "int8": INT8}
@@ -23,12 +25,12 @@ def check_kernels(library: Library) -> None:
     share = 0.5 + np.geomspace(0.5, 1e-8, N_ROWS)[:, None]
     rows = (first * share + second * (1 - share)).astype(np.float32)
     block = Block(np, rows, rows.dtype, np.array([0, N_ROWS]))
-    arrays, kernels = NumpyBackend(), NumbaBackend(library)
-    with arrays.activate():
-        shift_scale = arrays.shift_scale(block, arrays.magnitudes(block))
+    arrays, kernels = ArrayBackend(HOST), NumbaBackend(library)
+    with HOST.activate():
+        shift_scale = shift_scale_of(block, arrays.magnitudes(block).largest, HOST.to_host)
         expected = _iterate(arrays, arrays.assigner(block, shift_scale, N_CLUSTERS, reused=True), block, centers[None])
         for name, kind in FILTERS.items():
-            assigner = KernelAssigner(kernels, library, block, shift_scale, N_CLUSTERS, reused=True, first_filter=kind)
+            assigner = KernelAssigner(HOST, library, block, shift_scale, N_CLUSTERS, reused=True, first_filter=kind)
             if not all(map(np.array_equal, _iterate(kernels, assigner, block, centers[None]), expected)):
                 raise RuntimeError(f"the {name} filter for {library.target.cpu} disagrees with array code")
 

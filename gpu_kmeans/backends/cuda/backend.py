@@ -1,16 +1,16 @@
-"""The CuPy backend with its hot operations taken over by Triton kernels."""
+"""The array backend on a GPU, with its hot operations taken over by Triton kernels."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial, wraps
+from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums
+from gpu_kmeans.backends.arrays.backend import ArrayBackend
+from gpu_kmeans.backends.arrays.reductions import take_least
 from gpu_kmeans.backends.arrays.scoring import distance_ceiling
-from gpu_kmeans.backends.base import Assigner
-from gpu_kmeans.backends.block import Array, Block, Positions
+from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.cuda import direct_kernel, scan_kernels, self_check, sparse_kernel
 from gpu_kmeans.backends.cuda.assigners import DirectAssigner, FilterPlan, make_assigner, plan_for
 from gpu_kmeans.backends.cuda.cluster_sums import FusedClusterSums
@@ -19,10 +19,11 @@ from gpu_kmeans.backends.cuda.fallback import FallbackAssigner, KernelStatus
 from gpu_kmeans.backends.cuda.far_groups import FarGroupAssigner
 from gpu_kmeans.backends.cuda.launch import KernelError, compile_only, launch
 from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count, tile_shape
-from gpu_kmeans.backends.device import CupyBackend
+from gpu_kmeans.backends.device import GpuDevice
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
-from gpu_kmeans.backends.seed_distances import SeedDistances
+from gpu_kmeans.backends.protocol import RTOL, Assigner, ClusterSums, TrialDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
+from gpu_kmeans.backends.sparse.product import sparse_product
 from gpu_kmeans.backends.sparse_block import Compressed
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -33,7 +34,7 @@ MAX_FILTER_FEATURES = 1 << 15
 
 def _or_array_code(method: Method) -> Method:
     """Once the kernels have failed, in this call or before, call the method that this one overrides."""
-    inherited = getattr(CupyBackend, method.__name__)
+    inherited = getattr(ArrayBackend, method.__name__)
 
     @wraps(method)
     def attempt(self: "TritonBackend", *args: Any, **options: Any) -> Any:
@@ -42,22 +43,23 @@ def _or_array_code(method: Method) -> Method:
     return cast(Method, attempt)
 
 
-class TritonBackend(CupyBackend):
+class TritonBackend(ArrayBackend):
+    device: GpuDevice
     runs_ahead = True
 
     def __init__(self, device_id: int, on_failure: Callable[[KernelError], None]) -> None:
         """`on_failure` is called once, when a kernel fails and array code takes over."""
-        super().__init__(device_id)
+        super().__init__(GpuDevice(device_id))
         self.status = KernelStatus(on_failure)
-        self._capability = int(self.xp.cuda.Device(device_id).compute_capability)
+        self._capability = int(self.device.xp.cuda.Device(device_id).compute_capability)
         self._precompiled: set[tuple[object, ...]] = set()
         self._checked: set[tuple[object, ...]] = set()
 
     def self_test(self) -> None:
         """Compile and run one small kernel, and raise if that fails. It shows that Triton works at all."""
-        with self.activate():
-            ones = self.upload(np.ones((1, 3)))
-            total = self._span_sums(Block(self.xp, ones, ones.dtype, np.array([0, 3])), ones)
+        with self.device.activate():
+            ones = self.device.upload(np.ones((1, 3)))
+            total = self._span_sums(Block(self.device.xp, ones, ones.dtype, np.array([0, 3])), ones)
         if total.tolist() != [[3.0]]:
             raise self_check.WrongResultError(f"a test kernel summed three ones to {total.item()}")
 
@@ -68,14 +70,14 @@ class TritonBackend(CupyBackend):
         pointers = (part is not None and (part.dtype, part.data.ptr % 16 == 0) for part in parts)
         variant = (plan, block.n_features, block.precision, block.tiny, *pointers)
         if variant not in self._checked:
-            self_check.check_variant(self, block, k, plan)
+            self_check.check_variant(self.device, block, k, plan)
             self._checked.add(variant)
         return plan
 
     @_or_array_code
     def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
         in_array_code = partial(super().assigner, block, shift_scale, k, reused=reused)
-        if block.metric is not None or block.n_features > MAX_FILTER_FEATURES:
+        if not block.metric.is_builtin or block.n_features > MAX_FILTER_FEATURES:
             return in_array_code()
         parts = (block.values, block.index, block.weights, block.inverse_norms)
         kind = (block.n_features, block.precision, reused, *(getattr(part, "dtype", "absent") for part in parts))
@@ -91,131 +93,113 @@ class TritonBackend(CupyBackend):
 
     @_or_array_code
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
-        return FusedClusterSums(self, block, fixed_point, k, self.status)
+        return FusedClusterSums(self.device, block, fixed_point, k, self.status)
 
     @_or_array_code
-    def seed_distances(self, block: Block, shift_scale: ShiftScale) -> SeedDistances:
-        return (FusedSeedDistances if block.metric is None else SeedDistances)(self, block, shift_scale)
+    def trial_distances(self, block: Block, shift_scale: ShiftScale) -> TrialDistances:
+        make_spare = cache(partial(super().trial_distances, block, shift_scale))
+        if not block.metric.is_builtin:
+            return make_spare()
+
+        def measure(candidates: Array, closest: Array | None, out: Array) -> None:
+            on_kernel = partial(_trial_distances, block, shift_scale.scale, candidates, closest, out)
+            self.status.attempt(on_kernel, lambda: make_spare()(candidates, closest, out))
+
+        return measure
 
     @_or_array_code
-    def pairwise(self, block: Block, origin: Array, centers: Array, rtol: float) -> Array:
-        if block.metric is not None or block.n_segments > 1:
-            return super().pairwise(block, origin, centers, rtol)
-        result = self.xp.empty((block.n_rows, centers.shape[1]), block.precision)
-        tables = Tables(self, block, ShiftScale(origin, None), centers, np.float64, rtol)
+    def distances(self, block: Block, origin: Array, centers: Array, rtol: float, out: Array) -> None:
+        if not _has_table_kernels(block):
+            return super().distances(block, origin, centers, rtol, out)
+        tables = Tables(self.device, block, ShiftScale(origin, None), centers, np.float64, rtol)
         for run in tables.runs:
-            tables.fill(result, run)
-        return result
+            tables.fill(out, run)
 
-    def map_distances(
-        self,
-        work: Callable[[Positions, Array], None],
-        block: Block,
-        shift_scale: ShiftScale,
-        centers: Array,
-        dtype: Any,
-        rtol: float,
-    ) -> None:
-        if block.metric is not None or block.n_segments > 1:
-            return super().map_distances(work, block, shift_scale, centers, dtype, rtol)
-        in_array_code, done = super().map_distances, 0
-
-        def on_kernels() -> None:
-            nonlocal done
-            tables = Tables(self, block, shift_scale, centers, np.promote_types(dtype, self.screen_type), rtol)
-            for run in tables.runs:
-                work(run, tables.squares(run))
-                done = run.stop
-
-        def on_the_rest(rows: slice, distances: Array) -> None:
-            work(slice(done + rows.start, done + rows.stop), distances)
-
-        def finish() -> None:
-            """`work` may add up what it is given, so it must see no row twice."""
-            rest = self.subset(block, self.xp.arange(done, block.n_rows, dtype=np.int32)) if done else block
-            in_array_code(on_the_rest, rest, shift_scale, centers, dtype, rtol)
-
-        self.status.attempt(on_kernels, finish)
+    @_or_array_code
+    def nearest(self, block: Block, shift_scale: ShiftScale, centers: Array, m: int, dtype: Any) -> tuple[Array, Array]:
+        product_type = np.promote_types(dtype, self.device.least_product_type)
+        if not _has_table_kernels(block):
+            return super().nearest(block, shift_scale, centers, m, dtype)
+        numbers = block.xp.empty((m, block.n_rows), np.int32)
+        squares = block.xp.empty((m, block.n_rows), dtype)
+        tables = Tables(self.device, block, shift_scale, centers, product_type, RTOL[np.dtype(dtype)])
+        for run in tables.runs:
+            table = tables.squares(run)
+            if product_type != dtype:
+                table = block.xp.minimum(table, distance_ceiling(dtype))
+            take_least(block.xp, table, numbers[:, run], squares[:, run])
+        return numbers, squares
 
     @_or_array_code
     def magnitudes(self, block: Block) -> Magnitudes:
-        found = self.xp.empty((len(block.spans.start), 2))
+        found = self.device.xp.empty((len(block.spans.start), 2))
         shape = tile_shape(block, 2048)
         launch(scan_kernels.magnitudes, len(found), *row_arguments(block), found, **shape, TYPE=exact_type(block))
-        return Magnitudes.over(self.to_host(found))
+        return Magnitudes.over(self.device.to_host(found))
 
     @_or_array_code
-    def own_distances(self, block: Block, centers: Array, labels: Array) -> Array:
+    def _euclidean_distances(self, block: Block, centers: Array, labels: Array) -> Array:
         return self._own_distances(block, centers, labels)
 
     @_or_array_code
     def moments(self, block: Block, origin: Array, fixed_point: FixedPointScale) -> tuple[np.ndarray, Array]:
-        sums = self.xp.empty((len(block.spans.start), block.n_features))
+        sums = self.device.xp.empty((len(block.spans.start), block.n_features))
         launch(scan_kernels.column_sums, len(sums), *row_arguments(block), origin, sums, **tile_shape(block, 2048))
         squares = self._own_distances(block, origin, None)
-        return np.add.reduceat(self.to_host(sums), block.spans.first[:-1]), squares
+        return np.add.reduceat(self.device.to_host(sums), block.spans.first[:-1]), squares
 
     @_or_array_code
     def span_sums(self, block: Block, values: Array) -> np.ndarray:
         return self._span_sums(block, values)
 
-    @_or_array_code
     def sparse_product(self, rows: Compressed, table: Array) -> Array:
-        return sparse_kernel.sparse_product(self, rows, table)
+        arguments = self.device, rows, table
+        return self.status.attempt(
+            partial(sparse_kernel.sparse_product, *arguments), partial(sparse_product, *arguments)
+        )
 
     def _own_distances(self, block: Block, centers: Array, labels: Array | None) -> Array:
-        distances, shape = self.xp.empty(block.n_rows), tile_shape(block, 2048)
+        distances, shape = self.device.xp.empty(block.n_rows), tile_shape(block, 2048)
         arguments = (*row_arguments(block), centers, labels, distances)
         launch(scan_kernels.own_distances, tile_count(block, shape["ROWS"]), *arguments, **shape)
         return distances
 
     def _span_sums(self, block: Block, values: Array) -> np.ndarray:
-        sums = self.xp.empty((len(values), len(block.spans.start)))
-        arguments = (self.xp.ascontiguousarray(values), block.index, block.weights, block.span_table, sums)
+        sums = self.device.xp.empty((len(values), len(block.spans.start)))
+        arguments = (self.device.xp.ascontiguousarray(values), block.index, block.weights, block.span_table, sums)
         launch(scan_kernels.span_sums, sums.size, *arguments, block.n_rows, sums.shape[1])
-        return self.to_host(sums)
+        return self.device.to_host(sums)
 
     def _plan(self, block: Block, k: int, reused: bool) -> FilterPlan | None:
-        return plan_for(block, k, reused=reused, spare_bytes=self.spare_bytes, capability=self._capability)
+        return plan_for(block, k, reused=reused, spare_bytes=self.device.spare_bytes, capability=self._capability)
 
     def _precompile(self, block: Block, shift_scale: ShiftScale, k: int, reused: bool) -> None:
         """Compile at once what an assignment launches and, if it is `reused`, the rest of Lloyd's algorithm."""
-        centers, active = self.xp.zeros((block.n_segments, k, block.n_features)), np.ones(block.n_segments, bool)
+        centers, active = self.device.xp.zeros((block.n_segments, k, block.n_features)), np.ones(block.n_segments, bool)
         with compile_only():
             labels = make_assigner(block, shift_scale, k, self._plan(block, k, reused)).assign(centers, active)
             if reused:
-                cluster_sums = self.cluster_sums(
-                    block, FixedPointScale(2, 1, 1.0, 1.0), k
-                )  # no kernel is specialised on the scale
+                any_scale = FixedPointScale(2, 1, 1.0, 1.0)  # no kernel is specialised on it
+                cluster_sums = self.cluster_sums(block, any_scale, k)
                 cluster_sums.record(labels, centers, active)
                 cluster_sums.record(labels, centers, active)
                 cluster_sums.update(centers, active)
                 self.own_distances(replace(block, offsets=np.arange(2)), centers, labels)
 
 
-class FusedSeedDistances(SeedDistances):
-    backend: TritonBackend
+def _has_table_kernels(block: Block) -> bool:
+    return block.metric.is_builtin and block.n_segments == 1
 
-    def _prepare(self) -> None:
-        """The kernel reads the rows where they are."""
 
-    @cached_property
-    def _spare(self) -> SeedDistances:
-        return SeedDistances(self.backend, self.block, self.shift_scale)
-
-    def measure(self, candidates: Array, closest: Array | None, out: Array) -> None:
-        arguments = candidates, closest, out
-        self.backend.status.attempt(partial(self._on_kernel, *arguments), lambda: self._spare.measure(*arguments))
-
-    def _on_kernel(self, candidates: Array, closest: Array | None, out: Array) -> None:
-        block, shape = self.block, tile_shape(self.block, 2048)
-        if closest is None:
-            closest = block.xp.full(block.n_rows, distance_ceiling(block.precision), block.precision)
-        launch(
-            scan_kernels.trial_distances,
-            tile_count(block, shape["ROWS"]),
-            *(*row_arguments(block), candidates.astype(block.exact_type), self.shift_scale.scale, closest, out),
-            *(block.n_rows, candidates.shape[1]),
-            **shape,
-            TYPE=exact_type(block),
-        )
+def _trial_distances(block: Block, scale: Array, candidates: Array, closest: Array | None, out: Array) -> None:
+    shape = tile_shape(block, 2048)
+    if closest is None:
+        closest = block.xp.full(block.n_rows, distance_ceiling(block.precision), block.precision)
+    launch(
+        scan_kernels.trial_distances,
+        tile_count(block, shape["ROWS"]),
+        *(*row_arguments(block), candidates.astype(block.exact_type), scale, closest, out),
+        *(block.n_rows, candidates.shape[1]),
+        **shape,
+        TYPE=exact_type(block),
+    )

@@ -7,8 +7,7 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from gpu_kmeans.backends.arrays.cluster_sums import ClusterSums, Figures, Update
-from gpu_kmeans.backends.base import Backend
+from gpu_kmeans.backends.arrays.cluster_sums import ArrayClusterSums
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, runs_of
 from gpu_kmeans.backends.cuda.assigners import ActiveFlags
 from gpu_kmeans.backends.cuda.fallback import KernelStatus
@@ -17,6 +16,7 @@ from gpu_kmeans.backends.cuda.recheck import Recheck
 from gpu_kmeans.backends.cuda.rows import row_arguments, tile_count, tile_shape
 from gpu_kmeans.backends.cuda.sum_kernels import WARP, add_rows, move_centers, move_rows
 from gpu_kmeans.backends.fixed_point import FixedPointScale
+from gpu_kmeans.backends.protocol import Device, Figures, Update
 from gpu_kmeans.backends.staging import AsyncResult
 
 # Sums are replicated up to this many cells a digit, so that atomics rarely meet.
@@ -32,16 +32,16 @@ TILE_VALUES, SORTED_TILE_VALUES = 256, 1024
 PART_TILES = 64
 
 
-class FusedClusterSums(ClusterSums):
+class FusedClusterSums(ArrayClusterSums):
     """Once the kernels have failed, the inherited array code carries on with the same sums, in their first replica."""
 
     _move_rows: Launcher | None  # made when needed: streamed rows move only in their windows' sums
 
     def __init__(
-        self, backend: Backend, block: Block, fixed_point: FixedPointScale, k: int, status: KernelStatus
+        self, device: Device, block: Block, fixed_point: FixedPointScale, k: int, status: KernelStatus
     ) -> None:
-        super().__init__(backend, block, fixed_point, k)
-        self._status, self._recheck = status, Recheck(backend, block, k)
+        super().__init__(device, block, fixed_point, k)
+        self._status, self._recheck = status, Recheck(device, block, k)
         xp, n_clusters, shape = block.xp, block.n_segments * k, tile_shape(block, 2048)
         self._figures = AsyncResult(xp, (block.n_segments, len(Figures._fields)))
         self._move_centers = Launcher(
@@ -83,13 +83,10 @@ class FusedClusterSums(ClusterSums):
             return False
         return True
 
-    def last_gain(self) -> np.ndarray:
-        return self.moves()()[1]
-
     def moves(self) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
         if not self._moves_on_device:
             return super().moves()
-        to_host, by_part, firsts = self.backend.to_host, self._by_part, self._first_parts[:-1]
+        to_host, by_part, firsts = self.device.to_host, self._by_part, self._first_parts[:-1]
         added = self.block.sizes if self._first_labels else 0
 
         def fetch() -> tuple[np.ndarray, np.ndarray]:
@@ -158,15 +155,9 @@ class FusedClusterSums(ClusterSums):
         block = self.block
         sorting = block.n_features >= SORT_FEATURES and block.n_rows >= SORT_ROWS * block.n_segments * self.k
         shape = tile_shape(block, SORTED_TILE_VALUES if sorting else TILE_VALUES)
-        for run in runs_of(block.n_rows, self.backend.chunk_rows(32) if sorting else block.n_rows):
+        for run in runs_of(block.n_rows, self.device.chunk_rows(32) if sorting else block.n_rows):
             order = block.xp.argsort(labels[run]) if sorting else None
             arguments = (*row_arguments(block)[:3], block.weights, *self._target, labels, order, run.start, run.stop)
             programs = triton.cdiv(run.stop - run.start, shape["ROWS"])
             on_kernel = partial(launch, add_rows, programs, *arguments, **shape, **ROW_OPTIONS)
-            self._status.attempt(on_kernel, partial(self._add_in_array_code, labels, run))
-
-    def _add_in_array_code(self, labels: Array, run: slice) -> None:
-        step = self.backend.sum_rows(self.block.row_width)
-        for start in range(run.start, run.stop, step):
-            rows = slice(start, min(start + step, run.stop))
-            self.add(self._sums, rows, labels[rows])
+            self._status.attempt(on_kernel, partial(self.add, self._sums, run, labels[run]))

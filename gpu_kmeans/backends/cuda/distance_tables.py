@@ -10,7 +10,6 @@ import triton
 import triton.language as tl
 
 from gpu_kmeans.backends.arrays.scoring import distance_ceiling
-from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block, runs_of
 from gpu_kmeans.backends.cuda.launch import launch
 from gpu_kmeans.backends.cuda.rows import (
@@ -21,6 +20,7 @@ from gpu_kmeans.backends.cuda.rows import (
     source_rows,
     tile_shape,
 )
+from gpu_kmeans.backends.protocol import Device
 from gpu_kmeans.backends.shift_scale import ShiftScale
 
 TILE_VALUES = 1024
@@ -30,38 +30,34 @@ class Tables:
     """Squared distances in `dtype` are within `rtol`. A `shift_scale` without a scale keeps the rows' own units."""
 
     def __init__(
-        self, backend: Backend, block: Block, shift_scale: ShiftScale, centers: Array, dtype: Any, rtol: float
+        self, device: Device, block: Block, shift_scale: ShiftScale, centers: Array, dtype: Any, rtol: float
     ) -> None:
         self._block, self._shift_scale, self._dtype = block, shift_scale, np.dtype(dtype)
         self._centers, self._k = block.xp.ascontiguousarray(centers), centers.shape[1]
-        self._points, self._point_squares = self._framed((self._centers, None, None), slice(0, self._k))
+        self._points, self._point_squares = self._shifted((self._centers, None, None), slice(0, self._k))
         # The error is at most (features + 8) unit roundoffs of (|x| + |c|)^2, as in array code.
         self._doubt = 1.02 * (block.n_features + 8) * float(np.finfo(dtype).eps) / rtol
-        self.runs = runs_of(block.n_rows, backend.chunk_rows(self._dtype.itemsize * (self._k + block.n_features + 1)))
+        self.runs = runs_of(block.n_rows, device.chunk_rows(self._dtype.itemsize * (self._k + block.n_features + 1)))
 
     def squares(self, run: slice) -> Array:
         """`Scorer.distances` for a run of rows."""
-        rows, squares = self._framed(row_arguments(self._block)[:3], run)
+        rows, squares = self._shifted(row_arguments(self._block)[:3], run)
         return self._finish(self._points @ rows.T, squares, run, None)
 
     def fill(self, result: Array, run: slice) -> None:
-        """Write a run of rows of `Backend.pairwise`."""
-        rows, squares = self._framed(row_arguments(self._block)[:3], run)
+        """Write a run of rows of `Backend.distances`."""
+        rows, squares = self._shifted(row_arguments(self._block)[:3], run)
         self._finish(rows @ self._points.T, squares, run, result)
 
-    def _framed(self, rows: tuple[Any, ...], run: slice) -> tuple[Array, Array]:
+    def _shifted(self, rows: tuple[Any, ...], run: slice) -> tuple[Array, Array]:
         block, count = self._block, run.stop - run.start
-        with_shift_scale, squares = (
-            block.xp.empty((count, block.n_features), self._dtype),
-            block.xp.empty(count, self._dtype),
-        )
+        shifted = block.xp.empty((count, block.n_features), self._dtype)
+        squares = block.xp.empty(count, self._dtype)
         exact = tl.float64 if self._dtype == np.float64 else exact_type(block)
-        arguments, shape = (
-            (*rows, *self._shift_scale, with_shift_scale, squares, run.start, count),
-            tile_shape(block, TILE_VALUES),
-        )
+        arguments = (*rows, *self._shift_scale, shifted, squares, run.start, count)
+        shape = tile_shape(block, TILE_VALUES)
         launch(shift_rows, triton.cdiv(count, shape["ROWS"]), *arguments, **shape, TYPE=exact)
-        return with_shift_scale, squares
+        return shifted, squares
 
     def _finish(self, products: Array, squares: Array, run: slice, result: Array | None) -> Array:
         block, products = self._block, self._block.xp.ascontiguousarray(products)
@@ -69,14 +65,8 @@ class Tables:
         launch(
             finish_table,
             triton.cdiv(len(squares), TILE_VALUES // slots) * triton.cdiv(self._k, slots),
-            *(
-                *row_arguments(block)[:3],
-                self._centers,
-                self._shift_scale.scale,
-                products,
-                squares,
-                self._point_squares,
-            ),
+            *row_arguments(block)[:3],
+            *(self._centers, self._shift_scale.scale, products, squares, self._point_squares),
             *(result, run.start, len(squares), self._k),
             D=block.n_features,
             ROWS=TILE_VALUES // slots,
@@ -94,7 +84,7 @@ def shift_rows(
     inverse_norms: tl.tensor,
     origin: tl.tensor,
     scale: tl.tensor,
-    with_shift_scale: tl.tensor,
+    shifted: tl.tensor,
     squares: tl.tensor,
     start: int,
     count: int,
@@ -106,15 +96,15 @@ def shift_rows(
     """ROWS of the `count` rows from `start`, shifted and scaled in TYPE, and their squared lengths."""
     entries = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     sources = source_rows(index, start + tl.minimum(entries, count - 1))
-    total = tl.zeros([ROWS, COLUMNS], with_shift_scale.dtype.element_ty)
+    total = tl.zeros([ROWS, COLUMNS], shifted.dtype.element_ty)
     for first in range(0, D, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)[None, :]
         rows = load_values(values, inverse_norms, sources[:, None], columns, D, TYPE)
         rows -= tl.load(origin + columns, columns < D, 0).to(TYPE)
         if scale is not None:
             rows *= tl.load(scale).to(TYPE)
-        rows = rows.to(with_shift_scale.dtype.element_ty)
-        tl.store(with_shift_scale + entries[:, None] * D + columns, rows, (entries[:, None] < count) & (columns < D))
+        rows = rows.to(shifted.dtype.element_ty)
+        tl.store(shifted + entries[:, None] * D + columns, rows, (entries[:, None] < count) & (columns < D))
         total += rows * rows
     tl.store(squares + entries, tl.sum(total, 1), entries < count)
 

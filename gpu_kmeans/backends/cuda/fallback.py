@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpu_kmeans.backends.base import Assigner
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.cuda.launch import KernelError
+from gpu_kmeans.backends.protocol import Assigner
 
 Result = TypeVar("Result")
 

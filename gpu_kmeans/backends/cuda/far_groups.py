@@ -1,17 +1,15 @@
 """Far groups on the fused kernels: each becomes a segment with its own origin, so that all share their launches."""
 
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
-from gpu_kmeans.backends.arrays.far_groups import REMOTENESS, TYPICAL_NORM, length_in, sample_far_groups
 from gpu_kmeans.backends.block import Array, Block
-from gpu_kmeans.backends.cuda.assigners import FilterAssigner, pass_work
+from gpu_kmeans.backends.cuda.assigners import FilterAssigner, FilterPlan, pass_work
+from gpu_kmeans.backends.cuda.far_group_search import REMOTENESS, TYPICAL_NORM, length_in, sample_far_groups
+from gpu_kmeans.backends.protocol import Backend
 from gpu_kmeans.backends.shift_scale import ShiftScale, shift_scale_around
-
-if TYPE_CHECKING:
-    from gpu_kmeans.backends.cuda.backend import TritonBackend
 
 # The look for far groups idles the device for one small read, so it waits for a pass of this many multiply-adds, in a
 # fit and in a single assignment: 17 and 140 microseconds at an H100's data-sheet rate. Neither has been timed.
@@ -23,8 +21,12 @@ SAMPLE_ROWS = 512
 ROWS_PER_COPY, COPY_BYTES = 16, 24
 
 
+class FilterBackend(Backend, Protocol):
+    def checked_plan(self, block: Block, k: int, *, reused: bool) -> FilterPlan | None: ...
+
+
 def _filter_assigner(
-    backend: "TritonBackend", block: Block, shift_scale: ShiftScale, k: int, *, reused: bool
+    backend: FilterBackend, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool
 ) -> FilterAssigner:
     plan = backend.checked_plan(block, k, reused=reused)
     assert plan is not None
@@ -32,11 +34,9 @@ def _filter_assigner(
 
 
 class FarGroupAssigner:
-    """A `FilterAssigner` that starts over in several origins if its first tier 1 leaves many remote rows in doubt."""
+    """A `FilterAssigner` that starts over with several origins if its first tier 1 leaves many remote rows in doubt."""
 
-    def __init__(
-        self, backend: "TritonBackend", block: Block, shift_scale: ShiftScale, k: int, *, reused: bool
-    ) -> None:
+    def __init__(self, backend: FilterBackend, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> None:
         self._backend, self._block, self._shift_scale, self._k, self._reused = backend, block, shift_scale, k, reused
         self.inner = _filter_assigner(backend, block, shift_scale, k, reused=reused)
         self._looks = block.n_segments == 1 and pass_work(block, k) >= (FIT_WORK if reused else SINGLE_WORK)
@@ -64,16 +64,16 @@ class FarGroupAssigner:
         """On the host, each far group's shift and scale, then the other rows'. Empty if there is no group."""
         backend, block = self._backend, self._block
         doubtful, n_remote = self.inner.near_ties()
-        most = (
-            int(min(block.n_rows / ROWS_PER_COPY, backend.spare_bytes / 4 / COPY_BYTES / block.n_features)) // self._k
-        )
+        n_copies = min(block.n_rows / ROWS_PER_COPY, backend.device.spare_bytes / 4 / COPY_BYTES / block.n_features)
+        most = int(n_copies) // self._k
         if n_remote <= REMOTE_SHARE * block.n_rows or most < 1:
             return []
         # Sorting makes the sample the same in every run, and shuffling keeps a run of odd rows from ending the search.
         places = np.random.default_rng(0).choice(len(doubtful), min(SAMPLE_ROWS, len(doubtful)), replace=False)
-        sample = backend.to_host(block.read(block.xp.sort(doubtful).take(block.xp.asarray(places))))
-        outer = ShiftScale(*map(backend.to_host, self._shift_scale))
-        far_groups = list(islice(sample_far_groups(sample, backend.to_host(centers)[0], outer, block.exact_type), most))
+        sample = backend.device.to_host(block.read(block.xp.sort(doubtful).take(block.xp.asarray(places))))
+        outer = ShiftScale(*map(backend.device.to_host, self._shift_scale))
+        found = sample_far_groups(sample, backend.device.to_host(centers)[0], outer, block.exact_type)
+        far_groups = list(islice(found, most))
         return [*far_groups, outer] if far_groups else []
 
     def _separate(self, shift_scales: list[ShiftScale]) -> None:
@@ -84,8 +84,10 @@ class FarGroupAssigner:
         self._order = xp.argsort(homes, kind="stable").astype(np.int32)
         offsets = xp.searchsorted(homes.take(self._order), xp.arange(len(shift_scales) + 1, dtype=np.int32))
         self._labels, self._n_groups = homes, len(shift_scales)
-        regrouped = block.select(self._order, backend.to_host(offsets))
-        rest = backend.within(backend.spare_bytes / 2)  # the order, labels and centres' copies take the other half
+        regrouped = block.select(self._order, backend.device.to_host(offsets))
+        rest = backend.within(
+            backend.device.spare_bytes / 2
+        )  # the order, labels and centres' copies take the other half
         self.inner = _filter_assigner(
             rest, regrouped, ShiftScale(*map(xp.asarray, shift_scale)), self._k, reused=self._reused
         )

@@ -19,7 +19,7 @@ def split(with_shift_scale: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def load_framed(
+def load_shifted(
     values: tl.tensor,
     inverse_norms: tl.tensor,
     sources: tl.tensor,
@@ -54,7 +54,7 @@ def measure_rows(
     lost = squares
     for first in range(0, WIDTH, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)[None, :]
-        high, rest = split(load_framed(values, inverse_norms, rows[0], rows[1], rows[2], columns, D, TYPE))
+        high, rest = split(load_shifted(values, inverse_norms, rows[0], rows[1], rows[2], columns, D, TYPE))
         if copies is not None:
             tl.store(copies[:, None] + columns, high, real[:, None] & (columns < WIDTH))
         kept = high.to(tl.float32) + rest if FINE else high.to(tl.float32)
@@ -132,7 +132,9 @@ def pack_centers(
         lost = tl.zeros([ROWS, COLUMNS], tl.float32)
         for first in range(0, PADDED, COLUMNS):
             columns = first + tl.arange(0, COLUMNS)[None, :]
-            high, rest = split(load_framed(centers, None, sources, origin + segment * D, scale, columns, D, tl.float64))
+            high, rest = split(
+                load_shifted(centers, None, sources, origin + segment * D, scale, columns, D, tl.float64)
+            )
             low = rest.to(tl.float16)
             tl.store(highs + slot[:, None] * PADDED + columns, high)
             tl.store(lows + slot[:, None] * PADDED + columns, low)

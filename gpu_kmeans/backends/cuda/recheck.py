@@ -7,13 +7,13 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.cuda.assigners import pass_work
 from gpu_kmeans.backends.cuda.launch import launch
 from gpu_kmeans.backends.cuda.rows import direct_distances, row_arguments, source_rows, tile_shape
 from gpu_kmeans.backends.cuda.self_check import WrongResultError
 from gpu_kmeans.backends.fixed_point import FixedPointScale
+from gpu_kmeans.backends.protocol import Device
 
 # One launch for this many multiply-adds, which take 2.2 ms at an H100's data-sheet rate.
 SAMPLE_WORK = 1 << 40
@@ -25,8 +25,8 @@ TIE = tl.constexpr(1e-9)  # of squared distances
 class Recheck:
     """The checks of one run of Lloyd's algorithm. Only `verify` waits for the device."""
 
-    def __init__(self, backend: Backend, block: Block, k: int) -> None:
-        self._backend, self._block, self._k = backend, block, k
+    def __init__(self, device: Device, block: Block, k: int) -> None:
+        self._device, self._block, self._k = device, block, k
         self._work = self._n_labels = self._n_sampled = 0  # the first two count from the last sample
         self._wrong: Array = None
 
@@ -34,7 +34,7 @@ class Recheck:
         """Check some `labels` of resident rows, all or a window, if enough work has been done since the last time."""
         self._work += pass_work(block, self._k)
         self._n_labels += block.n_rows
-        if self._work < SAMPLE_WORK or block.metric is not None:
+        if self._work < SAMPLE_WORK or not block.metric.is_builtin:
             return
         if self._wrong is None:
             self._wrong = block.xp.zeros(1, np.int32)
@@ -53,7 +53,7 @@ class Recheck:
         """Raise `WrongResultError` if a sample failed, or if the sums in `replicas` have lost or gained weight."""
         if self._wrong is None:
             return
-        block, to_host = self._block, self._backend.to_host
+        block, to_host = self._block, self._device.to_host
         weights = to_host(replicas[..., -1].sum(axis=0))  # (digits, clusters)
         if wrong := int(to_host(self._wrong)[0]):
             raise WrongResultError(f"{self._n_sampled} sampled labels of a fit failed {wrong} float64 comparisons")

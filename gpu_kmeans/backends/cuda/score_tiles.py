@@ -9,7 +9,7 @@ is one float16 product, and with them three, which give about 22 bits.
 import triton
 import triton.language as tl
 
-from gpu_kmeans.backends.cuda.packing_kernels import load_framed, split
+from gpu_kmeans.backends.cuda.packing_kernels import load_shifted, split
 
 
 @triton.jit
@@ -25,7 +25,7 @@ def operands(
     """A tile of rows in two float16 parts. `values` is the packed copy if TYPE is float16, and has only the first."""
     columns = first + tl.arange(0, COLUMNS)[None, :]
     if TYPE.is_fp32() or TYPE.is_fp64():
-        high, rest = split(load_framed(values, inverse_norms, rows[0], rows[1], rows[2], columns, D, TYPE))
+        high, rest = split(load_shifted(values, inverse_norms, rows[0], rows[1], rows[2], columns, D, TYPE))
         low = rest.to(tl.float16)
     else:
         if D % COLUMNS == 0:

@@ -6,7 +6,7 @@ With `uppers` and `lowers`, the tier that decides a row also leaves its bounds, 
 import triton
 import triton.language as tl
 
-from gpu_kmeans.backends.arrays.far_groups import REMOTENESS, TYPICAL_NORM
+from gpu_kmeans.backends.cuda.far_group_search import REMOTENESS, TYPICAL_NORM
 from gpu_kmeans.backends.cuda.packing_kernels import measure_rows
 from gpu_kmeans.backends.cuda.rounding import DOWN, UP, closest, farthest, rounding_of, score_slack, subnormal_error
 from gpu_kmeans.backends.cuda.rows import direct_distances, source_rows

@@ -8,7 +8,7 @@ import hashlib
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import triton
@@ -17,10 +17,8 @@ from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.cuda.assigners import FilterPlan, make_assigner
 from gpu_kmeans.backends.cuda.launch import KernelError, compile_only
 from gpu_kmeans.backends.planted_ties import count_wrong_labels, near_ties
+from gpu_kmeans.backends.protocol import Device
 from gpu_kmeans.backends.shift_scale import ShiftScale, shift_scale_around
-
-if TYPE_CHECKING:
-    from gpu_kmeans.backends.base import Backend
 
 # Neither fills a whole number of tiles. Wide rows get fewer, to keep the host's float64 pass short.
 MOST_ROWS, LEAST_ROWS, MOST_VALUES = 1000, 70, 1 << 18
@@ -32,9 +30,9 @@ class WrongResultError(KernelError):
     """A kernel ran, and failed a check of its results."""
 
 
-def check_variant(backend: "Backend", like: Block, k: int, plan: FilterPlan | None) -> None:
+def check_variant(device: Device, like: Block, k: int, plan: FilterPlan | None) -> None:
     """Raise `KernelError` unless the kernels that would label the block `like` pass now, or have passed before."""
-    xp = backend.xp
+    xp = device.xp
     k = min(k, MOST_TILES * (plan.lanes if plan else 16) - SPARE_SLOTS)  # no kernel is specialised on it
     block, rows, centers = _planted(like, k)
     shift_scale = ShiftScale(*map(xp.asarray, shift_scale_around(rows[None], np.abs(rows).max(), block.exact_type)))
@@ -48,7 +46,7 @@ def check_variant(backend: "Backend", like: Block, k: int, plan: FilterPlan | No
     assigner = make_assigner(block, shift_scale, k, plan)
     for points in [centers, _drifted(centers, rows)] if plan and plan.prunes else [centers]:
         points = points.astype(block.precision).astype(np.float64)
-        labels = backend.to_host(assigner.assign(xp.asarray(points[None]), active))
+        labels = device.to_host(assigner.assign(xp.asarray(points[None]), active))
         if wrong := count_wrong_labels(rows, points, labels):
             shape = f"{block.n_features} columns of {block.values.dtype}, {k} centres"
             raise WrongResultError(f"{wrong} of {len(rows)} test rows got a wrong label: {shape}")

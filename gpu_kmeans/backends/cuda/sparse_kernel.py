@@ -3,9 +3,9 @@
 import triton
 import triton.language as tl
 
-from gpu_kmeans.backends.base import Backend
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.cuda.launch import launch
+from gpu_kmeans.backends.protocol import Device
 from gpu_kmeans.backends.sparse_block import Compressed
 
 # Neither has been timed.
@@ -13,8 +13,8 @@ VECTOR_TILE = {"ROWS": 32, "ENTRIES": 32, "COLUMNS": 1}
 MATRIX_TILE = {"ROWS": 8, "ENTRIES": 8, "COLUMNS": 32}
 
 
-def sparse_product(backend: Backend, rows: Compressed, table: Array) -> Array:
-    xp, n_rows, width = backend.xp, rows.shape[0], table.shape[1]
+def sparse_product(device: Device, rows: Compressed, table: Array) -> Array:
+    xp, n_rows, width = device.xp, rows.shape[0], table.shape[1]
     product, tile = xp.empty((n_rows, width), table.dtype), VECTOR_TILE if width == 1 else MATRIX_TILE
     launch(
         multiply_csr,

@@ -8,8 +8,8 @@ No multiply may be fused with an add here: a row must give the same digits in ev
 import triton
 import triton.language as tl
 
-from gpu_kmeans.backends.arrays.cluster_sums import Figures
 from gpu_kmeans.backends.cuda.rows import load_values, locate, source_rows
+from gpu_kmeans.backends.protocol import Figures
 
 WARP = tl.constexpr(32)
 FIGURES = tl.constexpr(len(Figures._fields))

@@ -13,6 +13,7 @@ from gpu_kmeans import KMeans
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cuda import assigners, work_lists
 from gpu_kmeans.backends.select import select_backend
+from gpu_kmeans.backends.shift_scale import shift_scale_of
 from tests.conftest import running_on
 from tests.interpreter import SHARED_MEMORY, recording
 from tests.oracle import blobs, squared_distances
@@ -43,7 +44,7 @@ class Checked:
         self.offsets = np.array(offsets or [0, len(X)])
         backend = select_backend(device, data_device=None, work=0).within(spare_bytes)
         block = Block(self.xp, self.xp.asarray(X), np.promote_types(X.dtype, "f4"), self.offsets)
-        shift_scale = backend.shift_scale(block, backend.magnitudes(block))
+        shift_scale = shift_scale_of(block, backend.magnitudes(block).largest, backend.device.to_host)
         self.scales, self.assigner = shift_scale.scale.get(), backend.assigner(block, shift_scale, k, reused=reused)
         self.labels = np.zeros(len(X), int)
 

@@ -120,18 +120,14 @@ def test_queries(refuse, method, kernel):
     assert_allclose(getattr(model.set_params(device="cuda"), method)(X), expected, rtol=1e-6)
 
 
-def test_tables_of_distances_give_no_row_twice(refuse):
+def test_tables_of_distances_that_fail_midway(refuse):
     refuse("finish_table", 2)
     backend = select_backend("cuda", data_device=None, work=0)
-    data, total = load_dataset(backend, X, X.dtype), np.zeros((5, len(X)))
-
-    def add(rows, distances):
-        total[:, rows] += distances.get()
-
-    backend.within(64 * 64 * 20).map_distances(
-        add, data.block, data.shift_scale, data.as_centers(X[None, :5]), "f4", 0.05
-    )
-    assert_allclose(total.T, squared_distances(X, X[:5]) * data.shift_scale.scale.item() ** 2, rtol=0.05)
+    data = load_dataset(backend, X, X.dtype)
+    centers = data.as_centers(X[None, :5])
+    _, squares = backend.within(64 * 64 * 20).nearest(data.block, data.shift_scale, centers, 5, "f4")
+    expected = np.sort(squared_distances(X, X[:5])) * data.shift_scale.scale.item() ** 2
+    assert_allclose(squares.get().T, expected, rtol=0.05)
 
 
 def test_kernels_that_found_no_room_to_load_are_tried_again(refuse):

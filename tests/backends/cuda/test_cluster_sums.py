@@ -16,7 +16,7 @@ def steps(device, X, weights, sizes):
     """The sums, centres and figures after each of three labellings. The first segment sits out the last."""
     backend, rng, found = select_backend(device, data_device=None, work=0), np.random.default_rng(0), []
     firsts, labels = K * np.arange(len(sizes)).repeat(sizes), rng.integers(K, size=len(X))
-    with backend.activate():
+    with backend.device.activate():
         data = load_dataset(backend, X, X.dtype, weights=weights).select(rng.permutation(len(X)), np.array(sizes))
         cluster_sums, centers = (
             backend.cluster_sums(data.block, data.fixed_point, K),
@@ -24,9 +24,15 @@ def steps(device, X, weights, sizes):
         )
         for active in np.array([[True, True], [True, True], [False, True]]):
             labels = np.where(active.repeat(sizes) & (rng.random(len(X)) < 0.1), (labels + 1) % K, labels)
-            cluster_sums.record(backend.upload((firsts + labels).astype(np.int32)), centers, active)
+            cluster_sums.record(backend.device.upload((firsts + labels).astype(np.int32)), centers, active)
             centers, figures = cluster_sums.update(centers, active)
-            found.append((backend.to_host(cluster_sums.totals()).copy(), backend.to_host(centers), np.array(figures())))
+            found.append(
+                (
+                    backend.device.to_host(cluster_sums.totals()).copy(),
+                    backend.device.to_host(centers),
+                    np.array(figures()),
+                )
+            )
     return found
 
 

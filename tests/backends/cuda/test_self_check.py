@@ -132,7 +132,7 @@ def test_a_sound_card_passes_on_the_very_kernels_of_the_job(
     monkeypatch.setattr(self_check, "MOST_ROWS", 70)
     monkeypatch.setattr(self_check, "_record_path", lambda *_: None)
     backend, n, bfloat16 = select_backend(device, data_device=None, work=0), 5000, dtype is ml_dtypes.bfloat16
-    xp, precision = backend.xp, np.dtype("f8" if dtype == "f8" else "f4")
+    xp, precision = backend.device.xp, np.dtype("f8" if dtype == "f8" else "f4")
     values = xp.ones((n + 1, d), "i2" if bfloat16 else dtype)[shift : n + shift]
     index, norms = xp.arange(n + 1, dtype="i4")[shift:-1] if indexed else None, xp.ones(n) if spherical else None
     block = Block(xp, values, precision, np.array([0, 1000, n - 1]), index, None, norms, bfloat16=bfloat16)
@@ -141,7 +141,7 @@ def test_a_sound_card_passes_on_the_very_kernels_of_the_job(
         with launch.compile_only() as of_job:
             assigners.make_assigner(block, shift_scale, k, plan).assign(xp.zeros((2, k, d)), np.ones(2, bool))
         precompiled = len(recorded)
-        check_variant(backend, block, k, plan)
+        check_variant(backend.device, block, k, plan)
     assert len(of_job) == (1 if d <= 8 else 9 if k > 64 else 7 if k > 16 else 6)
     assert len(recorded) == precompiled
 
@@ -159,7 +159,7 @@ def test_a_pass_is_remembered_by_card_driver_and_kernel(checked, monkeypatch, tm
     monkeypatch.setattr(self_check, "DRIVER_VERSION_FILE", tmp_path / "version")
     backend, runtime = select_backend("cuda", data_device=None, work=0), fake_cupy.cupy.cuda.runtime
     block, kernel = (
-        Block(backend.xp, backend.xp.ones((5, 2)), np.dtype("f8"), np.array([0, 5])),
+        Block(backend.device.xp, backend.device.xp.ones((5, 2)), np.dtype("f8"), np.array([0, 5])),
         types.SimpleNamespace(),
     )
     record_path, kernel.hash = self_check._record_path, "first"
@@ -167,7 +167,7 @@ def test_a_pass_is_remembered_by_card_driver_and_kernel(checked, monkeypatch, tm
 
     def runs():
         before = launches.total()
-        check_variant(backend, block, 4, None)
+        check_variant(backend.device, block, 4, None)
         return launches.total() - before
 
     for change in (

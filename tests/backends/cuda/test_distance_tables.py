@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans.backends.arrays.scoring import distance_ceiling
 from gpu_kmeans.backends.select import select_backend
@@ -18,14 +18,13 @@ def test_tables_in_several_runs_of_reordered_rows(device, d, k, far):
     X[1] *= far
     backend = select_backend(device, data_device=None, work=0)
     order, expected = np.arange(70)[::-1], squared_distances(X[::-1], X[:k])
-    with backend.activate():
+    with backend.device.activate():
         data = load_dataset(backend, X, X.dtype).select(order, np.array([70]))
-        backend, centers, found = backend.within(64 * 8 * (k + d + 1) * 20), data.as_centers(X[None, :k]), []
-        table = backend.pairwise(data.block, data.shift_scale.origin, centers, 1e-8)
-        backend.map_distances(
-            lambda _, part: found.append(part.get()), data.block, data.shift_scale, centers, "f4", 0.05
-        )
+        backend, centers = backend.within(64 * 8 * (k + d + 1) * 20), data.as_centers(X[None, :k])
+        table = data.xp.empty((70, k), "f4")
+        backend.distances(data.block, data.shift_scale.origin, centers, 1e-8, table)
+        numbers, squares = backend.nearest(data.block, data.shift_scale, centers, k, "f4")
         assert_allclose(table.get(), np.sqrt(expected), rtol=1e-7)
-        with_shift_scale = np.minimum(expected * data.shift_scale.scale.item() ** 2, distance_ceiling("f4"))
-    assert len(found) == 2
-    assert_allclose(np.hstack(found).T, with_shift_scale, rtol=0.05)
+        scaled = np.minimum(expected * data.shift_scale.scale.item() ** 2, distance_ceiling("f4"))
+        assert_array_equal(np.sort(numbers.get(), axis=0), np.indices((k, 70))[0])
+        assert_allclose(squares.get(), np.take_along_axis(scaled.T, numbers.get(), 0), rtol=0.05)

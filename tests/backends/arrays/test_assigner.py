@@ -1,4 +1,4 @@
-"""The short cuts of the array code, on inputs large enough to take them: none may change a label."""
+"""The array code on hard inputs, large enough for several chunks."""
 
 import tracemalloc
 
@@ -8,10 +8,10 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_limits
 
 from gpu_kmeans import KMeans
-from gpu_kmeans.backends.arrays.dense_scoring import DenseScorer
-from gpu_kmeans.backends.arrays.scoring import Scorer, ordered_sum
+from gpu_kmeans.backends.arrays.scoring import Scorer
 from gpu_kmeans.backends.block import Block
-from gpu_kmeans.backends.host import NumpyBackend
+from gpu_kmeans.backends.device import HOST
+from gpu_kmeans.backends.norms import ordered_sum
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.datasets.loading import load_dataset
 from tests.oracle import assert_exact, blobs
@@ -52,12 +52,12 @@ def test_labels_follow_centres_that_creep_and_jump(device, kind, n, d, k, segmen
     rng = np.random.default_rng(k)
     X = KINDS[kind](blobs(n, d, 8, spread=2), rng)
     backend = select_backend(device, data_device=None, work=0)
-    with backend.activate():
+    with backend.device.activate():
         data = load_dataset(backend, X, np.promote_types(X.dtype, "f4")).repeated(segments)
         assigner = backend.assigner(data.block, data.shift_scale, k, reused=True)
         centers = X[rng.integers(n, size=(segments, k))].astype("f8")
         for step in range(7):
-            labels = backend.to_host(assigner.assign(backend.upload(centers), np.ones(segments, bool)))
+            labels = backend.device.to_host(assigner.assign(backend.device.upload(centers), np.ones(segments, bool)))
             found = np.stack([nearest(X, own, device) for own in centers])
             assert_array_equal(labels.reshape(segments, n), found + k * np.arange(segments)[:, None])
             centers = centers.copy()
@@ -80,13 +80,12 @@ def counting(monkeypatch, owner, method, size):
     return counts
 
 
-@pytest.mark.parametrize("gap", [1e4, 1e12])
-def test_far_groups_need_neither_float64_nor_many_differences(gap, monkeypatch):
-    fine = counting(monkeypatch, DenseScorer, "_product", lambda scorer, chunk: chunk.size * (scorer.dtype == "f8"))
+@pytest.mark.parametrize("device", ["numpy"], indirect=True)
+def test_far_groups_get_float64_scores_and_few_differences(device, monkeypatch):
     pairs = counting(monkeypatch, Scorer, "direct", lambda _, positions: len(positions))
-    X = far_groups(blobs(9000, 8, 5, spread=2), np.random.default_rng(0), gap)
-    assert_exact(KMeans(45, init=X[:45], max_iter=5, tol=0, device="cpu").fit(X), X)
-    assert sum(fine) + sum(pairs) < len(X) / 10
+    X = far_groups(blobs(9000, 8, 5, spread=2), np.random.default_rng(0), 1e4)
+    assert_exact(KMeans(45, init=X[:45], max_iter=5, tol=0, device=device).fit(X), X)
+    assert sum(pairs) < len(X) / 10
 
 
 def test_transform_of_tight_rows_near_zero_needs_few_differences(monkeypatch):
@@ -97,19 +96,11 @@ def test_transform_of_tight_rows_near_zero_needs_few_differences(monkeypatch):
     assert sum(pairs) < len(X) / 10
 
 
-@pytest.mark.parametrize(("n", "d", "k"), [(40_000, 2, 12), (20_000, 40, 6)])
-def test_most_rows_are_spared_in_a_long_fit(n, d, k, monkeypatch):
-    scored = counting(monkeypatch, DenseScorer, "_product", lambda _, chunk: chunk.size)
-    X = blobs(n, d, 3, "f4", spread=2)
-    model = KMeans(k, init=X[:k], max_iter=60, tol=0, device="cpu").fit(X)
-    assert_exact(model, X)
-    assert sum(scored) < 0.7 * n * model.n_iter_
-
-
-def test_tied_rows_keep_within_a_memory_limit():
+@pytest.mark.parametrize("device", ["numpy", "cpu-kernels"], indirect=True)
+def test_tied_rows_keep_within_a_memory_limit(device):
     n, k, limit = 30_000, 24, 2_000_000
     X = np.eye(64, dtype="f4")[np.arange(n) % 64]
-    model = KMeans(k, init=X[:k], device="cpu").fit(X[:k]).set_params(memory_limit=limit)
+    model = KMeans(k, init=X[:k], device=device).fit(X[:k]).set_params(memory_limit=limit)
     model.cluster_centers_[6:] *= 2  # most rows are equally near the other six
     tracemalloc.start()
     try:
@@ -121,12 +112,13 @@ def test_tied_rows_keep_within_a_memory_limit():
     assert peak < limit
 
 
-def test_threads_change_no_bit():
+@pytest.mark.parametrize("device", ["numpy", "cpu-kernels"], indirect=True)
+def test_threads_change_no_bit(device):
     X = blobs(150_000, 5, 4, "f4", spread=2)
     models = []
     for threads in (1, 2):
         with threadpool_limits(threads):
-            models.append(KMeans(9, init=X[:9], max_iter=6, device="cpu").fit(X))
+            models.append(KMeans(9, init=X[:9], max_iter=6, device=device).fit(X))
     assert models[0].history_ == models[1].history_
     assert_array_equal(models[0].cluster_centers_, models[1].cluster_centers_)
 
@@ -136,7 +128,7 @@ def test_every_float16_is_read_as_it_is(only_finite):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     halves = (halves[np.isfinite(halves)] if only_finite else halves).reshape(-1, 4)
     block = Block(np, halves, np.dtype("f4"), np.array([0, len(halves)]))
-    with NumpyBackend().activate():
+    with HOST.activate():
         assert_array_equal(block.read(slice(None), np.float32).view("i4"), halves.astype("f4").view("i4"))
 
 

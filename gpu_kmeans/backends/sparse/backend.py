@@ -1,0 +1,112 @@
+"""The operations that read rows, for a `SparseBlock`. Their cost follows the stored values, not the columns."""
+
+from functools import partial
+from typing import Any, Protocol, cast, runtime_checkable
+
+import numpy as np
+
+from gpu_kmeans.backends.arrays.assigner import ArrayAssigner
+from gpu_kmeans.backends.arrays.backend import ArrayBackend
+from gpu_kmeans.backends.arrays.cluster_sums import ArrayClusterSums
+from gpu_kmeans.backends.arrays.scoring import Scorer
+from gpu_kmeans.backends.block import Array, Block, Positions
+from gpu_kmeans.backends.fixed_point import FixedPointScale
+from gpu_kmeans.backends.protocol import Assigner, Backend, ClusterSums, weighted_sums
+from gpu_kmeans.backends.shift_scale import ShiftScale
+from gpu_kmeans.backends.sparse.distances import SparseDistances
+from gpu_kmeans.backends.sparse.product import sparse_product
+from gpu_kmeans.backends.sparse.pruning import PruningAssigner
+from gpu_kmeans.backends.sparse.scoring import PairScorer, SparseScorer
+from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
+
+
+@runtime_checkable
+class HasSparseKernel(Protocol):
+    def sparse_product(self, rows: Compressed, table: Array) -> Array: ...
+
+
+class SparseBackend(ArrayBackend):
+    """Runs on the device of a `dense` backend, and on its kernels where they apply."""
+
+    def __init__(self, dense: Backend) -> None:
+        super().__init__(dense.device)
+        self.dense = dense
+        product = dense.sparse_product if isinstance(dense, HasSparseKernel) else partial(sparse_product, dense.device)
+        self._distances = SparseDistances(product)
+
+    def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
+        if not block.metric.is_builtin:
+            return super().assigner(block, shift_scale, k, reused=reused)
+        make_float64_scorer = partial(self._scorer, block, shift_scale, np.float64, reused=False)
+        scorer = (PairScorer if k == 2 else SparseScorer)(
+            self.device, self._distances, _sparse(block), shift_scale.scale, np.float32, reused=reused and k > 1
+        )
+        return (PruningAssigner if reused and k > 2 else ArrayAssigner)(scorer, make_float64_scorer, k)
+
+    def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
+        return SparseClusterSums(self, self._distances, block, fixed_point, k)
+
+    def span_sums(self, block: Block, values: Array) -> np.ndarray:
+        return self.dense.span_sums(block, values)
+
+    def moments(self, block: Block, origin: Array, fixed_point: FixedPointScale) -> tuple[np.ndarray, Array]:
+        """`origin` must be zero, as that of a sparse block's `ShiftScale` is."""
+        cluster_sums = self.cluster_sums(block, fixed_point, 1)
+        cluster_sums.record(block.first_labels(1), None, np.ones(block.n_segments, bool))
+        means, counts = fixed_point.means(block, cluster_sums.totals())
+        squares = self._distances.squares(self.device, _sparse(block), slice(None))
+        return self.device.to_host(means * counts[:, None]), squares.copy()
+
+    def _scorer(self, block: Block, shift_scale: ShiftScale, dtype: Any, *, reused: bool) -> Scorer:
+        if not block.metric.is_builtin:
+            return super()._scorer(block, shift_scale, dtype, reused=reused)
+        return SparseScorer(self.device, self._distances, _sparse(block), shift_scale.scale, dtype, reused=reused)
+
+    def _is_narrow(self, block: Block) -> bool:
+        return False
+
+    def _direct_distances(self, block: Block, positions: Positions, centers: Array, labels: Array) -> Array:
+        return self._distances.direct(self.device, _sparse(block), positions, centers, labels)
+
+    def _stored_values(self, block: Block, positions: Positions) -> Array:
+        data = _sparse(block).entries(positions).data
+        return data if len(data) else block.xp.zeros(1)
+
+
+class SparseClusterSums(ArrayClusterSums):
+    block: SparseBlock
+    value_bytes = 20  # for each of `row_width`, which counts an entry twice
+
+    def __init__(
+        self, backend: Backend, distances: SparseDistances, block: Block, fixed_point: FixedPointScale, k: int
+    ) -> None:
+        super().__init__(backend.device, block, fixed_point, k)
+        self._backend, self._distances = backend, distances
+
+    def _add(self, sums: Array, positions: Positions, new: Array, old: Array | None) -> None:
+        self._add_entries(sums, self.block.entries(positions), self.block.weights_at(positions), new, old)
+
+    def _move(self, positions: Array, new: Array, old: Array, centers: Array) -> Array:
+        rows = self.block.entries(positions)
+        self._add_entries(self._sums, rows, self.block.weights_at(positions), new, old)
+        measure = partial(self._distances.direct, self.device, self.block, positions, centers, rows=rows)
+        return measure(old) - measure(new)
+
+    def _sum_gains(self, subset: Block, positions: Array, gains: Array) -> np.ndarray:
+        return weighted_sums(self._backend, subset, gains)
+
+    def _add_entries(self, sums: Array, rows: Compressed, weights: Array | None, new: Array, old: Array | None) -> None:
+        xp, scale, n_rows, width = self.block.xp, self.fixed_point, len(new), self.block.n_features + 1
+        values = xp.multiply(rows.data, scale.value_scale, dtype=np.float64)
+        shares = xp.ones(n_rows)
+        if weights is not None:
+            shares = weights * scale.weight_scale
+            values *= rows.per_entry(xp, shares)
+        last_column = Compressed(shares * 2.0**scale.bits, xp.full(n_rows, width - 1), xp.arange(n_rows + 1), width)
+        for entries in (rows._replace(data=values), last_column):
+            old_cells = None if old is None else entries.cells(xp, old, width)
+            self._scatter(sums, entries.data, entries.cells(xp, new, width), old_cells)
+
+
+def _sparse(block: Block) -> SparseBlock:
+    return cast(SparseBlock, block)

@@ -1,0 +1,131 @@
+"""Float64 distances from compressed rows to their centres. The cost follows the stored values, not the columns."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpu_kmeans.backends.arrays.scoring import direct_distances
+from gpu_kmeans.backends.block import Array, Positions, runs_of
+from gpu_kmeans.backends.protocol import Device
+from gpu_kmeans.backends.sparse.product import SparseProduct
+from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
+
+# A distance under this share of the centre's squared length loses digits in the expanded form.
+CANCELLATION = 2.0**-6
+
+
+class CenterSums:
+    """Sums over all columns of each centre, worked out once for all chunks."""
+
+    def __init__(self, xp: Any, centers: Array) -> None:
+        self.centers, self.flat, self._xp = centers, centers.reshape(-1, centers.shape[-1]), xp
+        self._totals, self._totalled = xp.empty((3, len(self.flat))), xp.zeros(len(self.flat), bool)
+        # `sum` adds pairwise, so that its error does not grow with the columns.
+        self.lengths = xp.concatenate([xp.square(self.flat[part]).sum(axis=1) for part in runs_of(len(self.flat), 4)])
+
+    @cached_property
+    def unit(self) -> Array:
+        """A power of two whose multiples add up exactly, as far as the centre's squared length."""
+        exponents = self._xp.frexp(self._xp.maximum(self.lengths, 2.0**-900))[1]
+        return self._xp.ldexp(np.float64(2.0**-50), exponents)  # CuPy's `exp2` calls `pow`, which need not be exact
+
+    def terms(self, values: Array, unit: Array) -> list[Array]:
+        """Whether each value is not zero, its square in whole units, and the rest of its square."""
+        squares = values * values
+        whole = self._xp.trunc(squares / unit) * unit
+        return [(values != 0) * 1.0, whole, squares - whole]
+
+    def totals(self, labels: Array) -> Array:
+        """The sums of `terms` for the centres named, as (3, labels). Only those are worked out."""
+        missing = self._xp.unique(labels[~self._totalled[labels]])
+        for part in (missing[run] for run in runs_of(len(missing), 4)):
+            terms = self.terms(self.flat[part], self.unit[part][:, None])
+            self._totals[:, part] = self._xp.stack([term.sum(axis=1) for term in terms])
+            self._totalled[part] = True  # last, since other threads may be looking
+        return self._totals[:, labels]
+
+
+class SparseDistances:
+    """Remembers the lengths of the latest centres, and of the rows of the latest matrix."""
+
+    def __init__(self, product: SparseProduct) -> None:
+        self.product = product
+        self._center_sums: CenterSums | None = None
+        self._squares: tuple[Compressed, Array] | None = None
+
+    def direct(
+        self,
+        device: Device,
+        block: SparseBlock,
+        positions: Positions,
+        centers: Array,
+        labels: Array,
+        rows: Compressed | None = None,
+    ) -> Array:
+        """As `direct_distances`: `|c|^2 + |x|^2 - 2 x.c`, or true differences where that cancels.
+
+        `rows` are those at `positions`, if they are at hand.
+        """
+        xp = block.xp
+        rows = block.entries(positions) if rows is None else rows
+        lengths = self.center_sums(xp, centers).lengths[labels]
+        # With all centres end to end as one vector, a product meets each row with its own.
+        cells = rows.cells(xp, labels, block.n_features, np.int32 if centers.size < 2**31 else np.int64)
+        spread = Compressed(rows.data.astype(np.float64, copy=False), cells, rows.starts, centers.size)
+        products = self.product(spread, centers.reshape(-1, 1))[:, 0]
+        distances = lengths + self.squares(device, block, positions) - 2 * products
+        close = xp.flatnonzero(distances < CANCELLATION * lengths)
+        if len(close):
+            at = close + positions.indices(block.n_rows)[0] if isinstance(positions, slice) else positions[close]
+            distances[close] = self._close(device, block, at, centers, labels[close])
+        return distances
+
+    def center_sums(self, xp: Any, centers: Array) -> CenterSums:
+        known = self._center_sums
+        if known is None or known.centers is not centers:
+            known = self._center_sums = CenterSums(xp, centers)
+        return known
+
+    def squares(self, device: Device, block: SparseBlock, positions: Positions) -> Array:
+        """The rows' squared lengths, which are worked out once for all blocks of a matrix. Never write to them."""
+        xp, known, stored = block.xp, self._squares, block.values
+        if known is None or known[0] is not stored:
+
+            def measure(run: slice) -> Array:
+                rows = stored.run(run)
+                return self._row_sums(xp, rows, xp.square(rows.data, dtype=np.float64))
+
+            runs = runs_of(stored.shape[0], device.chunk_rows(8 * block.row_width))
+            known = self._squares = stored, xp.concatenate(device.map(measure, runs))
+        sources = block.sources(positions)
+        squares = known[1][sources]
+        return squares if block.inverse_norms is None else squares * block.inverse_norms[sources] ** 2
+
+    def _close(self, device: Device, block: SparseBlock, positions: Array, centers: Array, labels: Array) -> Array:
+        """Differences in a row's own columns, plus what the centre has in the others, which is found by subtraction.
+
+        Whole units subtract exactly. Only where the rests of the squares cancel too is a row made dense. The way
+        depends on the row alone, so that neither threads nor the other rows change a bit of its distance.
+        """
+        xp = block.xp
+        sums, rows = self.center_sums(xp, centers), block.entries(positions)
+        met = centers.reshape(-1).take(rows.cells(xp, labels, block.n_features))  # the centre's value at each entry
+        terms = sums.terms(met, rows.per_entry(xp, sums.unit[labels]))
+        totals = sums.totals(labels)
+        count, whole, rest = totals - xp.stack([self._row_sums(xp, rows, term) for term in terms])
+        distances = self._row_sums(xp, rows, (rows.data - met) ** 2) + xp.where(count > 0, whole + rest, 0.0)
+        unsure = xp.flatnonzero((count > 0) & (distances < CANCELLATION * totals[2]))
+        for run in runs_of(len(unsure), device.chunk_rows(16 * block.n_features, least=1)):
+            at = unsure[run]
+            distances[at] = direct_distances(block, positions[at], centers, labels[at])
+        return distances
+
+    def _row_sums(self, xp: Any, rows: Compressed, terms: Array) -> Array:
+        """(rows,) sums of one term for each entry."""
+        if xp is np:
+            sums, filled = np.zeros(rows.shape[0], terms.dtype), rows.starts[1:] > rows.starts[:-1]
+            sums[filled] = np.add.reduceat(terms, rows.starts[:-1][filled])
+            return sums
+        one_column = Compressed(terms, xp.zeros(len(terms), np.int32), rows.starts, 1)
+        return self.product(one_column, xp.ones((1, 1), terms.dtype))[:, 0]
