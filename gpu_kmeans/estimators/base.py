@@ -14,28 +14,29 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from gpu_kmeans.algorithms.empty_clusters import used_clusters
 from gpu_kmeans.algorithms.restarts import Seeding
 from gpu_kmeans.algorithms.seeding import SEEDINGS
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.loading import Metric, is_compressed
+from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.local import LocalDataset
-from gpu_kmeans.datasets.protocol import Dataset, Generators
+from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.datasets.source import RowSource
 from gpu_kmeans.distributed.cluster import ShuffledRowsError
 from gpu_kmeans.distributed.fitting import block_by_block, fitting_on_cluster, is_distributed
 from gpu_kmeans.inputs.checks import (
     as_directions,
-    check_centers,
     check_rows,
     host_centers,
     model_centers,
     opened,
     parse_bytes,
 )
-from gpu_kmeans.inputs.exchange import Unwrapped, device_name, is_dask, own_device, to_numpy, unwrap
+from gpu_kmeans.inputs.exchange import Unwrapped, device_name, is_dask, to_numpy, unwrap
 from gpu_kmeans.inputs.gradients import costs_with_gradients, distances_with_gradients, wants_gradients
 from gpu_kmeans.inputs.in_place import nearest_in_place
 from gpu_kmeans.inputs.parts import pairwise_for_host, parts_of
+from gpu_kmeans.inputs.starts import supplied_seeding
 from gpu_kmeans.inputs.table_models import fitted_columns, scaled_rows
 from gpu_kmeans.reporting import warn_user
 from gpu_kmeans.scaling import refuse_scaled
@@ -50,44 +51,6 @@ POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 
 Query: TypeAlias = tuple[LocalDataset, Array, Unwrapped]  # the rows loaded, the centres there, and the rows as given
-
-
-def _segment_rows(data: Dataset, segment: int, rows: Unwrapped) -> Any:
-    """A segment's rows in the caller's kind of array: a copy, since a user's function may write to it."""
-    assert isinstance(data, LocalDataset)  # a distributed fit refuses a function as init
-    block, span = data.block, slice(*data.offsets[segment : segment + 2].tolist())
-    if is_compressed(rows.array):
-        sources = rows.kind.wrap(block.sources(block.xp.arange(span.start, span.stop)))
-        with own_device(sources):
-            return rows.array[sources]
-    return rows.kind.wrap(block.read(span, block.precision).copy())
-
-
-def _used_clusters(data: Dataset, labels: Array, k: int) -> np.ndarray:
-    """The first rows usually hold every cluster, and on a device many writes to few flags queue up."""
-    used, start = data.xp.zeros(k, bool), 0
-    while True:
-        stop = start + min(16 * (start + 64 * k), data.chunk_rows(8))
-        used[labels[start:stop]] = True
-        if (found := data.to_host(used)).all() or stop >= len(labels):
-            return found
-        start = stop
-
-
-def used_clusters_first(data: Dataset, centers: Array, labels: Array) -> tuple[Array, Array, np.ndarray]:
-    """The centres and labels with any empty clusters moved to the end, and each cluster's earlier number.
-
-    The others keep their order, so a tie still goes to the same centre.
-    """
-    used = np.any(data.each(_used_clusters, labels, len(centers)), axis=0)
-    order = np.argsort(~used, kind="stable")
-    if used[: used.sum()].all():
-        return centers, labels, order
-    xp = data.xp
-    centers = centers[xp.asarray(order)]
-    if data.distributed:
-        return centers, data.nearest(centers[None]), order
-    return centers, xp.asarray(np.argsort(order), labels.dtype)[labels], order
 
 
 class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -343,7 +306,8 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             raise ValueError(f"X has {rows.array.shape[1]} features, but cluster_centers_ has shape {fitted.shape}.")
         # A model that came out of a pickle runs wherever it can.
         device = device_name(self.device)
-        device = "auto" if self.__dict__.get("_unpickled_on") == device != "cpu" else device
+        if device != "cpu" and device == self.__dict__.get("_unpickled_on"):
+            device = "auto"
         options = {"sample_weight": sample_weight, "model_precision": fitted.dtype, "summed": summed}
         with self._open(rows, len(fitted), device, **options) as data:
             centers = data.backend.device.upload(to_numpy(fitted) if data.xp is np else fitted)
@@ -354,18 +318,9 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _seeding(self, data: Dataset, rows: Unwrapped) -> Seeding:
         """`init` as a function that seeds each segment."""
-        init = self.init
-        if isinstance(init, str):
-            return SEEDINGS[init]
-
-        def supplied(segments: Dataset, k: int, generators: Generators) -> Array:
-            starts = [init] * len(generators)
-            if callable(init):
-                parts = (_segment_rows(segments, segment, rows) for segment in range(segments.n_segments))
-                starts = [init(part, k, random_state=rng) for part, rng in zip(parts, generators, strict=True)]
-            return data.xp.stack([check_centers(start, k, data) for start in starts])
-
-        return supplied
+        if isinstance(self.init, str):
+            return SEEDINGS[self.init]
+        return supplied_seeding(self.init, data, rows)
 
     def _count_runs(self, n_init: int | str, auto: int) -> int:
         """How many times to seed, given what "auto" would mean for a random `init`."""
@@ -381,7 +336,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def _keep(self, data: Dataset, rows: Unwrapped, centers: Array, labels: Array, sse: float) -> None:
         """Set the attributes that every fit has."""
-        used = np.any(data.each(_used_clusters, labels, len(centers)), axis=0)
+        used = used_clusters(data, labels, len(centers))
         if not used.all():
             warn_user(
                 f"Number of distinct clusters ({int(used.sum())}) found smaller than n_clusters ({len(centers)}). "

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
 from gpu_kmeans.algorithms.breathing import breathe
+from gpu_kmeans.algorithms.empty_clusters import used_clusters_first
 from gpu_kmeans.algorithms.lloyd import Stopping
 from gpu_kmeans.algorithms.restarts import Restarts, best_run
 from gpu_kmeans.algorithms.seeding import is_small
@@ -14,7 +15,7 @@ from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.progress import Tolerance
 from gpu_kmeans.datasets.protocol import Dataset
-from gpu_kmeans.estimators.base import NOT_NEGATIVE, BaseKMeans, used_clusters_first
+from gpu_kmeans.estimators.base import NOT_NEGATIVE, BaseKMeans
 from gpu_kmeans.inputs.exchange import Unwrapped
 from gpu_kmeans.reporting import iteration_bar
 
@@ -173,14 +174,11 @@ class KMeans(BaseKMeans):
 
     def _fit(self, data: Dataset, rows: Unwrapped, generator: np.random.RandomState) -> None:
         with iteration_bar(self.verbose, "k-means") as on_step:
-            k, progress = int(self.n_clusters), data.progress
+            k = int(self.n_clusters)
             careful = isinstance(self.init, str) and self.init not in ("random", "uniform")
             n_runs = self._count_runs(self.n_init, 1 if careful and not is_small(data, k) else RESTARTS)
             seed = self._seeding(data, rows)
-            scale = (
-                self.tol and progress.once("tolerance", Tolerance, lambda: Tolerance(data.tolerance_scale())).scale[0]
-            )
-            stop = Stopping(self.max_iter, self.tol * float(scale), self.cost_tol)
+            stop = Stopping(self.max_iter, self._shift_tolerance(data), self.cost_tol)
             best = best_run(data, Restarts(k, seed, n_runs, stop, on_step), generator)
             cheap = not data.distributed and breathes_by_default(data.n_rows, data.n_features, k)
             if self.algorithm == "breathing" or (self.algorithm == "auto" and cheap):
@@ -189,3 +187,10 @@ class KMeans(BaseKMeans):
             self._keep(data, rows, centers, labels, best.sse)
             self.history_ = best.history
             self.n_iter_ = len(best.history)
+
+    def _shift_tolerance(self, data: Dataset) -> float:
+        """`tol` in the data's units. Its scale takes a pass over the rows, so a checkpoint keeps it."""
+        if not self.tol:
+            return 0.0
+        tolerance = data.progress.once("tolerance", Tolerance, lambda: Tolerance(data.tolerance_scale()))
+        return self.tol * float(tolerance.scale[0])

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, validate_parameter_constraints
 
+from gpu_kmeans.algorithms.empty_clusters import used_clusters_first
 from gpu_kmeans.algorithms.lloyd import Stopping
 from gpu_kmeans.algorithms.minibatch import Labelled, RunningMeans, Schedule, checked_on_all_rows, minibatch, seeded
 from gpu_kmeans.algorithms.restarts import Restarts, best_run
@@ -14,7 +15,7 @@ from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.loading import Metric
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.members import cluster_sums
-from gpu_kmeans.estimators.base import NOT_NEGATIVE, POSITIVE_INTEGER, BaseKMeans, used_clusters_first
+from gpu_kmeans.estimators.base import NOT_NEGATIVE, POSITIVE_INTEGER, BaseKMeans
 from gpu_kmeans.inputs.exchange import Unwrapped
 from gpu_kmeans.reporting import iteration_bar, warn_user
 

@@ -1,4 +1,4 @@
-"""A fit's journal on disk: when it is saved, and how a fit takes it up again. docs/checkpoints.md has the format."""
+"""A fit's progress on disk: when it is saved, and how a fit takes it up again. docs/checkpoints.md has the format."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -146,7 +146,7 @@ class Checkpoint(Progress):
         return _KeptStage(self, slot, name, entry["state"])
 
     def enter(self, slot: int, name: str, state: Any) -> None:
-        # In one step, so that an interrupt finds the journal as it was before or after.
+        # In one step, so that an interrupt finds the stages as they were before or after.
         self._content["stages"][slot:] = [{"name": name, "state": state, "random": self._random()}]
         self._opened = slot + 1
         self.maybe_save()
