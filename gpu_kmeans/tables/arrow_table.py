@@ -38,6 +38,8 @@ class ArrowTable(Table):
         self._columns: dict[str, Column] = {}
         self._readings: dict[str, Reading] = {}
         self._sample_numbers: dict[str, np.ndarray] = {}
+        # The last column of text that was converted alone, as the search for totals does. The next matrix reuses it.
+        self._converted: dict[str, np.ndarray] = {}
         for name, sample in self._samples.items():
             judged = judge_text(sample) if is_text(sample.type) else (judge_typed(sample), None)
             self._columns[name], self._readings[name] = judged
@@ -60,18 +62,24 @@ class ArrowTable(Table):
         cells = self._cells.select(list(names))
         edges = [0, *accumulate(self.column(name).width for name in names)]
         matrix = np.empty((self.n_rows, edges[-1]), np.result_type(*map(float_type, cells.schema.types)))
-        batches = cells.to_batches()
+        batches, converted = cells.to_batches(), self._converted
 
         def convert(batch: pa.RecordBatch, start: int) -> None:
             block = matrix[start : start + batch.num_rows]
             for index, name in enumerate(names):
-                block[:, edges[index] : edges[index + 1]] = self._numbers(name, batch.column(index))
+                if name in converted:
+                    numbers = converted[name][start : start + batch.num_rows]
+                else:
+                    numbers = self._numbers(name, batch.column(index))
+                block[:, edges[index] : edges[index + 1]] = numbers
 
         starts = [0, *accumulate(batch.num_rows for batch in batches)]
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             each = pool.map if len(batches) > 1 else map
             list(each(self._reading, names))  # Once for a column, and not in every thread.
             list(each(convert, batches, starts))
+        alone = matrix.shape[1] == 1 and is_text(cells.schema.types[0])
+        self._converted = {names[0]: matrix.copy()} if alone else {}
         return matrix
 
     def sample(self, name: str) -> np.ndarray:
@@ -87,7 +95,7 @@ class ArrowTable(Table):
 
     def parts(self, rows: slice) -> Iterator[Table]:
         part = copy.copy(self)
-        part._cells = self._cells[rows]
+        part._cells, part._converted = self._cells[rows], {}
         part.n_rows = part._cells.num_rows
         yield part
 

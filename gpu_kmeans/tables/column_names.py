@@ -107,8 +107,8 @@ class ColumnName:
 
     @property
     def is_period(self) -> bool:
-        """Such as `year` and `waiting_time`."""
-        return _PERIOD.fullmatch(self._last) is not None
+        """Such as `year`, `waiting_time` and `days_to_date`."""
+        return bool(_PERIOD.fullmatch(self._last)) or self.words[0] in ("days", "weeks", "months", "years")
 
     @property
     def has_measure(self) -> bool:

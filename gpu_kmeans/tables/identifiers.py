@@ -96,9 +96,11 @@ def _possible_label(table: Table, name: str) -> str | None:
 
 def _is_amount(called: ColumnName, sample: np.ndarray) -> bool:
     """Whether the name settles it. The longer the numbers, the clearer it must be."""
-    size = np.median(sample)
     if called.is_quantity or (called.is_placeholder and called.has_measure):
         return True
+    if not called.has_measure and not called.is_period:
+        return False
+    size = np.median(sample)
     if size >= _NINE_DIGITS and patterns.have_one_length(sample):
         return False
     if called.ends_in_measure:
@@ -111,27 +113,30 @@ def _is_amount(called: ColumnName, sample: np.ndarray) -> bool:
 
 def _look_like_ids(sample: np.ndarray, first: bool) -> bool:
     """By the values alone. `first` says that they are in the first column, where ids usually are."""
-    size, enough = np.median(sample), len(sample) >= _FEWEST_ROWS_TO_TELL
     if patterns.are_years(sample):
         return False
     if patterns.are_counter(sample):
         return True
-    if patterns.are_rounded(sample) or patterns.are_bell_shaped(sample):
-        return False
+    return _have_id_pattern(sample, first) and not patterns.are_rounded(sample) and not patterns.are_bell_shaped(sample)
+
+
+def _have_id_pattern(sample: np.ndarray, first: bool) -> bool:
+    """Whether they are long and alike, in order, or repeat as measurements do not."""
+    size = np.median(sample)
     if size >= _FIVE_DIGITS and (first or patterns.have_one_length(sample)):
         return True
     no_tail = sample.max() < 3 * size  # Amounts of several lengths have a long one.
     if size >= _SEVEN_DIGITS and no_tail:
         return True
-    if not enough:
+    if len(sample) < _FEWEST_ROWS_TO_TELL:
         return False
-    distinct = patterns.are_distinct(sample)
-    grouped = len(np.unique(sample)) >= _FEWEST_GROUPS and (first or size >= _THREE_DIGITS)
-    if patterns.are_sorted(sample) and (distinct or grouped):
+    n_distinct = len(np.unique(sample))
+    grouped = n_distinct >= _FEWEST_GROUPS and (first or size >= _THREE_DIGITS)
+    if patterns.are_sorted(sample) and (n_distinct == len(sample) or grouped):
         return True
     if size < _THREE_DIGITS:
         return False
-    if distinct:
+    if n_distinct == len(sample):
         return first or patterns.repeat_too_seldom(sample)
     return no_tail and (first or size >= _FOUR_DIGITS) and patterns.repeat_too_often(sample)
 

@@ -27,6 +27,7 @@ _FEWEST_TERMS = 3
 # It allows for totals of values that were rounded for display.
 _TOLERANCE = 1e-3
 _FIRST_SEARCH_ROWS = 256
+_MOST_PROBES = 20
 
 
 def settle_totals(table: ArrowTable, totals: bool | None) -> ArrowTable:
@@ -72,7 +73,8 @@ def _sample(table: Table, name: str) -> np.ndarray:
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(values.astype(np.float64, copy=False), posinf=0, neginf=0)
+    values, finite = values.astype(np.float64, copy=False), np.isfinite(values)
+    return values if finite.all() else np.where(finite, values, 0)
 
 
 def _are_close(sums: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -124,8 +126,8 @@ def _find_labels(table: Table) -> tuple[np.ndarray, np.ndarray]:
 def _sums_anywhere(table: Table, numeric: list[str]) -> list[int]:
     """Subtotals and a grand total, with any label or none, found by adding up."""
     # Converting every cell is slow, so one column is tried first: the most varied, which is no year or id.
-    samples = {name: np.abs(_sample(table, name)) for name in numeric}
-    probe = max(numeric, key=lambda name: samples[name].std() / (samples[name].mean() or 1))
+    samples = {name: np.abs(_sample(table, name)) for name in numeric[-_MOST_PROBES:]}
+    probe = max(samples, key=lambda name: samples[name].std() / (samples[name].mean() or 1))
     if not any(_may_hold_sum(_finite(values)) for values in _columns(table, [probe])):
         return []
     values = _finite(np.column_stack(list(_columns(table, numeric))))  # (rows, columns)
@@ -139,8 +141,11 @@ def _sums_anywhere(table: Table, numeric: list[str]) -> list[int]:
 
 
 def _may_hold_sum(values: np.ndarray) -> bool:
-    """Whether a value of one column is the sum of those above it, or of all the others."""
-    return bool((_are_close(np.cumsum(values) - values, values) | _are_close(values.sum() - values, values)).any())
+    """Whether a value of one column outdoes those above it, and is their sum or that of all the others."""
+    sizes = np.abs(values)
+    records = np.flatnonzero(sizes == np.maximum.accumulate(sizes))
+    sums, own = np.cumsum(values), values[records]
+    return bool((_are_close(sums[records] - own, own) | _are_close(sums[-1] - own, own)).any())
 
 
 def _subtotals(values: np.ndarray) -> list[int]:

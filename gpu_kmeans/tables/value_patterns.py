@@ -32,12 +32,13 @@ def are_years(values: np.ndarray) -> bool:
 
 def are_calendar_dates(values: np.ndarray) -> bool:
     """Whether all have the form 20240131, with or without hours, minutes and seconds after it."""
-    return any(_are_days(values // 100**power) for power in range(4))
+    return values.min() >= 1900_01_01 and any(_are_days(values // 100**power) for power in range(4))
 
 
 def are_unix_times(values: np.ndarray) -> bool:
     """In seconds, or in thousandths, millionths or billionths of one."""
-    return any(_are_within(values / 1000**power, *_UNIX_SECONDS) for power in range(4))
+    ends = np.array([values.min(), values.max()])
+    return any(_are_within(ends / 1000**power, *_UNIX_SECONDS) for power in range(4))
 
 
 def are_spreadsheet_days(values: np.ndarray) -> bool:
@@ -62,8 +63,9 @@ def are_sorted(values: np.ndarray) -> bool:
 def are_counter(values: np.ndarray) -> bool:
     """Whether they go up or down by one step, such as 1 or 10. They may stand still, and now and then jump."""
     steps = np.diff(values)
-    steps, counts = np.unique(steps[steps != 0], return_counts=True)
-    return len(np.unique(values)) > _LONGEST_CYCLE and counts.max() >= 0.9 * counts.sum()
+    steps = steps[steps != 0]
+    regular = len(steps) > 0 and np.mean(steps == np.median(steps)) >= 0.9
+    return bool(regular) and len(np.unique(values)) > _LONGEST_CYCLE
 
 
 def are_bell_shaped(values: np.ndarray) -> bool:

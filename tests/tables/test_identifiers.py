@@ -68,7 +68,7 @@ def test_labels_that_repeat_are_left_out(name, values):
 
 @pytest.mark.parametrize("name", ["days_to_date", "Price Index", "lipid", "bid", "population", "Umsatz"])
 def test_amounts_are_used_whatever_they_look_like(name):
-    assert prepare(table(**{name: SCATTERED}, x=MEASURED * (1e6 if "date" in name else 1)), scale=True).left_out == {}
+    assert prepare(table(**{name: SCATTERED}, x=MEASURED), scale=True).left_out == {}
 
 
 @pytest.mark.parametrize("n_rows", [5, 700])
