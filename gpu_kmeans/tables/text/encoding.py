@@ -19,9 +19,7 @@ _EAST_ASIAN = ("cp932", "cp949", "gb18030", "big5")
 def find_encoding(path: Path, given: str | None) -> str:
     """Python's name for the encoding. Raise a ValueError if the file is no text, or its letters are in doubt."""
     head = first_bytes(path, _SAMPLE_BYTES)
-    # chardet judges letters, which a table's digits would drown. UTF-16, with its nulls, cannot be cut into words.
-    words = b" ".join(word for word in dict.fromkeys(re.findall(rb"[@-\xff]+", head)) if not word.isascii())
-    sample = words if words and b"\0" not in head else head
+    sample = _words_beyond_ascii(head)
     candidates = (*_UNICODE, WESTERN, *_OTHERS, *_EAST_ASIAN)
     found = given or chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=candidates)["encoding"]
     try:
@@ -38,3 +36,10 @@ def find_encoding(path: Path, given: str | None) -> str:
             f"name its encoding, as in --encoding {encoding} or --encoding {WESTERN}"
         )
     return WESTERN
+
+
+def _words_beyond_ascii(head: bytes) -> bytes:
+    """chardet judges letters, which a table's digits would drown. UTF-16, with its nulls, cannot be cut into words."""
+    if head.isascii() or b"\0" in head:
+        return head
+    return b" ".join(word for word in dict.fromkeys(re.findall(rb"[@-\xff]+", head)) if not word.isascii())
