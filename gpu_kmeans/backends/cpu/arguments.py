@@ -26,16 +26,21 @@ HEADER_WORDS = 4  # before the integers of a packed vector
 NARROW_WIDTH = 24  # the most columns that `trial_distances` takes
 LEVELS = 16  # a row is scored against a whole number of sixteenths of the centres
 LINE_BYTES = 64  # of the cache
-MAILBOX_WORDS = 16
-NEXT_TASK, STOP = range(2)
+SLOT_WORDS = 16  # between values that different threads write, so that they share no pair of cache lines
+FINISHED, STOP = range(2)
 
 
 class Schedule(NamedTuple):
-    """Threads take `batch` tasks at a time from one counter, and return to Python after `quota` batches."""
+    """Each thread has an equal run of the tasks, so that its rows stay in its own cache from pass to pass.
 
-    control: Int64s  # the NEXT_TASK, and a flag that says STOP
+    It takes `batch` tasks at a time from that run and then from the others, and returns after `quota` batches.
+    """
+
+    control: Int64s  # (1 + threads, SLOT_WORDS): the flags FINISHED and STOP, then the tasks taken from each run
     n_tasks: int
+    n_threads: int
     batch: int
+    thread: int
     quota: int
 
 
@@ -109,6 +114,7 @@ class Sums(NamedTuple):
 
     cells: Int64s  # (replicas, clusters, digits, features + 1 padded to LANES)
     n_replicas: int
+    replica_stride: int  # in cells
     n_clusters: int
     n_digits: int
     base: float  # of the digits
@@ -152,9 +158,9 @@ class Output(NamedTuple):
 
 
 KERNELS: dict[str, list[type]] = {
-    "sweep": [Tasks, Rows, Centers, Labels, Filter, Bounds, Workspace, Sums, Moves],
+    "sweep": [Tasks, Rows, Centers, Labels, Filter, Bounds, Sums, Workspace, Moves],
     "pack_centers": [Rows, Centers, Filter, Bounds, Workspace],
-    "move_centers": [Centers, Sums, Means, Output],
+    "move_centers": [Centers, Sums, Output, Means],
     "trial_distances": [Tasks, Rows, Centers, Trials],
     "magnitudes": [Tasks, Rows, Output],
     "own_distances": [Tasks, Rows, Centers, Labels, Output],

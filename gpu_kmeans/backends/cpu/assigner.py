@@ -1,7 +1,5 @@
 """The assignment step on the CPU kernels: the choice of a filter, and the buffers that last between passes."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from gpu_kmeans.backends.block import SPAN_ROWS, Block
@@ -60,13 +58,8 @@ class KernelAssigner:
         reused: bool,
         first_filter: int | None = None,
     ) -> None:
-        self.block, self._device, self._target, self._shift_scale, self._k = (
-            block,
-            device,
-            library.target,
-            shift_scale,
-            k,
-        )
+        self.block, self._device, self._target = block, device, library.target
+        self._shift_scale, self._k = shift_scale, k
         n_rows, width, tile_rows = block.n_rows, block.n_features, library.target.tile_rows
         self.labels = np.empty(n_rows, np.int32)
         self._rows, self._labels = rows_of(block), Packed(Labels(self.labels))
@@ -94,11 +87,11 @@ class KernelAssigner:
 
     def assign(self, centers: np.ndarray, active: np.ndarray) -> np.ndarray:
         """Relabel the active segments. The next call overwrites the result."""
-        self.sweep(centers, active, absent(Sums), lambda _: absent(Moves))
+        self.sweep(centers, active, absent(Sums), [absent(Moves)] * self.n_threads)
         return self.labels
 
-    def sweep(self, centers: np.ndarray, active: np.ndarray, sums: Packed, moves_of: Callable[[int], Packed]) -> None:
-        """Relabel, and record the moves in `sums` if they are given. `moves_of` takes a thread's number."""
+    def sweep(self, centers: np.ndarray, active: np.ndarray, sums: Packed, moves: list[Packed]) -> None:
+        """Relabel, and record the moves in `sums` if they are given. Each thread has its own `moves`."""
         bounds, workspaces = self._bounds.group, self._workspaces
         if self._reused and not bounds.valid:
             active = np.ones_like(active)  # every row needs bounds
@@ -107,19 +100,23 @@ class KernelAssigner:
         if bounds.order is not None:
             bounds.order[:, : self._k] = np.argsort(-bounds.drifts, axis=1)
 
-        def arguments(thread: int) -> list[Packed]:
-            shared = self._tasks, self._rows, points, self._labels, self._filter, self._bounds
-            return [*shared, workspaces[thread], sums, moves_of(thread)]
-
-        workspaces.reset_counts()
-        self._sweep.run(arguments, self._needs_attention)
-        while self._needs_attention() or not self._sweep.is_finished:
-            self._attend(points)
-            self._sweep.resume(arguments, self._needs_attention)
+        own = [scratch + each.data for scratch, each in zip(workspaces.arguments, moves, strict=True)]
+        start = self._sweep.run
+        while True:
+            workspaces.reset_counts()
+            shared = self._tasks, self._rows, points, self._labels, self._filter, self._bounds, sums
+            start(shared, own, self._needs_attention)
+            if self._needs_attention():
+                self._attend(points)
+            if self._sweep.is_finished:
+                break
+            start = self._sweep.resume
         if self._reused and not bounds.valid:
             self._bounds = Packed(bounds._replace(valid=1))
 
     def _needs_attention(self) -> bool:
+        if self._most_measured == np.inf and self._check_values is None:
+            return False
         n_measured, n_unscored = self._workspaces.counts()
         return n_measured > self._most_measured or (n_unscored > 0 and self._check_values is not None)
 
@@ -131,12 +128,13 @@ class KernelAssigner:
             self._check_values = None
         if n_measured > self._most_measured:  # the bounds hold whichever filter gave them
             self._use_filter(FINER[self._filter.group.kind][0])
+            if (rows := self._filter.group.rows) is not None:
+                rows.fill(0)  # none is packed yet
             everywhere = points.group._replace(active=np.ones(self.block.n_segments, bool))
             self._pack_centers(Packed(everywhere), absent(Bounds))
-            self._workspaces.reset_counts()
 
     def _pack_centers(self, points: Packed, bounds: Packed) -> None:
-        self._pack.run(lambda thread: [self._rows, points, self._filter, bounds, self._workspaces[thread]])
+        self._pack.run((self._rows, points, self._filter, bounds), self._workspaces.arguments)
 
     def _first_bounds(self) -> Bounds:
         block, k = self.block, self._k
@@ -170,7 +168,7 @@ class KernelAssigner:
         centers[:, k:, 0 if kind == FLOAT32 else 3] = np.inf  # padding scores last
         self._filter, rows = absent(Filter), None  # frees the rows of a coarser filter
         if kind != FLOAT32 and self._keeps_rows(4 * stride):
-            rows = np.zeros(block.n_rows * stride + LANES, np.int32)  # a transposition reads whole vectors
+            rows = np.empty(block.n_rows * stride + LANES, np.int32)  # a transposition reads whole vectors
         scale = np.ascontiguousarray(self._shift_scale.scale)
         self._filter = Packed(Filter(kind, n_words, stride, origin, scale, is_float32, rows, centers.view(np.int32)))
         self._most_measured = block.n_rows * (2 + k * FINER[kind][1]) if kind in FINER else np.inf

@@ -57,4 +57,4 @@ class NumbaBackend(ArrayBackend):
     def _scan(self, kernel: str, block: Block, *arguments: Packed) -> None:
         shared = [Packed(Tasks(block.span_table)), rows_of(block), *arguments]
         cycles = block.n_rows * (block.n_features + 12)
-        Launch(self.library, kernel, len(block.span_table), cycles, self.device.n_threads()).run(lambda _: shared)
+        Launch(self.library, kernel, len(block.span_table), cycles, self.device.n_threads()).run(shared)

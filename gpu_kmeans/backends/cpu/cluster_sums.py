@@ -1,5 +1,7 @@
 """The update step on the CPU kernels: the sums' replicas, and the launches that keep them."""
 
+import math
+
 import numpy as np
 
 from gpu_kmeans.backends.arrays.cluster_sums import ArrayClusterSums
@@ -30,6 +32,7 @@ from gpu_kmeans.backends.protocol import Assigner, Update
 # Each thread has its own replica of the sums while all take no more than this for each value of the rows. Larger sums
 # have many clusters, so threads that share them seldom meet at a cluster's lock.
 REPLICA_BYTES_PER_VALUE = 0.5
+REPLICA_GAP = 512  # cells: a page, so that one thread does not prefetch what another writes
 
 
 class KernelClusterSums(ArrayClusterSums):
@@ -56,7 +59,7 @@ class KernelClusterSums(ArrayClusterSums):
         if not (isinstance(assigner, KernelAssigner) and assigner.block is self.block and assigner.runs_on_spans):
             return super().assign_and_record(assigner, centers, active)
         active = self._begin(active, assigner.n_threads)
-        assigner.sweep(centers, active, self._packed_sums, self._moves.__getitem__)
+        assigner.sweep(centers, active, self._packed_sums, self._moves)
         self._end(active)
 
     def record(self, labels: np.ndarray, centers: np.ndarray | None, active: np.ndarray) -> None:
@@ -69,16 +72,18 @@ class KernelClusterSums(ArrayClusterSums):
             rows_of(block),
             Packed(Centers(None if centers is None else np.ascontiguousarray(centers), self.k, active)),
             Packed(Labels(np.ascontiguousarray(labels, np.int32))),
-            *map(absent, (Filter, Bounds, Workspace)),
+            absent(Filter),
+            absent(Bounds),
             self._packed_sums,
+            absent(Workspace),
         ]
-        sweep.run(lambda thread: [*shared, self._moves[thread]])
+        sweep.run(shared, [each.data for each in self._moves])
         self._end(active)
 
     def update(self, centers: np.ndarray, active: np.ndarray) -> Update:
         moved = np.empty(centers.shape)
         old, new = Packed(Centers(np.ascontiguousarray(centers), self.k, active)), Packed(Output(moved))
-        self._move_centers.run(lambda thread: [old, self._packed_sums, self._means[thread], new])
+        self._move_centers.run((old, self._packed_sums, new), [each.data for each in self._means])
         return self._finish_update(moved, self._figures)
 
     def _begin(self, active: np.ndarray, n_threads: int) -> np.ndarray:
@@ -105,11 +110,12 @@ class KernelClusterSums(ArrayClusterSums):
     def _allocate(self) -> np.ndarray:
         block, fixed_point = self.block, self.fixed_point
         shape = block.n_segments * self.k, fixed_point.n_digits, padded(block.n_features + 1, LANES)
+        size = math.prod(shape)
         room = min(REPLICA_BYTES_PER_VALUE * block.n_rows * block.n_features, self.device.spare_bytes / 8)
-        n_replicas = int(max(1, min(self._max_threads, room // (8 * shape[0] * shape[1] * shape[2]))))
-        cells = np.zeros((n_replicas, *shape), np.int64)
+        n_replicas = int(max(1, min(self._max_threads, room // (8 * size))))
+        memory = np.zeros((n_replicas, size + REPLICA_GAP), np.int64)
+        cells = memory[:, :size].reshape(n_replicas, *shape)
         self._locks = np.zeros(cells.shape[:2], np.int32)
-        self._packed_sums = Packed(
-            Sums(cells, *cells.shape[:3], 2.0**fixed_point.bits, fixed_point.value_scale, fixed_point.weight_scale)
-        )
+        scales = 2.0**fixed_point.bits, fixed_point.value_scale, fixed_point.weight_scale
+        self._packed_sums = Packed(Sums(memory, n_replicas, size + REPLICA_GAP, *shape[:2], *scales))
         return cells

@@ -15,7 +15,7 @@ from llvmlite import binding
 from numba import types
 
 from gpu_kmeans.backends.cpu import handover, packing, scans, summing, sweep
-from gpu_kmeans.backends.cpu.arguments import HANDOVER, KERNELS, NEXT_TASK, STOP, Schedule, field_types
+from gpu_kmeans.backends.cpu.arguments import FINISHED, HANDOVER, KERNELS, SLOT_WORDS, STOP, Schedule, field_types
 from gpu_kmeans.backends.cpu.memory import fetch_add, peek
 from gpu_kmeans.backends.cpu.simd import NOT_INLINED, TARGET, primitive
 
@@ -43,12 +43,19 @@ def _entry_point(kernel: Any) -> Any:
 
     def run(address: Any) -> None:
         schedule, arguments = unpack(address)
-        for _ in range(schedule.quota):
-            first = fetch_add(schedule.control + NEXT_TASK, schedule.batch)
-            for task in range(first, min(first + schedule.batch, schedule.n_tasks)):
-                kernel(task, *arguments)
-            if first + schedule.batch >= schedule.n_tasks or peek(schedule.control + STOP):
-                return
+        quota, n_threads = schedule.quota, schedule.n_threads
+        for turn in range(n_threads):
+            owner = (schedule.thread + turn) % n_threads
+            taken = schedule.control + (1 + owner) * SLOT_WORDS
+            start, stop = owner * schedule.n_tasks // n_threads, (owner + 1) * schedule.n_tasks // n_threads
+            while start + peek(taken) < stop:
+                if quota == 0 or peek(schedule.control + STOP):
+                    return
+                quota -= 1
+                first = start + fetch_add(taken, schedule.batch)
+                for task in range(first, min(first + schedule.batch, stop)):
+                    kernel(task, *arguments)
+        schedule.control[FINISHED] = 1
 
     return numba.cfunc(types.void(types.voidptr), error_model="numpy")(run)
 

@@ -4,7 +4,7 @@ Each helper has a mailbox on a cache line of its own: the address of a job, and 
 a kernel's address followed by its arguments. Whoever takes the address out of the mailbox owns the job.
 """
 
-from gpu_kmeans.backends.cpu.arguments import MAILBOX_WORDS, Int64s
+from gpu_kmeans.backends.cpu.arguments import SLOT_WORDS, Int64s
 from gpu_kmeans.backends.cpu.memory import exchange, peek, run_job, spin_hint
 from gpu_kmeans.backends.cpu.simd import TARGET, compiled
 
@@ -15,7 +15,7 @@ PATIENCE = 20_000 if TARGET.is_x86 else 500_000
 @compiled
 def offer(mailboxes: Int64s, n_helpers: int, jobs: int, job_bytes: int) -> None:
     for helper in range(n_helpers):
-        exchange(mailboxes + helper * MAILBOX_WORDS, jobs + helper * job_bytes)
+        exchange(mailboxes + helper * SLOT_WORDS, jobs + helper * job_bytes)
 
 
 @compiled
@@ -36,7 +36,7 @@ def serve(mailbox: Int64s) -> None:
 def collect(mailboxes: Int64s, n_helpers: int) -> None:
     """Take back the jobs that no helper has begun, and wait for the others."""
     for helper in range(n_helpers):
-        mailbox = mailboxes + helper * MAILBOX_WORDS
+        mailbox = mailboxes + helper * SLOT_WORDS
         if exchange(mailbox, 0) == 0:
             while not peek(mailbox + 1):
                 spin_hint()

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cpu import arguments
-from gpu_kmeans.backends.cpu.arguments import NEXT_TASK, STOP, Packed, Rows, Schedule
+from gpu_kmeans.backends.cpu.arguments import FINISHED, SLOT_WORDS, STOP, Packed, Rows, Schedule
 from gpu_kmeans.backends.cpu.library import Library
 from gpu_kmeans.backends.cpu.team import own_team
 
@@ -19,6 +19,7 @@ BATCH_CYCLES = 20_000  # between two visits to the shared counter
 # The calling thread returns to Python after this much, and then after so many times as much, to see Ctrl-C or a pause.
 FIRST_CALL_CYCLES, LATER_CALLS = 500_000, 16
 
+SCHEDULE = struct.Struct(f"={len(Schedule._fields)}q")
 STORED_TYPES = {
     "f": arguments.FLOAT32,
     "d": arguments.FLOAT64,
@@ -39,47 +40,48 @@ class Launch:
     """A kernel over tasks whose work is `cycles` in all. It can be run again and again."""
 
     def __init__(self, library: Library, kernel: str, n_tasks: int, cycles: float, max_threads: int) -> None:
-        self._library, self._kernel, self._n_tasks = library, library.functions[kernel], n_tasks
+        self._library, self._kernel = library, library.functions[kernel]
         self.n_threads = min(useful_threads(cycles, max_threads), n_tasks)
         task_cycles = cycles / n_tasks + 1
         batch = math.ceil(BATCH_CYCLES / task_cycles)
-        self._control = (ctypes.c_int64 * 2)()
-        schedule = Schedule(ctypes.addressof(self._control), n_tasks, batch, 0)
-        self._schedule = Packed(schedule).data[:-8]  # each call adds its quota
-        self._quota = math.ceil(FIRST_CALL_CYCLES / (batch * task_cycles))
-        self._job = _word(library.addresses[kernel]) + self._schedule + _word(n_tasks)  # helpers stay to the end
+        quota = math.ceil(FIRST_CALL_CYCLES / (batch * task_cycles))
+        self._zeros = bytes(8 * SLOT_WORDS * (1 + self.n_threads))
+        self._control = bytearray(self._zeros)
+        shared = ctypes.addressof(ctypes.c_char.from_buffer(self._control)), n_tasks, self.n_threads, batch
+        self._first_call = SCHEDULE.pack(*shared, 0, quota)
+        self._later_call = SCHEDULE.pack(*shared, 0, LATER_CALLS * quota)
+        function = struct.pack("=Q", library.addresses[kernel]) if self.n_threads > 1 else b""
+        # Helpers stay to the end.
+        self._jobs = [function + SCHEDULE.pack(*shared, thread, n_tasks) for thread in range(1, self.n_threads)]
 
     @property
     def is_finished(self) -> bool:
-        return self._control[NEXT_TASK] >= self._n_tasks
+        """Whether every task has been taken."""
+        return self._control[8 * FINISHED] != 0
 
-    def run(self, arguments_of: Callable[[int], Sequence[Packed]], pause: Callable[[], bool] = bool) -> None:
-        """`arguments_of` a thread's number are the kernel's, with that thread's scratch.
+    def run(self, shared: Sequence[Packed], own: Sequence[bytes] = (), pause: Callable[[], bool] = bool) -> None:
+        """The kernel's arguments are the `shared` ones, then each thread's `own`, whose arrays the caller keeps.
 
         Once `pause` is true, threads take no more tasks, and `resume` goes on from there.
         """
-        self._control[NEXT_TASK] = 0
-        self.resume(arguments_of, pause)
+        self._control[:] = self._zeros
+        self.resume(shared, own, pause)
 
-    def resume(self, arguments_of: Callable[[int], Sequence[Packed]], pause: Callable[[], bool]) -> None:
-        self._control[STOP] = 0
-        groups = list(map(arguments_of, range(self.n_threads)))
-        own, *others = (b"".join([each.data for each in thread]) for thread in groups)
-        team = own_team(self._library) if others else None
+    def resume(self, shared: Sequence[Packed], own: Sequence[bytes], pause: Callable[[], bool]) -> None:
+        common, own = b"".join([each.data for each in shared]), own or [b""] * self.n_threads
+        team = own_team(self._library) if self._jobs else None
         try:
             if team:
-                team.offer([self._job + arguments for arguments in others], (groups, self._control))
-            self._kernel(self._schedule + _word(self._quota) + own)
+                jobs = [job + common + each for job, each in zip(self._jobs, own[1:], strict=False)]
+                team.offer(jobs, (shared, self))
+            self._kernel(self._first_call + common + own[0])
             while not self.is_finished and not pause():
-                self._kernel(self._schedule + _word(LATER_CALLS * self._quota) + own)
+                self._kernel(self._later_call + common + own[0])
         finally:
             if team:
-                self._control[STOP] = 1
+                self._control[8 * STOP] = 1
                 team.collect()
-
-
-def _word(number: int) -> bytes:
-    return struct.pack("=Q", number)
+                self._control[8 * STOP] = 0
 
 
 def useful_threads(cycles: float, limit: int) -> int:

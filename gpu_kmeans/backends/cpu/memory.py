@@ -179,8 +179,8 @@ def load_as_float64(_: Any, pointer: Any, stored_type: Any, at: Any) -> Any:
 
 
 @primitive
-def transpose(_: Any, source: Any, offsets: Any, target: Any, target_stride: Any) -> Any:
-    """Eight words from each of eight `offsets` in `source` become eight lines of `target`."""
+def transpose(_: Any, source: Any, offsets: Any, target: Any, target_offsets: Any) -> Any:
+    """Eight words from each of eight `offsets` in `source` become eight lines of `target`, at its offsets."""
     # x86 has one instruction for each of these shuffles.
     rounds = [
         (1, [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]),
@@ -196,9 +196,9 @@ def transpose(_: Any, source: Any, offsets: Any, target: Any, target_stride: Any
                 pair = lines[first], lines[first + gap]
                 lines[first], lines[first + gap] = shuffle(builder, *pair, low), shuffle(builder, *pair, high)
         for word, line in zip((0, 2, 1, 3, 4, 6, 5, 7), lines, strict=True):
-            _store(builder, builder.gep(values[2], [builder.mul(values[3], I64(word))]), line)
+            _store(builder, builder.gep(values[2], [builder.load(builder.gep(values[3], [I64(word)]))]), line)
 
-    return types.void(source, offsets, target, types.int64), generate
+    return types.void(source, offsets, target, target_offsets), generate
 
 
 @primitive

@@ -41,10 +41,13 @@ from gpu_kmeans.backends.cpu.simd import (
     INT16_SUMS,
     TILE,
     absolute,
+    arange,
+    bitmask,
     compiled,
     compiled_apart,
     constant,
     convert,
+    lane_max,
     maximum,
     minimum,
     multiply_add,
@@ -76,25 +79,36 @@ def roundoff(n_features: int) -> F32:
 
 
 @compiled
-def fill_tile(rows: Rows, segment: int, filter: Filter, work: Workspace, positions: Int32s, count: int) -> None:
-    """Put the rows at `count` positions in the tile, from the kept copy if it has them. The last row pads it."""
+def _padded_positions(positions: Int32s, count: int) -> Any:
+    """TILE positions as int64. The last of the `count` is repeated, in place of what follows it in the queue."""
+    return where(arange(TILE) < count, convert(load(positions, TILE), np.int64), positions[count - 1])
+
+
+@compiled
+def fill_tile(
+    rows: Rows, segment: int, filter: Filter, work: Workspace, positions: Int32s, count: int, is_later: int
+) -> None:
+    """Put the rows at `count` positions in the tile, from the kept copy if this `is_later` than the first pass.
+
+    After a change of filter, the copy has a step of 0 for the rows that it lacks.
+    """
     offsets, is_kept = on_stack(np.int64, TILE), present(filter.rows)
     if is_kept:
-        for lane in range(TILE):
-            offsets[lane] = positions[min(lane, count - 1)] * filter.stride
-            is_kept &= filter.rows[offsets[lane]] != 0
+        starts = _padded_positions(positions, count) * filter.stride
+        store(offsets, starts)
+        is_kept = is_later != 0 and bitmask(gather(filter.rows, starts) == 0) == 0
     if is_kept:
         _transpose_lines(filter.rows, offsets, filter.stride, work.tile)
         return
     pack_tile(rows, segment, filter, work, positions, count, F32(0))
-    for lane in range(count if present(filter.rows) else 0):
-        _copy_lane(work.tile + lane, filter.rows + offsets[lane], filter.stride)
+    if present(filter.rows):
+        _keep_tile(work.tile, filter.stride, filter.rows, offsets)
 
 
 @compiled
-def prefetch_rows(rows: Rows, filter: Filter, positions: Int32s, count: int) -> tuple[Bytes, int]:
+def prefetch_rows(rows: Rows, filter: Filter, positions: Int32s, count: int, is_later: int) -> tuple[Bytes, int]:
     """Ask for the next tile's rows. If they lie close together, their range of bytes is returned instead."""
-    is_kept = present(filter.rows) and count > 0 and filter.rows[positions[0] * filter.stride] != 0
+    is_kept = present(filter.rows) and is_later != 0
     data = view(filter.rows, np.uint8) if is_kept else rows.data
     row_bytes = 4 * filter.stride if is_kept else rows.n_features * rows.item_size
     if count == 0:
@@ -111,15 +125,25 @@ def prefetch_rows(rows: Rows, filter: Filter, positions: Int32s, count: int) -> 
 
 @compiled_apart
 def _transpose_lines(source: Int32s, offsets: Int32s, n_words: int, tile: Int32s) -> None:
+    lines = on_stack(np.int64, LANES)
+    store(lines, arange(LANES) * TILE)
     for first in range(0, TILE, LANES):
         for word in range(0, n_words, LANES):
-            transpose(source + word, offsets + first, tile + (word * TILE + first), TILE)
+            transpose(source + word, offsets + first, tile + (word * TILE + first), lines)
 
 
-@compiled
-def _copy_lane(lane: Int32s, out: Int32s, n_words: int) -> None:
-    for word in range(n_words):
-        out[word] = lane[word * TILE]
+@compiled_apart
+def _keep_tile(tile: Int32s, n_words: int, target: Int32s, offsets: Int32s) -> None:
+    """The other way. The last words overlap those before them, so that nothing is written past a vector's end."""
+    lines = on_stack(np.int64, LANES)
+    store(lines, arange(LANES) * TILE)
+    for first in range(0, TILE if n_words >= LANES else 0, LANES):
+        for step in range(0, n_words, LANES):
+            word = min(step, n_words - LANES)
+            transpose(tile + (word * TILE + first), lines, target + word, offsets + first)
+    for lane in range(TILE if n_words < LANES else 0):
+        for word in range(n_words):
+            target[offsets[lane] + word] = tile[word * TILE + lane]
 
 
 @compiled_apart
@@ -130,10 +154,13 @@ def pack_tile(
     width, scale = rows.n_features, filter.scale[segment]
     origin = filter.origin + segment * ((width + LANES - 1) // LANES * LANES)
     lines = view(work.tile, F32) if filter.kind == FLOAT32 else work.floats
-    sources, offsets, last = on_stack(np.int64, TILE), on_stack(np.int64, TILE), 0
-    for lane in range(TILE):
-        source = source_of(rows, positions[min(lane, count - 1)])
-        sources[lane], offsets[lane], last = source, source * width, max(last, source)
+    sources, offsets = on_stack(np.int64, TILE), on_stack(np.int64, TILE)
+    numbers = _padded_positions(positions, count)
+    if present(rows.index):
+        numbers = convert(gather(rows.index, numbers), np.int64)
+    store(sources, numbers)
+    store(offsets, numbers * width)
+    last = lane_max(numbers)
 
     if filter.is_float32 and rows.stored_type == FLOAT32 and (last + 1) * width + LANES <= rows.n_values:
         _transpose_lines(view(rows.data, np.int32), offsets, width, view(lines, np.int32))
@@ -148,15 +175,17 @@ def pack_tile(
                 store(lines + (column * TILE + first), convert(values, F32))
     else:
         block = on_stack(F32, BLOCK)
-        for lane in range(LANES):
-            offsets[lane] = lane * LANES
+        store(offsets, arange(LANES) * LANES)
+        store(offsets + LANES, arange(LANES) * TILE)
         for first in range(0, TILE, LANES):
             for column in range(0, width, LANES):
                 shift = load(origin + column, LANES)
                 for lane in range(LANES):
                     values = (read(rows, sources[first + lane], column) - shift) * scale
                     store(block + lane * LANES, convert(values, F32))
-                transpose(view(block, np.int32), offsets, view(lines, np.int32) + (column * TILE + first), TILE)
+                transpose(
+                    view(block, np.int32), offsets, view(lines, np.int32) + (column * TILE + first), offsets + LANES
+                )
     if filter.kind == INT16:
         _quantize(constant(INT16), lines, width, filter, work.tile, F32(0))
     elif filter.kind == INT8:
@@ -248,5 +277,6 @@ def pack_centers(task: int, rows: Rows, centers: Centers, filter: Filter, bounds
         steps = view(work.tile, F32)
         store(steps, load(steps, TILE) * -1)
     out = filter.centers + (first + segment * (-k % CENTER_STEP)) * filter.stride
-    for lane in range(count):
-        _copy_lane(work.tile + lane, out + lane * filter.stride, filter.stride)
+    offsets = on_stack(np.int64, TILE)
+    store(offsets, minimum(arange(TILE), count - 1) * filter.stride)
+    _keep_tile(work.tile, filter.stride, out, offsets)

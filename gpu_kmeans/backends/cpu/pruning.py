@@ -18,7 +18,16 @@ from gpu_kmeans.backends.cpu.arguments import (
 )
 from gpu_kmeans.backends.cpu.memory import gather, load, load_first, on_stack, store_first
 from gpu_kmeans.backends.cpu.packing import DOWN, F32, UP
-from gpu_kmeans.backends.cpu.simd import MASK_ROWS, bitmask, compiled, compiled_apart, first_bits, splat, where
+from gpu_kmeans.backends.cpu.simd import (
+    MASK_ROWS,
+    bitmask,
+    compiled,
+    compiled_apart,
+    constant,
+    first_bits,
+    splat,
+    where,
+)
 
 # A row spends at most this share of the gap between its bounds on centres that it is not scored against.
 SPENT_SHARE = F32(0.5)
@@ -39,6 +48,17 @@ def drift_beyond(bounds: Bounds, segment: int, k: int, level: int) -> F32:
     return bounds.drifts[segment * k + order[centers_at_level(level, k)]]
 
 
+@compiled
+def _widen(bounds: Bounds, labels: Labels, at: int, count: int, farthest: int, longest: F32, next_longest: F32) -> int:
+    """Widen the bounds of up to LANES rows. Returns a bit for each whose bounds stay apart."""
+    own, before = load_first(labels.values + at, count, LANES), load_first(bounds.lower + at, count, LANES)
+    upper = (load_first(bounds.upper + at, count, LANES) + gather(bounds.drifts, own)) * UP
+    lower = (before - where(own == farthest, next_longest, splat(longest, LANES))) * DOWN
+    store_first(bounds.upper + at, upper, count)
+    store_first(bounds.lower + at, where(lower > upper, lower, before), count)
+    return bitmask(lower > upper)
+
+
 @compiled_apart
 def queue_expired(start: int, stop: int, segment: int, k: int, bounds: Bounds, labels: Labels, work: Workspace) -> int:
     """Widen the rows' bounds by the drifts, and queue the rows whose bounds then overlap. Returns their number.
@@ -57,13 +77,11 @@ def queue_expired(start: int, stop: int, segment: int, k: int, bounds: Bounds, l
     for first in range(start, stop, MASK_ROWS):
         expired = 0
         for at in range(first, min(first + MASK_ROWS, stop), LANES):
-            left = stop - at
-            own, before = load_first(labels.values + at, left, LANES), load_first(bounds.lower + at, left, LANES)
-            upper = (load_first(bounds.upper + at, left, LANES) + gather(bounds.drifts, own)) * UP
-            lower = (before - where(own == farthest, next_longest, splat(longest, LANES))) * DOWN
-            store_first(bounds.upper + at, upper, left)
-            store_first(bounds.lower + at, where(lower > upper, lower, before), left)
-            expired |= (bitmask(lower > upper) ^ 0xFF) << (at - first)
+            if at + LANES <= stop:
+                holds = _widen(bounds, labels, at, constant(LANES), farthest, longest, next_longest)
+            else:
+                holds = _widen(bounds, labels, at, stop - at, farthest, longest, next_longest)
+            expired |= (holds ^ 0xFF) << (at - first)
         expired &= first_bits(stop - first)
         while expired:
             work.queue[n_queued] = first + trailing_zeros(expired)

@@ -20,6 +20,12 @@ def source_of(rows: Rows, position: int) -> int:
 @compiled
 def read(rows: Rows, source: int, column: int) -> Any:
     """LANES values of a row from `column` on, as `Block.read` gives them. Those past its end are zero."""
+    return read_run(rows, source, column, rows.n_features)
+
+
+@compiled
+def read_run(rows: Rows, source: int, column: int, length: int) -> Any:
+    """As `read`, for a run of `length` values from the start of a row."""
     data, at = rows.data, source * rows.n_features + column
     if at + LANES > rows.n_values:  # a whole vector would reach past the array
         data = view(on_stack(np.float64, LANES), np.uint8)
@@ -29,8 +35,8 @@ def read(rows: Rows, source: int, column: int) -> Any:
     values = load_as_float64(data, rows.stored_type, at)
     if present(rows.inverse_norms):
         values *= rows.inverse_norms[source]
-    if column + LANES > rows.n_features:
-        values = where(arange(LANES) < rows.n_features - column, values, 0.0)
+    if column + LANES > length:
+        values = where(arange(LANES) < length - column, values, 0.0)
     return values
 
 

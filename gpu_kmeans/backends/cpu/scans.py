@@ -15,7 +15,7 @@ from gpu_kmeans.backends.cpu.arguments import (
     Trials,
 )
 from gpu_kmeans.backends.cpu.memory import gather, load, load_first, on_stack, present, store, store_first
-from gpu_kmeans.backends.cpu.reading import read, source_of, squared_distance
+from gpu_kmeans.backends.cpu.reading import read, read_run, source_of, squared_distance
 from gpu_kmeans.backends.cpu.simd import (
     absolute,
     arange,
@@ -40,10 +40,14 @@ NARROW_VALUES = TRIAL_ROWS * NARROW_WIDTH
 def magnitudes(task: int, tasks: Tasks, rows: Rows, out: Output) -> None:
     """Kernel: a task's least absolute value that is not zero, and its greatest, which is NaN if any is not finite."""
     smallest, largest, zeros = splat(np.inf, LANES), splat(0.0, LANES), splat(0.0, LANES)
-    for position in range(tasks.table[3 * task], tasks.table[3 * task + 1]):
+    start, stop = tasks.table[3 * task], tasks.table[3 * task + 1]
+    n_runs, length = stop - start, rows.n_features
+    if not present(rows.index) and not present(rows.inverse_norms):  # the rows are one run of values
+        n_runs, length = 1, n_runs * length
+    for position in range(start, start + n_runs):
         source = source_of(rows, position)
-        for column in range(0, rows.n_features, LANES):
-            values = absolute(read(rows, source, column))
+        for column in range(0, length, LANES):
+            values = absolute(read_run(rows, source, column, length))
             smallest = minimum(where(values > 0, values, np.inf), smallest)
             largest = maximum(values, largest)
             zeros += values - values

@@ -32,6 +32,4 @@ class KernelTrialDistances:
             Packed(Trials(limits, out.view(np.uint8), out.dtype == np.float32, block.n_rows, scale, ceiling)),
         ]
         cycles = block.n_rows * (block.n_features + 4) * (n_trials + 4) / 3
-        Launch(self._library, "trial_distances", len(block.span_table), cycles, self._max_threads).run(
-            lambda _: arguments
-        )
+        Launch(self._library, "trial_distances", len(block.span_table), cycles, self._max_threads).run(arguments)

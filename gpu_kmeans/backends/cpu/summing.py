@@ -1,10 +1,25 @@
 """The update step: exact sums of the rows that moved, and the means. Each float operation is that of `ClusterSums`."""
 
+from typing import Any
+
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpu_kmeans.backends.block import SPAN_ROWS
-from gpu_kmeans.backends.cpu.arguments import LANES, Centers, Float64s, Int32s, Labels, Means, Moves, Output, Rows, Sums
+from gpu_kmeans.backends.cpu.arguments import (
+    FLOAT32,
+    LANES,
+    Centers,
+    Float64s,
+    Int32s,
+    Int64s,
+    Labels,
+    Means,
+    Moves,
+    Output,
+    Rows,
+    Sums,
+)
 from gpu_kmeans.backends.cpu.memory import exchange, load, load_first, on_stack, present, spin_hint, store
 from gpu_kmeans.backends.cpu.reading import prefetch_row, read, source_of
 from gpu_kmeans.backends.cpu.simd import (
@@ -42,35 +57,46 @@ def record_moves(
     """Take each row whose label has changed out of its old cluster's sum, and add it to the new one's."""
     moved, n_moved = on_stack(np.int32, SPAN_ROWS), 0
     for first in range(start, stop, MASK_ROWS):
-        changed = -1 if moves.is_first else 0
-        for at in range(first, first if moves.is_first else min(first + MASK_ROWS, stop), LANES):
-            new, old = (
-                load_first(labels.values + at, stop - at, LANES),
-                load_first(moves.recorded + at, stop - at, LANES),
-            )
-            changed |= bitmask(new != old) << (at - first)
-        changed &= first_bits(stop - first)
+        count, changed = stop - first, first_bits(stop - first)
+        if not moves.is_first:
+            new = load_first(labels.values + first, count, MASK_ROWS)
+            changed &= bitmask(new != load_first(moves.recorded + first, count, MASK_ROWS))
         while changed:
             moved[n_moved] = first + trailing_zeros(changed)
             n_moved += 1
             changed &= changed - 1
-    if moves.is_first:
-        gain = _move_rows(moved, n_moved, rows, centers, labels, sums, moves, constant(0))
+    # The usual rows get loops of their own, without the tests for other types and numbers of digits.
+    is_plain = rows.stored_type == FLOAT32 and not present(rows.inverse_norms) and sums.n_digits == 2
+    if moves.is_first and is_plain:
+        gain = _move_rows(moved, n_moved, rows, centers, labels, sums, moves, constant(0), constant(1))
+    elif moves.is_first:
+        gain = _move_rows(moved, n_moved, rows, centers, labels, sums, moves, constant(0), constant(0))
+    elif is_plain:
+        gain = _move_rows(moved, n_moved, rows, centers, labels, sums, moves, constant(1), constant(1))
     else:
-        gain = _move_rows(moved, n_moved, rows, centers, labels, sums, moves, constant(1))
+        gain = _move_rows(moved, n_moved, rows, centers, labels, sums, moves, constant(1), constant(0))
     moves.figures[2 * task], moves.figures[2 * task + 1] = n_moved, gain
 
 
 @compiled
 def _move_rows(
-    moved: Int32s, count: int, rows: Rows, centers: Centers, labels: Labels, sums: Sums, moves: Moves, leave: int
+    moved: Int32s,
+    count: int,
+    rows: Rows,
+    centers: Centers,
+    labels: Labels,
+    sums: Sums,
+    moves: Moves,
+    leave: int,
+    is_plain: int,
 ) -> float:
     """Add the rows' digits to their new clusters and, if they `leave` others, take them from those.
 
     Returns how much nearer the new centres are, weighted and summed.
     """
     n_features, width, gain = rows.n_features, _line_width(rows.n_features), 0.0
-    cells = sums.cells + moves.replica * sums.n_clusters * sums.n_digits * width
+    n_digits = 2 if is_plain else sums.n_digits
+    cells = sums.cells + moves.replica * sums.replica_stride
     locks = moves.locks + moves.replica * sums.n_clusters
     for at in range(count):
         position = moved[at]
@@ -86,33 +112,45 @@ def _move_rows(
                 _acquire(locks + max(new, old))
         joined, left = cells + new * sums.n_digits * width, cells + old * sums.n_digits * width
         to_new = to_old = splat(0.0, LANES)
-        for column in range(0, width, LANES):
+        new_center, old_center = centers.values + new * n_features, centers.values + old * n_features
+        done = n_features - n_features % LANES if is_plain else 0
+        for column in range(0, done, LANES):
+            values = convert(load(view(rows.data, np.float32) + (source * n_features + column), LANES), np.float64)
+            if leave:
+                to_new += _squared(load(new_center + column, LANES) - values)
+                to_old += _squared(load(old_center + column, LANES) - values)
+            scaled = values * sums.value_scale * share
+            _add_digits(scaled, sums.base, n_digits, width, joined + column, left + column, leave)
+        for column in range(done, width, LANES):
             values = read(rows, source, column)
             if leave:
-                differences = (
-                    load_first(centers.values + (new * n_features + column), n_features - column, LANES) - values
-                )
-                to_new += differences * differences
-                differences = (
-                    load_first(centers.values + (old * n_features + column), n_features - column, LANES) - values
-                )
-                to_old += differences * differences
-            rest = values * sums.value_scale * share
-            if column + LANES == width:
-                rest = where(arange(LANES) == n_features - column, share * sums.base, rest)
-            for place in range(sums.n_digits):
-                digit, cell = trunc(rest), place * width + column
-                whole = view(digit + ROUNDER, np.int64) - ROUNDER_BITS
-                store(joined + cell, load(joined + cell, LANES) + whole)
-                if leave:
-                    store(left + cell, load(left + cell, LANES) - whole)
-                rest = (rest - digit) * sums.base
+                to_new += _squared(load_first(new_center + column, n_features - column, LANES) - values)
+                to_old += _squared(load_first(old_center + column, n_features - column, LANES) - values)
+            scaled = where(arange(LANES) == n_features - column, share * sums.base, values * sums.value_scale * share)
+            _add_digits(scaled, sums.base, n_digits, width, joined + column, left + column, leave)
         if present(moves.locks):
             exchange(locks + new, 0)
             if leave:
                 exchange(locks + old, 0)
         gain += (lane_sum(to_old) - lane_sum(to_new)) * weight
     return gain
+
+
+@compiled
+def _squared(differences: Any) -> Any:
+    return differences * differences
+
+
+@compiled
+def _add_digits(scaled: Any, base: float, n_digits: int, width: int, joined: Int64s, left: Int64s, leave: int) -> None:
+    """Cut LANES values into digits, highest first. Add those to one cluster's cells, and take them from another's."""
+    for place in range(n_digits):
+        digit, cell = trunc(scaled), place * width
+        whole = view(digit + ROUNDER, np.int64) - ROUNDER_BITS
+        store(joined + cell, load(joined + cell, LANES) + whole)
+        if leave:
+            store(left + cell, load(left + cell, LANES) - whole)
+        scaled = (scaled - digit) * base
 
 
 @compiled
@@ -128,7 +166,7 @@ def _find_mean(cluster: int, n_features: int, sums: Sums, mean: Float64s) -> flo
     size = sums.n_digits * width
     cells, weight, unit = sums.cells + cluster * size, 0.0, 1.0
     for replica in range(1, sums.n_replicas):  # gathered in the first
-        other = cells + replica * sums.n_clusters * size
+        other = cells + replica * sums.replica_stride
         for at in range(0, size, LANES):
             store(cells + at, load(cells + at, LANES) + load(other + at, LANES))
             store(other + at, splat(0, LANES))
@@ -146,7 +184,7 @@ def _find_mean(cluster: int, n_features: int, sums: Sums, mean: Float64s) -> flo
 
 
 @compiled
-def move_centers(cluster: int, centers: Centers, sums: Sums, means: Means, out: Output) -> None:
+def move_centers(cluster: int, centers: Centers, sums: Sums, out: Output, means: Means) -> None:
     """Kernel: move one centre to its rows' mean, unless it has none."""
     width, mean = means.n_features, means.scratch
     old, new = centers.values + cluster * width, out.values + cluster * width

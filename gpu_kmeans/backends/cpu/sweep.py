@@ -14,7 +14,7 @@ from gpu_kmeans.backends.cpu.arguments import (
     Tasks,
     Workspace,
 )
-from gpu_kmeans.backends.cpu.memory import null, on_stack, present, store
+from gpu_kmeans.backends.cpu.memory import load, null, on_stack, present, store, store_first
 from gpu_kmeans.backends.cpu.packing import DOWN, F32, fill_tile, prefetch_rows
 from gpu_kmeans.backends.cpu.pruning import centers_at_level, drift_beyond, queue_expired, sort_by_level
 from gpu_kmeans.backends.cpu.scoring import rounding_limits, score_tile
@@ -32,8 +32,8 @@ def sweep(
     labels: Labels,
     filter: Filter,
     bounds: Bounds,
-    work: Workspace,
     sums: Sums,
+    work: Workspace,
     moves: Moves,
 ) -> None:
     """Kernel: label a run of rows if there is a filter, and then record their labels if there are sums."""
@@ -78,8 +78,8 @@ def _label(
         done += count
         level = work.levels[done - 1] if done <= n_sorted else LEVELS  # the most that any row of the tile needs
         order = bounds.order + first_center if level < LEVELS else null(found)
-        fill_tile(rows, segment, filter, work, positions, count)
-        upcoming = prefetch_rows(rows, filter, work.queue + done, min(n_queued - done, TILE))
+        fill_tile(rows, segment, filter, work, positions, count, bounds.valid)
+        upcoming = prefetch_rows(rows, filter, work.queue + done, min(n_queued - done, TILE), bounds.valid)
         upper, least, next_least, accuracy = score_tile(
             rows.n_features, filter, work, packed, limits, order, centers_at_level(level, k), found, upcoming
         )
@@ -103,7 +103,12 @@ def _label(
             work.counts[1] += bitmask(upper == np.inf) != 0
             points, scale = centers.values + segment * k * rows.n_features, filter.scale[segment]
             settle(rows, points, k, scale, work, positions, count, accuracy, found, uppers, lowers)
-        for lane in range(count):
-            labels.values[positions[lane]] = segment * k + found[lane]
-        for lane in range(count if present(bounds.upper) else 0):
-            bounds.upper[positions[lane]], bounds.lower[positions[lane]] = uppers[lane], lowers[lane]
+        nearest = load(found, TILE) + segment * k
+        if present(bounds.upper):
+            store(found, nearest)
+            for lane in range(count):
+                position = positions[lane]
+                labels.values[position] = found[lane]
+                bounds.upper[position], bounds.lower[position] = uppers[lane], lowers[lane]
+        else:  # with no bounds, every row is scored in turn
+            store_first(labels.values + positions[0], nearest, count)

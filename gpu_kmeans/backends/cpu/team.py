@@ -9,7 +9,7 @@ import threading
 
 import numpy as np
 
-from gpu_kmeans.backends.cpu.arguments import MAILBOX_WORDS, address
+from gpu_kmeans.backends.cpu.arguments import SLOT_WORDS, address
 from gpu_kmeans.backends.cpu.library import Library
 from gpu_kmeans.backends.threads import process_threads
 
@@ -19,7 +19,7 @@ _local = threading.local()
 class Team:
     def __init__(self, library: Library) -> None:
         self.library, self.process, self._threads = library, os.getpid(), process_threads()
-        self._mailboxes = np.zeros((self._threads.n_cores, MAILBOX_WORDS), np.int64)
+        self._mailboxes = np.zeros((self._threads.n_cores, SLOT_WORDS), np.int64)
         self._address = address(self._mailboxes)
         self._awake = [False] * len(self._mailboxes)
         self._jobs: object = None

@@ -19,7 +19,7 @@ def _sizes(n_features: int, k: int, tile_rows: int) -> Workspace:
     """The bytes of each array, for any filter."""
     lines = 4 * tile_rows * padded(n_features + HEADER_WORDS, LANES)
     per_row = 4 * SPAN_ROWS
-    queue = 2 * per_row + LINE_BYTES  # a row can be queued for some centres, and again for all
+    queue = 2 * per_row + 4 * tile_rows  # a row can be queued for some centres, and again for all
     return Workspace(LINE_BYTES, lines, lines, 4 * tile_rows * padded(k, CENTER_STEP), queue, per_row, 2 * per_row)
 
 
@@ -34,18 +34,16 @@ class Workspaces:
         sizes = _sizes(n_features, k, tile_rows)
         self._memory = np.empty(n_threads * sum(sizes) + LINE_BYTES, np.uint8)
         start = address(self._memory)
-        skipped, self._packed = -start % LINE_BYTES, []
+        skipped = -start % LINE_BYTES
+        self.arguments: list[bytes] = []
         at = start + skipped
         for _ in range(n_threads):
             addresses = []
             for size in sizes:
                 addresses.append(at)
                 at += size
-            self._packed.append(Packed(Workspace(*addresses)))
+            self.arguments.append(Packed(Workspace(*addresses)).data)
         self._counts = np.ndarray((2, n_threads), np.int64, self._memory, skipped, (8, sum(sizes)))
-
-    def __getitem__(self, thread: int) -> Packed:
-        return self._packed[thread]
 
     def counts(self) -> list[int]:
         """The sums of the threads' `Workspace.counts`."""

@@ -48,7 +48,7 @@ def assigner_for(X, k, kind):
     """With no shift and a scale of 1, so that its bounds are plain distances."""
     backend, block = selector.select(0), Block(np, X, X.dtype, np.array([0, len(X)]))
     unchanged = ShiftScale(np.zeros((1, X.shape[1])), np.ones(1))
-    return KernelAssigner(backend, backend.library, block, unchanged, k, reused=True, first_filter=kind)
+    return KernelAssigner(backend.device, backend.library, block, unchanged, k, reused=True, first_filter=kind)
 
 
 HARD_VECTORS = {
