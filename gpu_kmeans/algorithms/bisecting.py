@@ -36,7 +36,7 @@ class Forest(NamedTuple):
 class SplitLevel(NamedTuple):
     """The nodes that one pass made: the roots, or both halves of each node that it split."""
 
-    centers: np.ndarray
+    centers: np.ndarray  # (nodes, features); the others are (nodes,)
     starts: np.ndarray
     sizes: np.ndarray
     weights: np.ndarray
@@ -60,7 +60,11 @@ def bisect(
     """Grow a tree of `k` leaves on each segment. Seedings see the rows in `order`, if one is given."""
     keys = [int(generator.randint(2**63, dtype=np.int64)) for generator in generators]
     stage = data.progress.stage("bisecting", Grown)
-    levels, order = stage.saved or stage.start(Grown([_roots(data)], order))
+    if stage.saved is None:
+        levels = [_roots(data)]
+        stage.reach(Grown(levels, order))
+    else:
+        levels, order = stage.saved
     grouping = data.grouping(order)
     saved_levels = iter(levels)
     roots = _nodes(data, [1] * data.n_segments, next(saved_levels))

@@ -72,9 +72,17 @@ def score_ks(data: LocalDataset, ks: Sequence[int], solve: Solver, sample: Score
         gains = np.maximum(-np.diff(sse), 0) / np.diff(fitted)
         elbow = (np.append(np.nan, gains) / np.append(gains, np.nan))[asked]
     distinct = (elbow >= MIN_ELBOW) & (border <= MAX_BORDER) & (standard_errors >= MIN_STANDARD_ERRORS) & (used == ks)
-    silhouette = sample.silhouettes([labellings[at] for at in asked])
-    scores = (silhouette, np.where(used > 1, calinski_harabasz, np.nan), davies_bouldin, elbow, border, distinct)
-    return Scores(np.array(ks), np.array(sse)[asked], *scores, {fitted[at]: kept[at] for at in asked})
+    return Scores(
+        ks=np.array(ks),
+        sse=np.array(sse)[asked],
+        silhouette=sample.silhouettes([labellings[at] for at in asked]),
+        calinski_harabasz=np.where(used > 1, calinski_harabasz, np.nan),
+        davies_bouldin=davies_bouldin,
+        elbow=elbow,
+        border=border,
+        distinct=distinct,
+        centers={fitted[at]: kept[at] for at in asked},
+    )
 
 
 def suggest(scores: Scores) -> int | None:
@@ -83,7 +91,10 @@ def suggest(scores: Scores) -> int | None:
     The silhouette would prefer a few far-apart groups to the distinct clusters within them.
     """
     candidates = np.flatnonzero(scores.distinct)
-    return int(scores.ks[candidates[scores.calinski_harabasz[candidates].argmax()]]) if len(candidates) else None
+    if not len(candidates):
+        return None
+    best = candidates[scores.calinski_harabasz[candidates].argmax()]
+    return int(scores.ks[best])
 
 
 def _border(depths: np.ndarray, weights: np.ndarray) -> tuple[float, float]:

@@ -52,13 +52,17 @@ class Cells:
 
 def kmeans_parallel(data: Dataset, k: int, generators: Generators) -> Array:
     # One draw from each generator, so that a segment's seeds do not depend on the segments beside it.
-    candidates, labels = _oversample(data, k, [np.random.default_rng(each.randint(2**31 - 1)) for each in generators])
+    streams = [np.random.default_rng(each.randint(2**31 - 1)) for each in generators]
+    candidates, labels = _oversample(data, k, streams)
     count = candidates.shape[1]
     cells = Cells(data, labels, count)
     del labels
 
     alive = cells.occupied()
-    while (excess := np.bincount(alive // count) - k).max() > 0:
+    while True:
+        excess = np.bincount(alive // count) - k  # (segments,)
+        if excess.max() <= 0:
+            break
         crowded = alive[excess[alive // count] > 0]
         means, weights = cells.means(crowded)
         neighbors, squares = nearest_others(data, means, crowded // count)
@@ -69,7 +73,7 @@ def kmeans_parallel(data: Dataset, k: int, generators: Generators) -> Array:
 
     # Where there are too few cells the last is repeated, and Lloyd's algorithm refills what is then empty.
     sizes = (excess + k)[:, None]
-    chosen = alive[sizes.cumsum(axis=0) - sizes + np.minimum(np.arange(k), sizes - 1)]
+    chosen = alive[sizes.cumsum(axis=0) - sizes + np.minimum(np.arange(k), sizes - 1)]  # (segments, k)
     means = cells.means(chosen.ravel())[0].reshape(*chosen.shape, -1)
     usable = data.metric.has_center(data.xp, means)
     if not usable.all():

@@ -107,7 +107,8 @@ class RunningMeans:
             mean_cost = batch.weighted_sums(costs)[0] / batch.total_weights()[0]
             starving &= counts * squares * batch.metric.cost_factor <= counts.mean() * mean_cost
         order = np.lexsort((counts, ~starving))  # the starving ones first, each group by its counts
-        if not (n_starved := min(int(starving.sum()), n_rows // 2, len(counts) - 1)):
+        n_starved = min(int(starving.sum()), n_rows // 2, len(counts) - 1)
+        if not n_starved:
             return
         rows = np.unique(batch.to_host(StratifiedSampler(xp, n_rows, odds).draw(n_starved, generator)))
         starved = order[: len(rows)]
@@ -192,8 +193,10 @@ def minibatch(
         record, costs = state.absorb(batch, data.shift_scale)
         # The first batch measures the seeds, which would weigh on the average for long.
         smoothed += (record["sse"] * to_whole - smoothed) * (smoothing if len(history) > 1 else 1.0)
-        if history:
-            lowest, idle = (smoothed, 0) if smoothed < lowest else (lowest, idle + 1)
+        if history and smoothed < lowest:
+            lowest, idle = smoothed, 0
+        elif history:
+            idle += 1
         history.append({**record, "sse": smoothed})
         if on_step is not None:
             on_step(Step(np.array([record["moved"]]), np.array([record["shift"]]), np.zeros(1), np.zeros(1)))

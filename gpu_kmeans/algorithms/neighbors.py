@@ -26,7 +26,8 @@ def nearest_others(data: Dataset, points: Array, segments: np.ndarray) -> tuple[
     values = points.astype(data.precision)
     if not small or not data.metric.is_builtin or (data.xp is not np and len(bounds) > FEW_SEGMENTS):
         return _by_halves(data, values, segments)
-    values, found, squares = data.to_host(values), np.empty(len(segments), np.int64), np.empty(len(segments))
+    values = data.to_host(values)
+    found, squares = np.empty(len(segments), np.int64), np.empty(len(segments))
     for start, stop in pairwise(bounds):
         table = cdist(values[start:stop], values[start:stop], "sqeuclidean")
         np.fill_diagonal(table, np.inf)
@@ -43,28 +44,32 @@ def _by_halves(data: Dataset, values: Array, segments: np.ndarray) -> tuple[np.n
     count = len(segments)
     owners, group, sizes = np.unique(segments, return_inverse=True, return_counts=True)
     ranks = np.arange(count) - (sizes.cumsum() - sizes)[group]
-    depths = np.frexp(sizes - 1)[1][group]
+    depths = np.frexp(sizes - 1)[1][group]  # (count,): the bits in the numbers of the point's segment
     # Spread over the whole range, the numbers have each bit set about half the time.
     numbers = (ranks << depths) // sizes[group]
-    sides = (numbers >> np.arange(depths.max())[:, None] % depths) & 1
-    halves = 2 * (np.arange(len(sides))[:, None] * len(owners) + group) + sides
+    sides = (numbers >> np.arange(depths.max())[:, None] % depths) & 1  # (bits, count)
+    halves = 2 * (np.arange(len(sides))[:, None] * len(owners) + group) + sides  # (bits, count): the half's number
     order = np.argsort(halves.ravel().astype(np.min_scalar_type(halves.max())), kind="stable")
-    members, lengths = order % count, np.bincount(halves.ravel())
+    members = order % count  # the points, half by half
+    lengths = np.bincount(halves.ravel())
     offsets = np.concatenate([[0], lengths.cumsum()])
 
     found, squares = np.empty(sides.size, np.int64), np.empty(sides.size)
     step = data.chunk_rows(8 * data.n_features * int(lengths.max()))
     for start in range(0, len(lengths), step):
         batch = np.arange(start, min(start + step, len(lengths)))
-        rows, bounds, opposite = slice(offsets[start], offsets[batch[-1] + 1]), offsets[start:], batch ^ 1
+        bounds = offsets[start : batch[-1] + 2]
+        rows = slice(bounds[0], bounds[-1])
+        opposite = batch ^ 1
         # A shorter half repeats its last point.
         slots = np.minimum(np.arange(lengths[opposite].max()), lengths[opposite, None] - 1)
-        choices = members[offsets[opposite, None] + slots]
+        choices = members[offsets[opposite, None] + slots]  # (halves, points of the opposite half)
         sources = owners[batch // 2 % len(owners)]
-        points = data.of_points(values, members[rows], bounds[: len(batch) + 1] - bounds[0], sources)
+        points = data.of_points(values, members[rows], bounds - bounds[0], sources)
         centers = values[data.xp.asarray(choices)].astype(np.float64, copy=False)
         labels = points.nearest(centers)
         squares[order[rows]] = data.to_host(points.costs(centers, labels))
         found[order[rows]] = choices.ravel()[data.to_host(labels)]
-    least = squares.reshape(sides.shape).min(axis=0)
-    return np.where(squares.reshape(sides.shape) == least, found.reshape(sides.shape), count).min(axis=0), least
+    found, squares = found.reshape(sides.shape), squares.reshape(sides.shape)
+    least = squares.min(axis=0)
+    return np.where(squares == least, found, count).min(axis=0), least

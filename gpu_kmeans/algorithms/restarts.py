@@ -70,6 +70,10 @@ class Batch(NamedTuple):
     size: int
 
 
+class Seeds(NamedTuple):
+    centers: Array
+
+
 def best_run(data: Dataset, plan: Restarts, generator: np.random.RandomState) -> Run:
     """The best run on one segment. A later run wins only with a lower SSE and another partition."""
     batches = _batches(data, plan.n_runs)
@@ -126,8 +130,13 @@ def _seed_and_refine(data: Dataset, plan: Restarts, generators: Generators, stag
     """One run on each copy of the segments. There are as many copies as `generators` has entries for."""
     count = len(generators) // data.n_segments
     copies = data.repeated(count)
-    seeds = data.progress.seeds(stage_name, lambda: plan.seeding(copies, plan.k, generators))
-    return lloyd(copies, seeds, plan.stop.repeated(count), plan.on_step)
+    stage = data.progress.stage(stage_name, Seeds)
+    seeds = stage.saved
+    if seeds is None:
+        seeds = Seeds(plan.seeding(copies, plan.k, generators))
+        stage.reach(seeds)
+    data.progress.milestone(stage_name)  # the first seeds of a fit are saved at once
+    return lloyd(copies, seeds.centers, plan.stop.repeated(count), plan.on_step)
 
 
 def _labels_of_copy(data: Dataset, found: Clustering, copy: int) -> Array:

@@ -1,1 +1,1 @@
-"""Where rows live, and the steps that algorithms sweep over them."""
+"""Where rows live, and the passes that algorithms make over them. Start at `protocol.py`."""

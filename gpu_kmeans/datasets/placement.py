@@ -1,4 +1,4 @@
-"""How a memory limit is shared out, and so whether rows are resident or streamed. See docs/scale.md."""
+"""How a memory limit is shared out, and so whether rows are resident or streamed. See docs/reference/scale.md."""
 
 from typing import Any
 
@@ -56,18 +56,20 @@ def place(backend: Backend, values: Array | RowSource, precision: np.dtype, **fi
     source = ArraySource(values) if isinstance(values, np.ndarray) else values
     if not isinstance(source, RowSource):
         return backend, Block(xp, backend.device.upload(values), precision, offsets, **fields)
-
-    spare, largest = backend.device.spare_bytes, HOST_WINDOW_BYTES if xp is np else DEVICE_WINDOW_BYTES
-    window_bytes = int(max(LEAST_WINDOW_BYTES, min(largest, spare / 2 / WORKING_WINDOWS)))
-    room = spare - ROW_STATE_BYTES * len(source) - WORKING_WINDOWS * window_bytes
     if xp is np and isinstance(source, ArraySource) and not source.mapped and source.in_place() is not None:
         return backend, Block(xp, source.in_place(), precision, offsets, **fields)
+
+    spare = backend.device.spare_bytes
+    largest = HOST_WINDOW_BYTES if xp is np else DEVICE_WINDOW_BYTES
+    window_bytes = int(max(LEAST_WINDOW_BYTES, min(largest, spare / 2 / WORKING_WINDOWS)))
+    room = spare - ROW_STATE_BYTES * len(source) - WORKING_WINDOWS * window_bytes  # for rows that stay resident
     if source.nbytes <= max(room, 0) + 2 * window_bytes:  # resident rows need no buffers
         rest = backend.within(max(spare - source.nbytes, spare / 2 if room < 0 else 0))
         return rest, Block(xp, load(xp, source), precision, offsets, **fields)
 
     window_rows = max(1, window_bytes // (source.row_bytes + ROW_STATE_BYTES))
-    window_rows -= window_rows % SPAN_ROWS if window_rows > SPAN_ROWS else 0
+    if window_rows > SPAN_ROWS:
+        window_rows -= window_rows % SPAN_ROWS
     n_kept = int(max(room, 0) // (window_rows * source.row_bytes))
     inner = backend.within((WORKING_WINDOWS - 2) * window_bytes)
     rows = StreamedRows(inner, source, window_rows, min(n_kept, len(source) // window_rows))

@@ -8,7 +8,7 @@ A state is a named tuple that is never changed afterwards, so the record is soun
 """
 
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -49,18 +49,9 @@ class Progress:
         stage = self.stage(name, kind)
         if stage.saved is not None:
             return stage.saved
-        stage.reach(result := work())
+        result = work()
+        stage.reach(result)
         return result
-
-    def seeds(self, name: str, seed: Callable[[], Any]) -> Any:
-        """The centres that `seed` gives. The first of a fit are saved at once."""
-        centers = self.once(name, Seeds, lambda: Seeds(seed())).centers
-        self.milestone(name)
-        return centers
-
-
-class Seeds(NamedTuple):
-    centers: Any
 
 
 class Tolerance(NamedTuple):

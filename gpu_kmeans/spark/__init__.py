@@ -1,4 +1,4 @@
-"""k-means on Spark, in the manner of MLlib. See docs/spark.md."""
+"""k-means on Spark, in the manner of MLlib. See docs/reference/spark.md."""
 
 from gpu_kmeans.spark.model import KMeansModel, train
 
