@@ -1,5 +1,5 @@
 #!/bin/sh
-# Run a command with a writable home, which CuPy, Triton, Matplotlib and Jupyter all want.
+# Run a command with a writable home, for the kernel caches, Matplotlib and Jupyter.
 # Under an unknown user id the home is /, and with --read-only even a real one cannot be written.
 if [ ! -w "${HOME:-}" ] && scratch=$(mktemp --directory 2>/dev/null); then
     export HOME="$scratch"

@@ -1,4 +1,4 @@
-"""A fit's progress on disk: when it is saved, and how a fit takes it up again. docs/checkpoints.md has the format."""
+"""A fit's progress on disk: when it is saved, and how it is resumed. docs/contributing/formats.md has the format."""
 
 import copy
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Fitted models as files that hold no code. docs/saved-models.md has the format."""
+"""Fitted models as files that hold no code. docs/contributing/formats.md has the format."""
 
 import copy
 import os

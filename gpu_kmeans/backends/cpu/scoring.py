@@ -1,7 +1,7 @@
 """The filter: a tile of rows against many centres in low precision, with bounds on the true distances.
 
 Rows lie in the lanes and centres are broadcast, so the two best scores never cross lanes. A score estimates a squared
-distance. docs/exactness.md derives the bounds.
+distance. docs/contributing/cpu-kernels.md derives the bounds.
 """
 
 from typing import Any

@@ -1,4 +1,4 @@
-"""Find the rows whose label may have changed since the last assignment. docs/exactness.md says why the rest have not.
+"""Find the rows whose label may have changed since the last assignment. See docs/contributing/exactness.md.
 
 A row's own centre is at most `upper` away and every other at least `lower`, in scaled units. The *hot* centres
 are those that drifted farthest. A row is *stale* if it must be scored against all centres, and *warm* if its bounds

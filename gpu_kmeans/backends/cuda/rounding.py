@@ -1,4 +1,4 @@
-"""What a score from the tensor cores proves about the true distances. docs/exactness.md derives each bound.
+"""What a score from the tensor cores proves about the true distances. See docs/contributing/exactness.md.
 
 `rounding` is a tuple: the lengths of the rows as they were multiplied, how far rounding moved them, how far it moved
 a centre for each unit of its length, the relative error of a sum, and how far subnormal numbers move a vector.
