@@ -153,3 +153,11 @@ def test_links_lead_somewhere(page):
 
 def test_the_pages_that_comments_name_exist():
     assert [path for path in re.findall(r"docs/[\w/-]+\.md", SOURCE) if not (ROOT / path).exists()] == []
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/contributing/*.md")), ids=name)
+def test_the_files_that_the_contributors_pages_name_exist(page):
+    for code in spans(page):
+        if re.fullmatch(r"[\w/]+(\.py|/)", code):
+            found = [path for top in ("gpu_kmeans", "tests", "benchmarks") for path in (ROOT / top).rglob(code)]
+            assert found or (ROOT / code).exists(), code
