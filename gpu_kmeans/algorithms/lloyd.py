@@ -70,7 +70,7 @@ def _iterate(
     steps: list[Step] = []
 
     state.assign(centers, running)
-    while running.any() and len(steps) < stop.max_iter:
+    while np.count_nonzero(running) and len(steps) < stop.max_iter:
         centers, step = state.update(running)
         state.assign(centers, running)
 

@@ -42,7 +42,7 @@ class BaseLloydState(ABC):
         figures = update.figures()
         moved, assignment_gain = self._moves(figures)
         refilled = np.zeros(data.n_segments)
-        if figures.empty.any():
+        if np.count_nonzero(figures.empty):
             self.assign(centers, active)
             update, refilled = self._refill(figures.empty, active)
             figures = update.figures()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import cache
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
@@ -209,6 +210,12 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             False leaves out `labels_`, the only part that grows with the rows. Lazy labels are never saved.
         """
         write_model(self, path, features=features, labels=labels)
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn reads the signature anew in every fit, which small ones notice."""
+        return super()._get_param_names()
 
     def _is_plain_model(self) -> bool:
         """Whether a label is the nearest fitted centre, with no names, scaling or limit to attend to."""

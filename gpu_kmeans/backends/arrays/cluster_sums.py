@@ -151,7 +151,7 @@ class ArrayClusterSums:
     def _finish_update(self, centers: Array, by_cluster: Array) -> Update:
         """`by_cluster` is (3, segments * k): each cluster's squared shift, its gain, and 1 if it is empty."""
         by_segment = self.device.to_host(by_cluster.reshape(3, -1, self.k).sum(axis=2))
-        figures = Figures(self._moved.copy(), self._gain.copy(), *by_segment)
+        figures = Figures(self._moved.copy(), self._gain.copy(), by_segment[0], by_segment[1], by_segment[2])
         return Update(centers, lambda: figures)
 
     def _runs(self, n_rows: int) -> list[slice]:

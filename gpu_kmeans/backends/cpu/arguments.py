@@ -211,9 +211,9 @@ def absent(group: Any) -> Packed:
 
 
 def address(array: np.ndarray) -> int:
-    flags = array.flags
-    if not flags.c_contiguous:
-        raise TypeError(f"A kernel needs a C-ordered array, not one with strides {array.strides}.")
-    if flags.writeable and array.size:  # a quarter of the time of `ctypes.data`
+    try:  # in a quarter of the time of `ctypes.data`
         return ctypes.addressof(ctypes.c_char.from_buffer(cast(bytearray, array)))
-    return int(array.ctypes.data)
+    except (TypeError, ValueError):  # it is read-only, empty or strided
+        if not array.flags.c_contiguous:
+            raise TypeError(f"A kernel needs a C-ordered array, not one with strides {array.strides}.") from None
+        return int(array.ctypes.data)

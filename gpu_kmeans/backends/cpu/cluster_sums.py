@@ -60,7 +60,7 @@ class KernelClusterSums(ArrayClusterSums):
             return super().assign_and_record(assigner, centers, active)
         active = self._begin(active, assigner.n_threads)
         assigner.sweep(centers, active, self._packed_sums, self._moves)
-        self._end(active)
+        self._end()
 
     def record(self, labels: np.ndarray, centers: np.ndarray | None, active: np.ndarray) -> None:
         block = self.block
@@ -78,7 +78,7 @@ class KernelClusterSums(ArrayClusterSums):
             absent(Workspace),
         ]
         sweep.run(shared, [each.data for each in self._moves])
-        self._end(active)
+        self._end()
 
     def update(self, centers: np.ndarray, active: np.ndarray) -> Update:
         moved = np.empty(centers.shape)
@@ -97,10 +97,11 @@ class KernelClusterSums(ArrayClusterSums):
             self._moves = [Packed(Moves(*shared, thread % n_replicas, locks)) for thread in range(n_threads)]
         return active
 
-    def _end(self, active: np.ndarray) -> None:
+    def _end(self) -> None:
+        """The spans of a segment that sat out keep their earlier figures."""
         segments = self.block.spans.segment
-        np.copyto(self._moved, np.bincount(segments, self._by_span[:, 0]), where=active)
-        np.copyto(self._gain, np.bincount(segments, self._by_span[:, 1]), where=active)
+        self._moved = np.bincount(segments, self._by_span[:, 0])
+        self._gain = np.bincount(segments, self._by_span[:, 1])
 
     def _prepare_rows(self) -> None:
         super()._prepare_rows()

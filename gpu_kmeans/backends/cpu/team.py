@@ -4,6 +4,7 @@ Waking a thread and passing it Python's lock takes as long as a small pass over 
 that lock. So a helper stays in compiled code between launches, and goes back to the pool only when none comes.
 """
 
+import ctypes
 import os
 import threading
 
@@ -27,11 +28,14 @@ class Team:
 
     def offer(self, jobs: list[bytes], arrays: object) -> None:
         """Let helpers start on jobs of one size. Their `arrays` are kept alive until `collect`."""
-        self.collect()
+        if self._n_offered:  # an interrupt came before the last launch could collect
+            self.collect()
         assert len(jobs) <= len(self._mailboxes)
-        buffer = np.frombuffer(bytearray().join(jobs), np.uint8)
+        buffer = bytearray().join(jobs)
         self._jobs, self._n_offered = (buffer, arrays), len(jobs)
-        self.library.functions["offer"](self._address, len(jobs), address(buffer), len(jobs[0]))
+        self.library.functions["offer"](
+            self._address, len(jobs), ctypes.addressof(ctypes.c_char.from_buffer(buffer)), len(jobs[0])
+        )
         for helper in range(len(jobs)):
             if not self._awake[helper]:
                 self._threads.pool.submit(self._serve, helper)
