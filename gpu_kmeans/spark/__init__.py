@@ -1,4 +1,4 @@
-"""k-means on Spark, in the manner of MLlib. See docs/reference/spark.md."""
+"""k-means on Spark, in the manner of MLlib. See docs/reference/distributed.md."""
 
 from gpu_kmeans.spark.model import KMeansModel, train
 
