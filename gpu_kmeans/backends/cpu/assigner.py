@@ -101,16 +101,13 @@ class KernelAssigner:
             bounds.order[:, : self._k] = np.argsort(-bounds.drifts, axis=1)
 
         own = [scratch + each.data for scratch, each in zip(workspaces.arguments, moves, strict=True)]
-        start = self._sweep.run
-        while True:
+        self._sweep.rewind()
+        while not self._sweep.is_finished:
             workspaces.reset_counts()
             shared = self._tasks, self._rows, points, self._labels, self._filter, self._bounds, sums
-            start(shared, own, self._needs_attention)
+            self._sweep.resume(shared, own, self._needs_attention)
             if self._needs_attention():
                 self._attend(points)
-            if self._sweep.is_finished:
-                break
-            start = self._sweep.resume
         if self._reused and not bounds.valid:
             self._bounds = Packed(bounds._replace(valid=1))
 

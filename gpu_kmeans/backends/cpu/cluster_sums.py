@@ -38,6 +38,8 @@ REPLICA_GAP = 512  # cells: a page, so that one thread does not prefetch what an
 class KernelClusterSums(ArrayClusterSums):
     device: HostDevice
     _moves: list[Packed]  # for each thread
+    _moved: np.ndarray
+    _gain: np.ndarray
 
     def __init__(
         self, device: HostDevice, library: Library, block: Block, fixed_point: FixedPointScale, k: int

@@ -59,15 +59,16 @@ class Launch:
         """Whether every task has been taken."""
         return self._control[8 * FINISHED] != 0
 
-    def run(self, shared: Sequence[Packed], own: Sequence[bytes] = (), pause: Callable[[], bool] = bool) -> None:
-        """The kernel's arguments are the `shared` ones, then each thread's `own`, whose arrays the caller keeps.
+    def run(self, shared: Sequence[Packed], own: Sequence[bytes] = ()) -> None:
+        """The kernel's arguments are the `shared` ones, then each thread's `own`, whose arrays the caller keeps."""
+        self.rewind()
+        self.resume(shared, own, pause=bool)
 
-        Once `pause` is true, threads take no more tasks, and `resume` goes on from there.
-        """
+    def rewind(self) -> None:
         self._control[:] = self._zeros
-        self.resume(shared, own, pause)
 
     def resume(self, shared: Sequence[Packed], own: Sequence[bytes], pause: Callable[[], bool]) -> None:
+        """Run the tasks that are left, until `pause` is true."""
         common, own = b"".join([each.data for each in shared]), own or [b""] * self.n_threads
         team = own_team(self._library) if self._jobs else None
         try:
