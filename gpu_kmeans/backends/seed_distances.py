@@ -11,14 +11,20 @@ from gpu_kmeans.backends.protocol import Backend, TrialDistances
 
 
 class SeedDistances:
-    """A row's mass is its weight times its squared distance to the nearest chosen centre; at first, its weight."""
+    """Draws rows by D^2 sampling (Arthur and Vassilvitskii, 2007), with each segment on its own.
+
+    A row's *mass* is its weight times its squared distance to the nearest chosen centre; at first, its weight. The host
+    keeps only each span's mass, so a draw first picks a span, and then fetches that span's rows.
+    """
 
     def __init__(self, backend: Backend, block: Block, measure: TrialDistances) -> None:
         self.backend, self.block = backend, block
         self.measure = measure
-        self._closest: Array | None = None
-        self._trials = block.xp.empty((0, block.n_rows), block.precision)
-        self._trial_masses = np.empty((0, 0))
+        self._closest: Array | None = None  # (rows,) squared distances to the chosen centres
+        self._trials = block.xp.empty(
+            (0, block.n_rows), block.precision
+        )  # (trials, rows): the same with each candidate
+        self._trial_masses = np.empty((0, 0))  # (trials, spans)
 
     @cached_property
     def _span_masses(self) -> np.ndarray:
@@ -26,7 +32,7 @@ class SeedDistances:
 
     @cached_property
     def _slots(self) -> np.ndarray:
-        """Each segment's spans in a line, filled up with the number of spans."""
+        """(segments, 1, most spans): each segment's spans, padded with the number of spans."""
         first = self.block.spans.first
         slots = first[:-1, None, None] + np.arange(np.diff(first).max())
         return np.where(slots < first[1:, None, None], slots, first[-1])
@@ -61,7 +67,7 @@ class SeedDistances:
         return np.add.reduceat(self._span_masses, self.block.spans.first[:-1])
 
     def trial(self, candidates: Array) -> np.ndarray:
-        """Each segment's mass were each of its candidates (segments, trials, features) added."""
+        """(segments, trials): the mass that would be left by each of the `candidates` (segments, trials, features)."""
         if len(self._trials) != candidates.shape[1]:
             self._trials = self.block.xp.empty((candidates.shape[1], self.block.n_rows), self.block.precision)
         self.measure(candidates, self._closest, self._trials)
@@ -69,7 +75,7 @@ class SeedDistances:
         return np.add.reduceat(self._trial_masses, self.block.spans.first[:-1], axis=1).T
 
     def keep(self, winners: np.ndarray) -> None:
-        """Add one candidate of the last trial to each segment."""
+        """Choose for each segment the candidate of the last trial that `winners` (segments,) names."""
         block, xp, spans = self.block, self.block.xp, self.block.spans
         self._span_masses = self._trial_masses[winners[spans.segment], np.arange(len(spans.segment))]
         if (winners == winners[0]).all():

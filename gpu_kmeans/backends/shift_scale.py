@@ -22,8 +22,8 @@ LARGEST_FLUSHING_SCALE = 2.0**16
 class ShiftScale(NamedTuple):
     """A row `x` of segment `s` is worked on as `(x - origin[s]) * scale[s]`. Scales are powers of two."""
 
-    origin: Array
-    scale: Array
+    origin: Array  # float64 (segments, features)
+    scale: Array  # float64 (segments,)
 
 
 def shifting_type(block: Block, shift_scale: ShiftScale) -> np.dtype:

@@ -68,10 +68,10 @@ class ArrayClusterSums:
         return self.update_from(self._sums, centers, active)
 
     def add(self, sums: Array, rows: Positions, new: Array, old: Array | None = None) -> None:
-        chunk = Chunk(rows, len(new), [])
+        if isinstance(rows, slice):
+            rows = self.block.xp.arange(rows.start, rows.stop)
         for run in self._runs(len(new)):
-            positions = chunk.positions(self.block.xp.arange(run.start, run.stop))
-            self._add(sums, positions, new[run], None if old is None else old[run])
+            self._add(sums, rows[run], new[run], None if old is None else old[run])
 
     def update_from(self, sums: Array, centers: Array, active: np.ndarray) -> Update:
         block, xp, totals = self.block, self.block.xp, self.totals()

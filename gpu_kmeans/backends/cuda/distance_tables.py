@@ -36,7 +36,7 @@ class Tables:
         self._centers, self._k = block.xp.ascontiguousarray(centers), centers.shape[1]
         self._points, self._point_squares = self._shifted((self._centers, None, None), slice(0, self._k))
         # The error is at most (features + 8) unit roundoffs of (|x| + |c|)^2, as in array code.
-        self._doubt = 1.02 * (block.n_features + 8) * float(np.finfo(dtype).eps) / rtol
+        self._least_share = 1.02 * (block.n_features + 8) * float(np.finfo(dtype).eps) / rtol
         self.runs = runs_of(block.n_rows, device.chunk_rows(self._dtype.itemsize * (self._k + block.n_features + 1)))
 
     def squares(self, run: slice) -> Array:
@@ -71,7 +71,7 @@ class Tables:
             D=block.n_features,
             ROWS=TILE_VALUES // slots,
             SLOTS=slots,
-            DOUBT=self._doubt,
+            LEAST_SHARE=self._least_share,
             CEILING=distance_ceiling(self._dtype),
         )
         return products
@@ -126,12 +126,12 @@ def finish_table(
     D: tl.constexpr,
     ROWS: tl.constexpr,
     SLOTS: tl.constexpr,
-    DOUBT: tl.constexpr,
+    LEAST_SHARE: tl.constexpr,
     CEILING: tl.constexpr,
 ) -> None:
     """A tile of (ROWS, SLOTS) products as distances: from (count, k) into `result`, or else (k, count) in place.
 
-    `|x|^2 + |c|^2 - 2 x.c` stands if it exceeds DOUBT times `|x|^2 + |c|^2` and whatever may have underflowed.
+    `|x|^2 + |c|^2 - 2 x.c` stands if it exceeds LEAST_SHARE times `|x|^2 + |c|^2` and whatever may have underflowed.
     Any other value, overflow included, is replaced by float64 differences.
     """
     TYPE: tl.constexpr = products.dtype.element_ty
@@ -144,7 +144,7 @@ def finish_table(
     lengths += tl.load(center_squares + slots, slots < k, 0)
     squares = lengths - 2 * tl.load(products + cells, real, 0)
     floor = tl.full([], 2.0**-960 if TYPE.is_fp64() else 2.0**-80, TYPE)
-    sure = (squares > lengths * DOUBT + floor) & (lengths < tl.full([], CEILING / 2, TYPE))
+    sure = (squares > lengths * LEAST_SHARE + floor) & (lengths < tl.full([], CEILING / 2, TYPE))
     waiting = tl.where(real & ~sure, slots, k)
     slot = tl.min(waiting, 1)
     while tl.min(slot, 0) < k:

@@ -151,13 +151,13 @@ def pack_centers(
                 tl.debug_barrier()  # every thread has read what is overwritten
                 tl.store(previous + cells, now, inside)
         square = tl.sum(squares, 1).to(tl.float32)
-        norms, tame = tl.sqrt(square), square < LIMIT * LIMIT
-        tl.store(biases + slot, tl.where(real & tame, -0.5 * square, NEVER))
-        tl.store(fine_biases + slot, tl.where(real & tame, -0.5 * tl.sum(fine_squares, 1).to(tl.float32), NEVER))
+        norms, scored = tl.sqrt(square), square < LIMIT * LIMIT
+        tl.store(biases + slot, tl.where(real & scored, -0.5 * square, NEVER))
+        tl.store(fine_biases + slot, tl.where(real & scored, -0.5 * tl.sum(fine_squares, 1).to(tl.float32), NEVER))
         excess = tl.maximum(tl.sqrt(tl.sum(lost, 1)) - subnormal_error(D), 0.0)
         counters = all_counters + segment * N_COUNTERS
         raise_float(counters, LONGEST, norms)
-        raise_float(counters, CENTER_ERROR, tl.where(tame & (norms > 0), excess / tl.maximum(norms, 2.0**-60), 0.0))
+        raise_float(counters, CENTER_ERROR, tl.where(scored & (norms > 0), excess / tl.maximum(norms, 2.0**-60), 0.0))
         if previous is not None:
             drift = tl.sqrt(tl.sum(moves, 1)).to(tl.float32) * UP
             tl.store(drifts + sources, drift, real)

@@ -37,11 +37,13 @@ class SparseBackend(ArrayBackend):
     def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
         if not block.metric.is_builtin:
             return super().assigner(block, shift_scale, k, reused=reused)
-        make_float64_scorer = partial(self._scorer, block, shift_scale, np.float64, reused=False)
-        scorer = (PairScorer if k == 2 else SparseScorer)(
-            self.device, self._distances, _sparse(block), shift_scale.scale, np.float32, reused=reused and k > 1
-        )
-        return (PruningAssigner if reused and k > 2 else ArrayAssigner)(scorer, make_float64_scorer, k)
+        scorer_type = PairScorer if k == 2 else SparseScorer
+        arguments = self.device, self._distances, _sparse(block), shift_scale.scale
+        scorer = scorer_type(*arguments, np.float32, reused=reused and k > 1)
+        make_float64_scorer = partial(SparseScorer, *arguments, np.float64, reused=False)
+        if reused and k > 2:  # margins need distances, which a `PairScorer` does not know
+            return PruningAssigner(scorer, make_float64_scorer, k)
+        return ArrayAssigner(scorer, make_float64_scorer, k)
 
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
         return SparseClusterSums(self, self._distances, block, fixed_point, k)
