@@ -27,11 +27,13 @@ def ensure_writable_caches() -> None:
             os.environ[variable] = str(parent / variable.partition("_")[0].lower())
 
 
-def cpu_kernel_cache() -> Path:
-    """The folder for the compiled CPU kernels: under NUMBA_CACHE_DIR if that is set, else the user's cache."""
+def cpu_kernel_caches() -> list[Path]:
+    """The usual folder for the compiled CPU kernels, and then a private one if that can only be read."""
     parent = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     usual = Path(parent, "gpu_kmeans")
-    return usual if _can_write(usual) else _private_directory() / "cpu"
+    if _can_write(usual):
+        return [usual]
+    return [usual, _private_directory() / "cpu"] if usual.is_absolute() else [_private_directory() / "cpu"]
 
 
 def _can_write(directory: Path) -> bool:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from copy import copy
 from typing import Any, Self
 
@@ -77,7 +77,10 @@ class HostDevice(_MemoryBudget):
                         return
                     results[number] = work(item)
 
-        helpers = [process_threads().pool.submit(drain) for _ in range(n_threads - 1)]
+        helpers = []
+        with suppress(RuntimeError):  # Python is shutting down, so the caller does all the items
+            for _ in range(n_threads - 1):
+                helpers.append(process_threads().pool.submit(drain))
         try:
             drain()
         finally:

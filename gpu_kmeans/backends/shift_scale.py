@@ -60,5 +60,6 @@ def shift_scale_around(sample: np.ndarray, largest: float, exact_type: np.dtype)
     shifted *= shifted
     radius = np.sqrt(np.sort(shifted.sum(axis=2), axis=1)[:, count - 1 - count // 24])
     exponent = TYPICAL_NORM_EXPONENT - np.frexp(np.where(radius > 0, radius, largest))[1]
-    limit = 120 if exact_type == np.float32 else 500
-    return ShiftScale(origin, np.ldexp(1.0, np.minimum(np.maximum(exponent, -limit), limit)))
+    # In float64, the upper limit keeps distances whose squares underflow below the floor of the error bounds.
+    least, most = (-120, 120) if exact_type == np.float32 else (-500, 450)
+    return ShiftScale(origin, np.ldexp(1.0, np.minimum(np.maximum(exponent, least), most)))

@@ -271,8 +271,12 @@ class MiniBatchKMeans(BaseKMeans):
         """With every row in every batch, averaging over past batches would only hold the centres back."""
         k, seed = int(self.n_clusters), self._seeding(data, rows)
         best = best_run(data, Restarts(k, seed, self._count_seedings(), stop, on_step), self._generator)
-        counts = cluster_sums(data, best.labels, data.full(1.0), k)
-        return Labelled(RunningMeans(best.centers, counts), best.history, best.labels, best.sse)
+        state = RunningMeans(best.centers, cluster_sums(data, best.labels, data.full(1.0), k))
+        if not data.metric.spherical:
+            return Labelled(state, best.history, best.labels, best.sse)
+        centers = state.centers(data)  # normalised once more, which can move their last bits
+        labels = data.nearest(centers)
+        return Labelled(state, best.history, labels, float(data.sse(centers, labels)[0]))
 
     def _step(self, batch: LocalDataset, rows: Unwrapped, state: RunningMeans) -> None:
         record, costs = state.absorb(batch, batch.shift_scale)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import sklearn.cluster
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpu_kmeans import KMeans, MiniBatchKMeans
@@ -189,3 +190,12 @@ def test_small_far_clusters_are_found_and_kept(seed):
     for batch in np.array_split(rows, 20):
         model.partial_fit(batch)
     assert sorted(np.bincount(model.predict(rows))) == [30, 30, 100_000]
+
+
+def test_cosine_labels_belong_to_the_published_centers():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 24))[rng.integers(100, size=500)]
+    model = MiniBatchKMeans(200, metric="cosine", init="random", max_iter=2, random_state=0)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(X, sample_weight=rng.random(500))
+    np.testing.assert_array_equal(model.predict(X), model.labels_)

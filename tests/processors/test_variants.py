@@ -8,6 +8,7 @@ import re
 
 import pytest
 
+from gpu_kmeans.backends.cpu.cache import read_code
 from gpu_kmeans.backends.cpu.library import Library, compile_kernels
 from gpu_kmeans.backends.cpu.select import selector
 from gpu_kmeans.backends.cpu.self_check import FILTERS, check_kernels
@@ -37,13 +38,15 @@ def runs_here(target):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_variant(name, monkeypatch):
+def test_variant(name, monkeypatch, tmp_path):
     target, instructions = VARIANTS[name]
     if not runs_here(target):
-        assembly = compile_kernels(target, "--assembly").decode()
+        compile_kernels(target, tmp_path / "code", "--assembly")
+        assembly = (tmp_path / "code").read_text()
         assert [each for each in instructions if not re.search(each, assembly)] == []
         return
-    library = Library(target, compile_kernels(target))
+    compile_kernels(target, tmp_path / "code")
+    library = Library(target, read_code(tmp_path / "code"))
     check_kernels(library)
     monkeypatch.setattr(selector.loader, "library", library)
     for data in KINDS:

@@ -27,7 +27,8 @@ NARROW_WIDTH = 24  # the most columns that `trial_distances` takes
 LEVELS = 16  # a row is scored against a whole number of sixteenths of the centres
 LINE_BYTES = 64  # of the cache
 SLOT_WORDS = 16  # between values that different threads write, so that they share no pair of cache lines
-FINISHED, STOP = range(2)
+FINISHED, STOP = range(2)  # words of a schedule's control
+BUSY = 1  # a word of a mailbox
 
 
 class Schedule(NamedTuple):
@@ -189,9 +190,9 @@ def _layout(group: Any) -> tuple[struct.Struct, list[tuple[int, np.dtype]]]:
 
 
 class Packed:
-    """A tuple as the C struct that a kernel takes: 8 bytes a field. It keeps the arrays alive."""
+    """A tuple as the C struct that a kernel takes: 8 bytes a field. It keeps its arrays, and their `owner`, alive."""
 
-    def __init__(self, group: Any) -> None:
+    def __init__(self, group: Any, owner: object = None) -> None:
         layout, arrays = _layout(group.__class__)
         values = list(group)
         for at, dtype in arrays:
@@ -201,7 +202,7 @@ class Packed:
                 if array.dtype != dtype:
                     raise TypeError(f"{type(group).__name__}.{group._fields[at]} must be {dtype}, not {array.dtype}.")
                 values[at] = address(array)
-        self.group, self.data = group, layout.pack(*values)
+        self.group, self._owner, self.data = group, owner, layout.pack(*values)
 
 
 @cache

@@ -100,7 +100,7 @@ class KernelAssigner:
         if bounds.order is not None:
             bounds.order[:, : self._k] = np.argsort(-bounds.drifts, axis=1)
 
-        own = [scratch + each.data for scratch, each in zip(workspaces.arguments, moves, strict=True)]
+        own = list(zip(workspaces.arguments, moves, strict=True))
         self._sweep.rewind()
         while not self._sweep.is_finished:
             workspaces.reset_counts()
@@ -131,7 +131,7 @@ class KernelAssigner:
             self._pack_centers(Packed(everywhere), absent(Bounds))
 
     def _pack_centers(self, points: Packed, bounds: Packed) -> None:
-        self._pack.run((self._rows, points, self._filter, bounds), self._workspaces.arguments)
+        self._pack.run((self._rows, points, self._filter, bounds), list(zip(self._workspaces.arguments)))
 
     def _first_bounds(self) -> Bounds:
         block, k = self.block, self._k

@@ -51,10 +51,14 @@ class KernelClusterSums(ArrayClusterSums):
         self._figures = np.empty((3, count))
         kinds = block.n_features, block.precision == np.float32, block.spherical
         scratch = np.empty((self._move_centers.n_threads, self._sums.shape[-1] + LANES))  # a cache line apart
-        self._means = [Packed(Means(self._figures, *kinds, row)) for row in scratch]
+        self._means = [(Packed(Means(self._figures, *kinds, row)),) for row in scratch]
 
     def totals(self) -> np.ndarray:
-        return np.ascontiguousarray(self._sums.sum(axis=0)[..., : self.block.n_features + 1].transpose(1, 0, 2))
+        first, *others = self._sums
+        for replica in others:  # gathered in the first, as the update does
+            first += replica
+            replica.fill(0)
+        return first[..., : self.block.n_features + 1].transpose(1, 0, 2)
 
     def assign_and_record(self, assigner: Assigner, centers: np.ndarray, active: np.ndarray) -> None:
         """In one sweep, while a span's rows are in the cache."""
@@ -79,13 +83,13 @@ class KernelClusterSums(ArrayClusterSums):
             self._packed_sums,
             absent(Workspace),
         ]
-        sweep.run(shared, [each.data for each in self._moves])
+        sweep.run(shared, [(each,) for each in self._moves])
         self._end()
 
     def update(self, centers: np.ndarray, active: np.ndarray) -> Update:
         moved = np.empty(centers.shape)
         old, new = Packed(Centers(np.ascontiguousarray(centers), self.k, active)), Packed(Output(moved))
-        self._move_centers.run((old, self._packed_sums, new), [each.data for each in self._means])
+        self._move_centers.run((old, self._packed_sums, new), self._means)
         return self._finish_update(moved, self._figures)
 
     def _begin(self, active: np.ndarray, n_threads: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Compile the kernels to one object file: `python -m gpu_kmeans.backends.cpu.compiler [--assembly] > FILE`.
+"""Compile the kernels to one object file: `python -m gpu_kmeans.backends.cpu.compiler FILE [--assembly]`.
 
 Numba turns them into LLVM's language, and LLVM optimises all of them once. Loading the result takes no Numba, whose
 own cache would cost half a second in every process.
@@ -7,6 +7,7 @@ own cache would cost half a second in every process.
 import gc
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, get_type_hints
 
 import numba
@@ -16,6 +17,7 @@ from numba import types
 
 from gpu_kmeans.backends.cpu import handover, packing, scans, summing, sweep
 from gpu_kmeans.backends.cpu.arguments import FINISHED, HANDOVER, KERNELS, SLOT_WORDS, STOP, Schedule, field_types
+from gpu_kmeans.backends.cpu.cache import write_code
 from gpu_kmeans.backends.cpu.memory import fetch_add, peek
 from gpu_kmeans.backends.cpu.simd import NOT_INLINED, TARGET, primitive
 
@@ -76,8 +78,11 @@ def _translate(name: str) -> tuple[str, str]:
 def optimized_module(machine: Any) -> Any:
     """An entry point for each kernel, under its name."""
     names = [*KERNELS, *HANDOVER]
-    with ProcessPoolExecutor(2, initializer=gc.disable) as pool:  # the sweep takes as long as all the others
-        translations = list(pool.map(_translate, names))
+    try:
+        with ProcessPoolExecutor(2, initializer=gc.disable) as pool:  # the sweep takes as long as all the others
+            translations = list(pool.map(_translate, names))
+    except (OSError, NotImplementedError):  # some containers have no semaphores
+        translations = list(map(_translate, names))
     module = binding.parse_assembly("")
     for name, (text, entry) in zip(names, translations, strict=True):
         part = binding.parse_assembly(text)
@@ -110,5 +115,7 @@ if __name__ == "__main__":
     gc.disable()  # it would take a tenth of the time
     machine = target_machine()
     code = optimized_module(machine)
-    output = machine.emit_assembly(code).encode() if "--assembly" in sys.argv else machine.emit_object(code)
-    sys.stdout.buffer.write(output)
+    if "--assembly" in sys.argv:
+        Path(sys.argv[1]).write_text(machine.emit_assembly(code))
+    else:
+        write_code(Path(sys.argv[1]), machine.emit_object(code))

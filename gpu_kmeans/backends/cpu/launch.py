@@ -59,25 +59,26 @@ class Launch:
         """Whether every task has been taken."""
         return self._control[8 * FINISHED] != 0
 
-    def run(self, shared: Sequence[Packed], own: Sequence[bytes] = ()) -> None:
-        """The kernel's arguments are the `shared` ones, then each thread's `own`, whose arrays the caller keeps."""
+    def run(self, shared: Sequence[Packed], own: Sequence[Sequence[Packed]] = ()) -> None:
+        """The kernel's arguments are the `shared` ones, then each thread's `own`."""
         self.rewind()
         self.resume(shared, own, pause=bool)
 
     def rewind(self) -> None:
         self._control[:] = self._zeros
 
-    def resume(self, shared: Sequence[Packed], own: Sequence[bytes], pause: Callable[[], bool]) -> None:
+    def resume(self, shared: Sequence[Packed], own: Sequence[Sequence[Packed]], pause: Callable[[], bool]) -> None:
         """Run the tasks that are left, until `pause` is true."""
-        common, own = b"".join([each.data for each in shared]), own or [b""] * self.n_threads
+        common = [each.data for each in shared]
+        first, *others = [b"".join(common + [each.data for each in groups]) for groups in own or [()] * self.n_threads]
         team = own_team(self._library) if self._jobs else None
         try:
             if team:
-                jobs = [job + common + each for job, each in zip(self._jobs, own[1:], strict=False)]
-                team.offer(jobs, (shared, self))
-            self._kernel(self._first_call + common + own[0])
+                jobs = [job + arguments for job, arguments in zip(self._jobs, others, strict=False)]
+                team.offer(jobs, (shared, own, self))
+            self._kernel(self._first_call + first)
             while not self.is_finished and not pause():
-                self._kernel(self._later_call + common + own[0])
+                self._kernel(self._later_call + first)
         finally:
             if team:
                 self._control[8 * STOP] = 1

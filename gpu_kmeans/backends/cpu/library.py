@@ -1,24 +1,19 @@
 """The compiled kernels of this process: from the cache on disk, or else from the compiler, which runs apart."""
 
-import contextlib
 import ctypes
-import hashlib
 import json
 import os
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
-from gpu_kmeans.backends.caches import cpu_kernel_cache
 from gpu_kmeans.backends.cpu.arguments import HANDOVER, KERNELS
+from gpu_kmeans.backends.cpu.cache import cache_paths, read_code
 from gpu_kmeans.backends.cpu.target import TARGET_VARIABLE, Target, current_target
-
-DIGEST_BYTES = 32
 
 
 class Library:
@@ -41,49 +36,24 @@ class Library:
         }
 
 
-def compile_kernels(target: Target, *options: str) -> bytes:
-    """An object file. In a process of its own, Numba's settings and its memory stay out of the user's."""
+def compile_kernels(target: Target, output: Path, *options: str) -> None:
+    """Write an object file for `read_code`. In a process of its own, Numba stays out of the user's."""
+    folders = [str(Path(__file__).parents[3]), *(entry for entry in sys.path if entry and isinstance(entry, str))]
     variables = {
         TARGET_VARIABLE: json.dumps(astuple(target)),
         "NUMBA_CPU_NAME": target.cpu,
         "NUMBA_CPU_FEATURES": target.features,
         "NUMBA_OPT": "0",  # `compiler.py` optimises once, where Numba would for each function and each caller
-        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[3]), *filter(None, sys.path)]),
+        "PYTHONPATH": os.pathsep.join(folders),
     }
-    command = [sys.executable, "-P", "-m", f"{__package__}.compiler", *options]
-    done = subprocess.run(command, env=os.environ | variables, stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode:
-        lines = done.stderr.decode(errors="replace").strip().splitlines()
+    command = [sys.executable, "-P", "-m", f"{__package__}.compiler", str(output), *options]
+    # In a session of its own, it outlives a Ctrl-C that was meant for something else.
+    streams: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | variables, start_new_session=True, **streams) as compiler:
+        lines = compiler.communicate()[1].decode(errors="replace").strip().splitlines()
+    if compiler.returncode:
         errors = [line for line in lines if "Error" in line] or lines
-        raise RuntimeError(errors[-1] if errors else f"the compiler ended with status {done.returncode}")
-    return done.stdout
-
-
-class CachedCode:
-    """The object file for one target and one version of the sources, behind its checksum."""
-
-    def __init__(self, target: Target) -> None:
-        import llvmlite
-
-        key = hashlib.sha256(repr((target, llvmlite.__version__)).encode())
-        for source in sorted(Path(__file__).parent.glob("*.py")):
-            key.update(source.read_bytes())
-        self.target, self.path = target, cpu_kernel_cache() / f"kernels-{key.hexdigest()[:32]}"
-
-    def read(self) -> bytes | None:
-        with contextlib.suppress(OSError):
-            stored = self.path.read_bytes()
-            digest, code = stored[:DIGEST_BYTES], stored[DIGEST_BYTES:]
-            if hashlib.sha256(code).digest() == digest:
-                return code
-        return None
-
-    def write(self, code: bytes) -> None:
-        with contextlib.suppress(OSError):  # on a full disk, the next process compiles again
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self.path.parent, delete=False) as file:
-                file.write(hashlib.sha256(code).digest() + code)
-            os.replace(file.name, self.path)
+        raise RuntimeError(errors[-1] if errors else f"the compiler ended with status {compiler.returncode}")
 
 
 class Loader:
@@ -121,12 +91,25 @@ class Loader:
             return
         if os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):
             raise RuntimeError("NUMBA_DISABLE_JIT is set")
-        cached = CachedCode(current_target())
-        if code := cached.read():
-            self.library = Library(cached.target, code)
+        target = current_target()
+        paths = cache_paths(target)
+        if code := next(filter(None, map(read_code, paths)), None):
+            self.library = Library(target, code)
         elif compiles:
-            code = compile_kernels(cached.target)
-            library = Library(cached.target, code)
+            self.library = self._build(target, paths[-1])
+
+    def _build(self, target: Target, path: Path) -> Library:
+        """Of many workers that start at once, one compiles. Code that an earlier process did not wait for is used."""
+        from filelock import FileLock
+
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unchecked = path.with_suffix(".new")
+        with FileLock(path.with_suffix(".lock")):
+            if code := read_code(path):
+                return Library(target, code)
+            if read_code(unchecked) is None:
+                compile_kernels(target, unchecked)
+            library = Library(target, read_code(unchecked) or b"")
             self._check(library)
-            cached.write(code)
-            self.library = library
+            os.replace(unchecked, path)
+        return library

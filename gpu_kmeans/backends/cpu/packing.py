@@ -265,10 +265,12 @@ def pack_centers(task: int, rows: Rows, centers: Centers, filter: Filter, bounds
         if present(bounds.drifts):
             previous = bounds.previous + cluster * width
             drift = np.sqrt(squared_distance(points, cluster, previous)) * filter.scale[segment]
-            bounds.drifts[cluster] = F32(drift) * UP + SHORTEST if drift > 0 else F32(0)
-            has_moved |= drift > 0
-            for column in range(width if drift > 0 else 0):
+            differs = False  # even if the drift's square underflowed
+            for column in range(width):
+                differs |= previous[column] != centers.values[cluster * width + column]
                 previous[column] = centers.values[cluster * width + column]
+            bounds.drifts[cluster] = F32(drift) * UP + SHORTEST if differs else F32(0)
+            has_moved |= differs
     if not has_moved:
         return
     # The int8 instruction wants one operand unsigned.

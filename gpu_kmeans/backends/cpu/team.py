@@ -4,13 +4,15 @@ Waking a thread and passing it Python's lock takes as long as a small pass over 
 that lock. So a helper stays in compiled code between launches, and goes back to the pool only when none comes.
 """
 
+import contextlib
 import ctypes
 import os
 import threading
+import time
 
 import numpy as np
 
-from gpu_kmeans.backends.cpu.arguments import SLOT_WORDS, address
+from gpu_kmeans.backends.cpu.arguments import BUSY, SLOT_WORDS, address
 from gpu_kmeans.backends.cpu.library import Library
 from gpu_kmeans.backends.threads import process_threads
 
@@ -38,15 +40,19 @@ class Team:
         )
         for helper in range(len(jobs)):
             if not self._awake[helper]:
-                self._threads.pool.submit(self._serve, helper)
-                self._awake[helper] = True
+                with contextlib.suppress(RuntimeError):  # Python is shutting down, so the caller does all the tasks
+                    self._threads.pool.submit(self._serve, helper)
+                    self._awake[helper] = True
 
     def collect(self) -> None:
         """Return once no helper works on a job."""
-        count, self._n_offered = self._n_offered, 0
-        if count:
-            self.library.functions["collect"](self._address, count)
-            self._jobs = None
+        while self._n_offered:
+            self.library.functions["collect"](self._address, self._n_offered)
+            if any(self._mailboxes[: self._n_offered, BUSY].tolist()):
+                time.sleep(0)  # a helper that has lost its core may need this one
+            else:
+                self.library.functions["collect"](self._address, self._n_offered)  # orders its last writes before ours
+                self._jobs, self._n_offered = None, 0
 
     def _serve(self, helper: int) -> None:
         while True:

@@ -35,14 +35,14 @@ class Workspaces:
         self._memory = np.empty(n_threads * sum(sizes) + LINE_BYTES, np.uint8)
         start = address(self._memory)
         skipped = -start % LINE_BYTES
-        self.arguments: list[bytes] = []
+        self.arguments: list[Packed] = []
         at = start + skipped
         for _ in range(n_threads):
             addresses = []
             for size in sizes:
                 addresses.append(at)
                 at += size
-            self.arguments.append(Packed(Workspace(*addresses)).data)
+            self.arguments.append(Packed(Workspace(*addresses), self._memory))
         self._counts = np.ndarray((2, n_threads), np.int64, self._memory, skipped, (8, sum(sizes)))
 
     def counts(self) -> list[int]:

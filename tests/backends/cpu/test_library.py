@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -13,6 +14,7 @@ from gpu_kmeans.backends import caches, select
 from gpu_kmeans.backends.cpu import library
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.cpu.backend import NumbaBackend
+from gpu_kmeans.backends.cpu.cache import cache_paths, read_code, write_code
 from gpu_kmeans.backends.cpu.select import LARGE_WORK, LOADING_WORK, CpuSelector, selector
 from gpu_kmeans.backends.cpu.target import current_target
 from tests.conftest import fresh_selection
@@ -22,9 +24,11 @@ from tests.oracle import assert_exact, blobs
 @pytest.fixture
 def compilations(monkeypatch, tmp_path):
     """An empty cache, and a compiler that answers at once. Lists the threads that called it."""
-    code, callers = library.CachedCode(current_target()).read(), []
+    code, callers = read_code(cache_paths(current_target())[-1]), []
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(library, "compile_kernels", lambda _: callers.append(threading.current_thread()) or code)
+    monkeypatch.setattr(
+        library, "compile_kernels", lambda _, path: callers.append(threading.current_thread()) or write_code(path, code)
+    )
     return callers
 
 
@@ -59,7 +63,7 @@ def test_the_example_loads_no_compiler(tmp_path):
 
 def test_a_damaged_cache_is_compiled_anew(compilations):
     CpuSelector().select(LARGE_WORK)
-    path = library.CachedCode(current_target()).path
+    path = cache_paths(current_target())[-1]
     path.write_bytes(path.read_bytes()[:-9])
     assert has_kernels(CpuSelector().select(LARGE_WORK))
     assert len(compilations) == 2
@@ -73,6 +77,19 @@ def test_with_a_read_only_home_the_cache_lasts_in_a_private_folder(compilations,
         monkeypatch.delenv(name, raising=False)
     assert has_kernels(CpuSelector().select(LARGE_WORK))
     assert has_kernels(CpuSelector().select(LARGE_WORK))
+    assert len(compilations) == 1
+
+
+def test_a_filled_cache_that_cannot_be_written_is_read(compilations, monkeypatch):
+    CpuSelector().select(LARGE_WORK)
+    monkeypatch.setattr(caches, "_can_write", lambda _: False)
+    assert has_kernels(CpuSelector().select(LARGE_WORK))
+    assert len(compilations) == 1
+
+
+def test_workers_that_start_together_compile_once(compilations):
+    with ThreadPoolExecutor(4) as workers:
+        assert all(workers.map(lambda _: has_kernels(CpuSelector().select(LARGE_WORK)), range(4)))
     assert len(compilations) == 1
 
 
@@ -90,7 +107,7 @@ def fit_warns_once(monkeypatch, cause):
 
 def test_a_broken_numba_gives_one_warning_and_array_code(monkeypatch, tmp_path):
     (tmp_path / "numba.py").write_text("raise ImportError('Numba needs another NumPy')")
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path, tmp_path])  # people add Paths too
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     fit_warns_once(monkeypatch, "Numba needs another NumPy")
 
@@ -109,7 +126,7 @@ def test_kernels_that_give_a_wrong_label_are_neither_used_nor_kept(compilations,
     monkeypatch.setattr(KernelAssigner, "sweep", spoiled)
     monkeypatch.setattr(KernelAssigner, "runs_on_spans", property(lambda _: False, lambda *_: None), raising=False)
     fit_warns_once(monkeypatch, "disagrees with array code")
-    assert library.CachedCode(current_target()).read() is None
+    assert not cache_paths(current_target())[-1].exists()
 
 
 def test_info_names_the_vectors():

@@ -44,6 +44,14 @@ def test_one_hot_rows_that_tie_with_every_center_get_the_labels_of_array_code(d,
             assert_same(model.assign(X), expected)
 
 
+@pytest.mark.parametrize("spread", [1e-158, 1e-160, 1e-162])
+def test_predict_agrees_where_squared_distances_underflow(spread):
+    X = np.random.default_rng(0).normal(size=(2000, 3)) * spread
+    X[:, 0] = 1
+    model = KMeans(6, init=X[:6], tol=0, max_iter=30).fit(X)
+    assert_array_equal(model.predict(X), model.labels_)
+
+
 def assigner_for(X, k, kind):
     """With no shift and a scale of 1, so that its bounds are plain distances."""
     backend, block = selector.select(0), Block(np, X, X.dtype, np.array([0, len(X)]))

@@ -1,16 +1,19 @@
 """The kernels' threads."""
 
+import contextlib
 import multiprocessing
 import os
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 from threadpoolctl import threadpool_limits
 
 from gpu_kmeans import KMeans
 from gpu_kmeans.backends.cpu import assigner, launch
+from gpu_kmeans.backends.cpu.select import selector
 from gpu_kmeans.backends.cpu.team import Team
 from gpu_kmeans.backends.threads import process_threads
 from tests.backends.cpu.cases import assert_same, in_array_code
@@ -83,4 +86,14 @@ def test_an_interrupt_stops_the_helpers_and_spoils_no_later_fit(monkeypatch):
         patch.setattr(launch.Launch, "is_finished", property(interrupt))
         with pytest.raises(KeyboardInterrupt):
             fit()
+    assert_same(fit(), expected)
+
+
+@pytest.mark.usefixtures("helpers_offered")
+@pytest.mark.parametrize("step", ["offer", "collect"])
+def test_an_interrupt_just_before_a_step_of_the_handover_hangs_nothing(step, monkeypatch):
+    functions, expected = selector.loader.library.functions, fit()
+    with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        patch.setitem(functions, step, mock.Mock(side_effect=KeyboardInterrupt))
+        fit()
     assert_same(fit(), expected)
