@@ -19,7 +19,8 @@ from tests.simulator import simulated_card
 
 ensure_writable_caches()
 
-collect_ignore = ["launcher", "processors"]  # They run only when named: one loads a mock driver, one is slow.
+# These run only when named: the first loads a mock driver for good, and the others are slow.
+collect_ignore = ["launcher", "processors", "backends/cuda/test_compilation.py"]
 
 GPU_ARRAYS, GPU_KERNELS = (pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu-arrays", "gpu-kernels"))
 CUPY_DEVICES, TRITON_DEVICES = ["fake-arrays", GPU_ARRAYS], ["fake-kernels", GPU_KERNELS]
