@@ -101,7 +101,7 @@ class DaskCluster(Cluster):
         payload = client.submit(bytes, cloudpickle.dumps(step), key=f"kmeans-send-{uuid.uuid4().hex}")
         tasks: dict[int, Any] = {}
         while numbers:
-            self._house(numbers)
+            self._find_homes(numbers)
             for number in numbers:
                 if number not in tasks:
                     (worker, cache), block = self._homes[number], (self._values[number], self._weights[number])
@@ -134,7 +134,7 @@ class DaskCluster(Cluster):
                 return lost
         return []
 
-    def _house(self, numbers: Sequence[int]) -> None:
+    def _find_homes(self, numbers: Sequence[int]) -> None:
         """Wait for these blocks, which Dask computes again if they were lost, and put a cache beside each."""
         while numbers := [number for number in numbers if number not in self._homes]:
             blocks = [self._values[number] for number in numbers]
@@ -177,9 +177,9 @@ def _count_rows(values: Any) -> int:
 
 @contextmanager
 def _reusing_memory() -> Iterator[None]:
-    """Lift for one step the setting by which Dask's nannies have glibc return memory at once.
+    """Override `MALLOC_TRIM_THRESHOLD_` for one step.
 
-    It makes every chunk's scratch a new mapping, whose page faults took half of the workers' time.
+    Dask sets it so low that glibc maps every chunk's scratch anew. Those page faults took half of the workers' time.
     """
     trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     if not trim.isdigit() or platform.libc_ver()[0] != "glibc":

@@ -1,4 +1,4 @@
-"""The last word on rows that the filter could not decide: float64 differences to their candidates."""
+"""Decides the near ties that the filter leaves, by float64 differences to their candidates."""
 
 from typing import Any
 
@@ -41,38 +41,38 @@ def settle(
     uppers: Float32s,
     lowers: Float32s,
 ) -> None:
-    """Replace the best centre `found` and the bounds of the doubtful ones of the first `count` lanes.
+    """Replace the best centre `found` and the bounds of the near ties among the first `count` lanes.
 
-    `centers` are the segment's. The distance to the best comes first: it halves the doubt, and many rows are then
-    left with no other candidate.
+    `centers` are the segment's. The distance to the best comes first: it removes that centre's error from the
+    comparison, which leaves many rows with no other candidate.
     """
     least = on_stack(np.float64, TILE)
     decided = load(lowers, TILE) > load(uppers, TILE)
-    lanes = doubtful = ~bitmask(decided) & first_bits(count)
+    lanes = tied = ~bitmask(decided) & first_bits(count)
     store(least, splat(0.0, TILE))
     while lanes:
         prefetch_row(rows, source_of(rows, positions[trailing_zeros(lanes)]))
         lanes &= lanes - 1
-    lanes = doubtful
+    lanes = tied
     while lanes:
         lane = trailing_zeros(lanes)
         lanes &= lanes - 1
         least[lane] = _measure(rows, positions[lane], centers, found[lane], work)
     measured = convert(sqrt(load(least, TILE)) * scale, F32) * UP + SHORTEST
     store(uppers, where(decided, load(uppers, TILE), measured))
-    doubtful &= ~bitmask(load(lowers, TILE) > measured)
-    if not doubtful:
+    tied &= ~bitmask(load(lowers, TILE) > measured)
+    if not tied:
         return
 
     # List the candidates first, with no branch to mispredict. The list overwrites scores that have been read.
     bar, listed, n_listed = highest_candidate_score(measured, accuracy), view(work.scores, np.int64), 0
     best = load(found, TILE)
     for j in range(k):
-        lanes = doubtful & ~bitmask((load(work.scores + j * TILE, TILE) > bar) | (best == j))
+        lanes = tied & ~bitmask((load(work.scores + j * TILE, TILE) > bar) | (best == j))
         listed[2 * n_listed], listed[2 * n_listed + 1] = j, lanes
         n_listed += lanes != 0
     supports, is_sparse = on_stack(np.int64, TILE), n_listed >= max(MANY_CANDIDATES, k // 4)
-    lanes = doubtful
+    lanes = tied
     while lanes and is_sparse:
         lane = trailing_zeros(lanes)
         lanes &= lanes - 1

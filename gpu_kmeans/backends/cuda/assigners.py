@@ -14,7 +14,7 @@ from gpu_kmeans.backends.cuda.packing_kernels import hide_twins, pack_centers, p
 from gpu_kmeans.backends.cuda.pruning_kernels import check_hot, loosen_bounds, rank_centers
 from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count
 from gpu_kmeans.backends.cuda.screen_kernels import filter_rows, settle_rows
-from gpu_kmeans.backends.cuda.work_lists import DOUBTFUL, N_COUNTERS, REMOTE, STALE, program_table
+from gpu_kmeans.backends.cuda.work_lists import N_COUNTERS, NEAR_TIES, REMOTE, STALE, program_table
 from gpu_kmeans.backends.shift_scale import ShiftScale
 
 
@@ -188,9 +188,9 @@ class FilterAssigner:
         return self._labels
 
     def near_ties(self) -> tuple[Array, int]:
-        """Wait for `screen`. Returns the first segment's doubtful rows, in no order, and how many are remote."""
+        """Wait for `screen`. Returns the first segment's near ties, in no order, and how many are remote."""
         counters, first = self._counters[0].get(), int(self._block.sizes[0])
-        return self._lists[first : first + int(counters[DOUBTFUL.value])], int(counters[REMOTE.value])
+        return self._lists[first : first + int(counters[NEAR_TIES.value])], int(counters[REMOTE.value])
 
     def _pack_rows(self) -> tuple[Array, Array, Array]:
         """The float16 copy, its rows' lengths and their rounding errors."""
@@ -251,7 +251,7 @@ class FilterAssigner:
             filtered = (self._packed[0], None, None, *self._packed[1:])
             first |= self._tile_constants(tiles.packed) | {"D": self._width, "TYPE": tl.float16}
         first |= {"LIST": STALE.value if self._pruning else None, "FINE": False}
-        second = shape | self._tile_constants(tiles.fine) | {"LIST": DOUBTFUL.value, "FINE": True}
+        second = shape | self._tile_constants(tiles.fine) | {"LIST": NEAR_TIES.value, "FINE": True}
         return [
             Launcher(filter_rows, programs, *filtered, self._flags, *coarse, **first),
             Launcher(filter_rows, programs, *rows, None, None, self._flags, *fine, **second),

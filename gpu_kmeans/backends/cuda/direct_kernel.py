@@ -75,7 +75,7 @@ def nearest_direct(
             nearest, best, second = _scan(values, inverse_norms, sources, narrow_centers + first * D, k, D)
             certain = second > best * (1 + 2.0**-19) + 2.0**-120
             tl.store(labels + positions, nearest + first.to(tl.int32), (positions < stop) & certain)
-            # Float64 is slow on most cards, so each of 128 threads takes one row in doubt at a time.
+            # Float64 is slow on most cards, so each of 128 threads takes one near tie at a time.
             waiting = tl.reshape(tl.where((positions < stop) & ~certain, tl.arange(0, ROWS), ROWS), [ROWS // 128, 128])
             row = tl.min(waiting, 0)
             while tl.min(row, 0) < ROWS:

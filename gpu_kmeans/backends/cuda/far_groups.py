@@ -34,7 +34,7 @@ def _filter_assigner(
 
 
 class FarGroupAssigner:
-    """A `FilterAssigner` that starts over with several origins if its first tier 1 leaves many remote rows in doubt."""
+    """A `FilterAssigner` that starts over with several origins if its first tier 1 leaves many remote near ties."""
 
     def __init__(self, backend: FilterBackend, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> None:
         self._backend, self._block, self._shift_scale, self._k, self._reused = backend, block, shift_scale, k, reused
@@ -63,14 +63,14 @@ class FarGroupAssigner:
     def _find_groups(self, centers: Array) -> list[ShiftScale]:
         """On the host, each far group's shift and scale, then the other rows'. Empty if there is no group."""
         backend, block = self._backend, self._block
-        doubtful, n_remote = self.inner.near_ties()
+        tied, n_remote = self.inner.near_ties()
         n_copies = min(block.n_rows / ROWS_PER_COPY, backend.device.spare_bytes / 4 / COPY_BYTES / block.n_features)
         most = int(n_copies) // self._k
         if n_remote <= REMOTE_SHARE * block.n_rows or most < 1:
             return []
         # Sorting makes the sample the same in every run, and shuffling keeps a run of odd rows from ending the search.
-        places = np.random.default_rng(0).choice(len(doubtful), min(SAMPLE_ROWS, len(doubtful)), replace=False)
-        sample = backend.device.to_host(block.read(block.xp.sort(doubtful).take(block.xp.asarray(places))))
+        places = np.random.default_rng(0).choice(len(tied), min(SAMPLE_ROWS, len(tied)), replace=False)
+        sample = backend.device.to_host(block.read(block.xp.sort(tied).take(block.xp.asarray(places))))
         outer = ShiftScale(*map(backend.device.to_host, self._shift_scale))
         found = sample_far_groups(sample, backend.device.to_host(centers)[0], outer, block.exact_type)
         far_groups = list(islice(found, most))

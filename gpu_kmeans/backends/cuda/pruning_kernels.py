@@ -10,7 +10,7 @@ import triton.language as tl
 
 from gpu_kmeans.backends.cuda.packing_kernels import slots_of
 from gpu_kmeans.backends.cuda.rounding import DOWN, UP, closest, farthest, rounding_of
-from gpu_kmeans.backends.cuda.score_tiles import best_three, probes_of
+from gpu_kmeans.backends.cuda.score_tiles import best_three, centers_from
 from gpu_kmeans.backends.cuda.work_lists import (
     COLD_DRIFT,
     LONGEST_DRIFT,
@@ -127,7 +127,7 @@ def check_hot(
     """Score the warm rows against the hot centres that moved, and list them as stale if their bounds then meet."""
     segment, place, n_programs, work_lists = open_lists(programs, all_counters, lists)
     length = list_length(work_lists, WARM)
-    packed_centers = probes_of(hot_highs, hot_highs, hot_biases, segment * hot_slots, D, COLUMNS)
+    packed_centers = centers_from(hot_highs, hot_highs, hot_biases, segment * hot_slots, D, COLUMNS)
     n_hot = tl.minimum(tl.load(work_lists[0] + MOVED_CENTERS), hot_slots)
     for at in range(place * ROWS, length, n_programs * ROWS):
         positions, real = listed_rows(work_lists, WARM, at, length, ROWS)

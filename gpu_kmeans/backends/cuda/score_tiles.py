@@ -2,8 +2,7 @@
 
 Tiles are (ROWS rows, SLOTS centres), multiplied COLUMNS columns at a time; rows of up to COLUMNS columns are loaded
 only once. `rows` is (sources, origin, scale), and `packed_centers` a segment's (highs, lows, biases).
-With no `lows` there
-is one float16 product, and with them three, which give about 22 bits.
+With no `lows` there is one float16 product, and with them three, which give about 22 bits.
 """
 
 import triton
@@ -37,7 +36,7 @@ def operands(
 
 
 @triton.jit
-def probes_of(
+def centers_from(
     highs: tl.tensor, lows: tl.tensor, biases: tl.tensor, first: tl.tensor, D: tl.constexpr, COLUMNS: tl.constexpr
 ) -> tl.tuple:
     """The packed centres from slot `first` on."""
@@ -65,7 +64,7 @@ def tile_scores(
     with the width of the rows.
     """
     PADDED: tl.constexpr = (D + COLUMNS - 1) // COLUMNS * COLUMNS
-    highs, lows, biases = probes_of(*packed_centers, tl.cast(tile, tl.int64), D, COLUMNS)
+    highs, lows, biases = centers_from(*packed_centers, tl.cast(tile, tl.int64), D, COLUMNS)
     lanes = tl.arange(0, SLOTS)
     scores = tl.zeros([rows[0].shape[0], SLOTS], tl.float32)
     for first in range(0, PADDED, COLUMNS):
@@ -140,7 +139,7 @@ def best_three(
     best_key = tl.min(keys, 1)
     second_key = _next_key(keys, best_key)
     second = tl.maximum(second, _score_of(second_key, best, SLOTS))
-    # With one tile, tier 2 costs less on the few rows in doubt than tier 1's search for a third would on all.
+    # With one tile, tier 2 costs less on the few near ties than tier 1's search for a third would on all.
     third_key = second_key if ONE_TILE and not FINE else _next_key(keys, second_key)
     third = tl.maximum(third, _score_of(third_key, best, SLOTS))
     slot, rival = best_tile + (best_key % SLOTS).to(tl.int32), second_tile + (second_key % SLOTS).to(tl.int32)

@@ -10,10 +10,10 @@ from gpu_kmeans.backends.cuda.far_group_search import REMOTENESS, TYPICAL_NORM
 from gpu_kmeans.backends.cuda.packing_kernels import measure_rows
 from gpu_kmeans.backends.cuda.rounding import DOWN, UP, closest, farthest, rounding_of, score_slack, subnormal_error
 from gpu_kmeans.backends.cuda.rows import direct_distances, source_rows
-from gpu_kmeans.backends.cuda.score_tiles import best_three, operands, probes_of, tile_scores
+from gpu_kmeans.backends.cuda.score_tiles import best_three, centers_from, operands, tile_scores
 from gpu_kmeans.backends.cuda.work_lists import (
-    DOUBTFUL,
     FINE_PAIRS,
+    NEAR_TIES,
     PAIRS,
     UNSETTLED,
     append_rows,
@@ -65,7 +65,7 @@ def filter_rows(
     """
     segment, place, n_programs, work_lists = open_lists(programs, all_counters, lists)
     length = tl.where(tl.load(active + segment) != 0, list_length(work_lists, LIST), 0)
-    packed_centers = probes_of(highs, lows, biases, segment * slots, D, COLUMNS)
+    packed_centers = centers_from(highs, lows, biases, segment * slots, D, COLUMNS)
     for at in range(place * ROWS, length, n_programs * ROWS):
         positions, real = listed_rows(work_lists, LIST, at, length, ROWS)
         rows = (source_rows(index, positions), origin + segment * D, tl.load(scales + segment))
@@ -86,12 +86,12 @@ def filter_rows(
         if uppers is not None:
             tl.store(uppers + positions, upper, real)
             tl.store(lowers + positions, closest(tl.where(certain, second, third), rounding), real)
-        doubtful = real & ~certain & ~paired
+        tied = real & ~certain & ~paired
         if FINE:
-            append_rows(work_lists, positions, FINE_PAIRS, real & paired, UNSETTLED, doubtful, None)
+            append_rows(work_lists, positions, FINE_PAIRS, real & paired, UNSETTLED, tied, None)
         else:
             remote = (tl.maximum(norm, TYPICAL) > REMOTE_RATIO * upper) | (bar == -float("inf"))
-            append_rows(work_lists, positions, PAIRS, real & paired, DOUBTFUL, doubtful, doubtful & remote)
+            append_rows(work_lists, positions, PAIRS, real & paired, NEAR_TIES, tied, tied & remote)
 
 
 @triton.jit(do_not_specialize=["k"])
@@ -124,7 +124,7 @@ def settle_rows(
     """Tier 3 for an unsettled row: float64 differences to every centre whose fine score reaches its bar."""
     segment, place, n_programs, work_lists = open_lists(programs, all_counters, lists)
     length = list_length(work_lists, UNSETTLED)
-    packed_centers = probes_of(highs, lows, biases, segment * slots, D, COLUMNS)
+    packed_centers = centers_from(highs, lows, biases, segment * slots, D, COLUMNS)
     own = centers + segment * k * D
     for at in range(place * ROWS, length, n_programs * ROWS):
         positions, real = listed_rows(work_lists, UNSETTLED, at, length, ROWS)

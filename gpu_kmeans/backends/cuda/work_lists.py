@@ -13,11 +13,11 @@ from gpu_kmeans.backends.block import Block
 # The int32 counters, cleared before an assignment, start with the lengths of the lists. These share two halves of one
 # buffer, even numbers the first. Pairs fill a half from its back, the others from its front, once the list before
 # them there has been read.
-STALE, WARM, UNSETTLED, DOUBTFUL, FINE_PAIRS, PAIRS = (tl.constexpr(entry) for entry in range(6))
+STALE, WARM, UNSETTLED, NEAR_TIES, FINE_PAIRS, PAIRS = (tl.constexpr(entry) for entry in range(6))
 MOVED_CENTERS = tl.constexpr(6)
 # These hold the bits of float32 values that are not negative, which order as integers do.
 LONGEST, CENTER_ERROR, LONGEST_DRIFT, COLD_DRIFT = (tl.constexpr(entry) for entry in range(7, 11))
-REMOTE = tl.constexpr(11)  # how many doubtful rows an origin of their own might help
+REMOTE = tl.constexpr(11)  # how many near ties an origin of their own might help
 N_COUNTERS = tl.constexpr(16)
 
 PROGRAMS = 12 * 132  # whole waves on an H100, whether a multiprocessor holds 1, 2, 3, 4 or 6

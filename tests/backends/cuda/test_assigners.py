@@ -18,7 +18,7 @@ from tests.conftest import running_on
 from tests.interpreter import SHARED_MEMORY, recording
 from tests.oracle import blobs, squared_distances
 
-LISTS = ("STALE", "WARM", "DOUBTFUL", "PAIRS", "FINE_PAIRS", "UNSETTLED")
+LISTS = ("STALE", "WARM", "NEAR_TIES", "PAIRS", "FINE_PAIRS", "UNSETTLED")
 
 
 @pytest.fixture(params=["fake-kernels", pytest.param("gpu-kernels", marks=pytest.mark.gpu)])
@@ -155,24 +155,24 @@ def test_two_way_ties_need_no_third_product(device, k):
     lists = checked.assign(centers)
     assert lists.pairs + lists.fine_pairs > 0.9 * len(X)
     assert lists.unsettled == 0
-    assert lists.doubtful < 10 or k == 6
+    assert lists.near_ties < 10 or k == 6
 
 
 @pytest.mark.parametrize("k", [40, 140])
-def test_copies_of_a_centre_raise_no_doubt_and_count_again_once_they_part(device, k):
+def test_copies_of_a_centre_make_no_near_ties_and_count_again_once_they_part(device, k):
     X = blobs(150, 12, 300, "f4")
     checked, centers = Checked(device, X, k), near(X, 10)[np.arange(k) % 10]
     lists = checked.assign(centers)
-    assert lists.doubtful + lists.pairs < 5
+    assert lists.near_ties + lists.pairs < 5
     centers[[3, 34], 0] += 1e-3
     checked.assign(centers)
     assert {13, 34} <= set(checked.labels)
 
 
-def test_doubt_follows_the_distance_to_the_centres_and_not_to_the_origin(device):
+def test_near_ties_follow_the_distance_to_the_centres_and_not_to_the_origin(device):
     X = blobs(200, 16, 2, "f4", spread=0.1)
     lists = Checked(device, X, 70, reused=False).assign(X[:70])
-    assert 0 < lists.doubtful + lists.pairs < 100
+    assert 0 < lists.near_ties + lists.pairs < 100
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

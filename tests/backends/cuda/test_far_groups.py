@@ -46,7 +46,7 @@ def near_ties(monkeypatch):
 
     def counted(self, centers):
         if centers.shape[1] == K:
-            counts.append((len(centers), self._counters.get()[:, work_lists.DOUBTFUL.value].sum()))
+            counts.append((len(centers), self._counters.get()[:, work_lists.NEAR_TIES.value].sum()))
         return settle(self, centers)
 
     monkeypatch.setattr(assigners.FilterAssigner, "settle", counted)
@@ -76,10 +76,10 @@ def assert_predicts(device, X, centers):
 def test_predict_is_exact_with_little_doubt(device, near_ties, kind):
     X = rows(kind)
     assert_predicts(device, X, X[:K] + X.dtype.type(0.125))
-    segments, doubtful = near_ties[-1]
+    segments, n_tied = near_ties[-1]
     assert segments > 1
-    assert doubtful < N / 20
-    assert sum(doubtful for _, doubtful in near_ties) == doubtful, "the later tiers never ran in the common coordinates"
+    assert n_tied < N / 20
+    assert sum(n_tied for _, n_tied in near_ties) == n_tied, "the later tiers never ran in the common coordinates"
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -90,7 +90,7 @@ def test_a_fit_with_a_refill_equals_the_cpus(device, near_ties, metric):
     assert_array_equal(fused.labels_, cpu.labels_)
     assert_array_equal(fused.cluster_centers_, cpu.cluster_centers_)
     assert near_ties[-1][0] == 4
-    assert max(doubtful for _, doubtful in near_ties) < N / 10
+    assert max(n_tied for _, n_tied in near_ties) < N / 10
 
 
 def test_a_group_far_from_every_centre_gets_no_origin(device, near_ties):
