@@ -98,7 +98,7 @@ def suggest(scores: Scores) -> int | None:
 
 
 def _border(depths: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """The weight at the borders over that level with the centres, and by how many standard errors it is less.
+    """The ratio of the rows' weight near borders to that near centres, and their difference in standard errors.
 
     Cuts through one even cloud run where rows are as dense as anywhere. Cuts between real clusters run in valleys.
     """
@@ -109,7 +109,7 @@ def _border(depths: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
 
 
 def _scatter(data: LocalDataset, centers: Array, labels: Array) -> Scatter:
-    """Euclidean figures about the clusters' means, which the centres only approach and, under cosine, are not."""
+    """Euclidean scatter about the clusters' means. Centres can differ from those: before convergence, or by cosine."""
     means, weights = cluster_means(data, labels, centers.shape[1])
     squares = data.squared_distances(means[None], labels)
     within = float(data.weighted_sums(squares)[0])

@@ -11,7 +11,7 @@ from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.protocol import Dataset, Generators
 from gpu_kmeans.datasets.sampling import rows_by_cost
 
-# A round adds k / 2 candidates. After ROUNDS, it takes a round that halved the cost to earn another: rows at very
+# A round adds k / 2 candidates. After ROUNDS, another follows only if the last halved the cost: rows at very
 # different scales are found one scale at a time.
 ROUNDS, MAX_ROUNDS = 4, 16
 LEAST_BATCH = 16
@@ -118,7 +118,7 @@ def _oversample(data: Dataset, k: int, streams: list[np.random.Generator]) -> tu
 
 
 def _pick(pool: np.ndarray, costs: np.ndarray, count: int) -> np.ndarray:
-    """`count` of each segment's pool, with odds in proportion to cost: the order of the draws is the chance in it."""
+    """`count` of each segment's pool, favouring high costs. The pool's random order supplies the randomness."""
     priorities = costs / np.arange(1, pool.shape[1] + 1)
     return np.take_along_axis(pool, np.argsort(-priorities, axis=1, kind="stable")[:, :count], axis=1)
 
@@ -139,7 +139,7 @@ def _merge(
     first, wanted = np.searchsorted(owners, owners), excess[owners]
     bar = SLACK * rises[links[first + (wanted - 1) // 2]]
     links = links[(np.arange(len(links)) - first < wanted) & (rises[links] <= bar)]
-    # A cell that a cheaper link moves is no longer where its other links were priced.
+    # Drop a link if a cheaper one moves either of its cells, as its rise in SSE is then out of date.
     ends, turns = np.stack([links, neighbors[links]]), np.arange(len(links))
     moved_at = np.full(len(cells), len(links))
     np.minimum.at(moved_at, ends, np.where(weights[ends[::-1]] > NUDGE * weights[ends], turns, len(links)))

@@ -73,9 +73,10 @@ def _has_room_for_candidates(data: Dataset, k: int) -> bool:
 def auto(data: Dataset, k: int, generators: Generators) -> Array:
     """The default. The choice depends on the shape alone, except that distributed data never gets k passes."""
     if not is_small(data, k):
-        scaling = data.distributed or (k > FEW_CLUSTERS and _has_room_for_candidates(data, k))
-        return (kmeans_parallel if scaling else plusplus)(data, k, generators)
-    # Drawn and numbered in sorted order, seeds ignore the order of the rows, and a weight of 2 is as two rows.
+        if data.distributed or (k > FEW_CLUSTERS and _has_room_for_candidates(data, k)):
+            return kmeans_parallel(data, k, generators)
+        return plusplus(data, k, generators)
+    # Drawn and numbered in sorted order, seeds ignore the order of the rows, and a weight of 2 acts like two rows.
     assert isinstance(data, LocalDataset)  # a distributed job is never small
     ordered = data.select(data.sorted_order(), data.sizes)
     return ordered.centers_at(np.sort(plusplus_positions(ordered, k, generators), axis=1))

@@ -21,9 +21,8 @@ class SeedDistances:
         self.backend, self.block = backend, block
         self.measure = measure
         self._closest: Array | None = None  # (rows,) squared distances to the chosen centres
-        self._trials = block.xp.empty(
-            (0, block.n_rows), block.precision
-        )  # (trials, rows): the same with each candidate
+        # (trials, rows): the same, with each candidate added to the chosen centres.
+        self._trials = block.xp.empty((0, block.n_rows), block.precision)
         self._trial_masses = np.empty((0, 0))  # (trials, spans)
 
     @cached_property

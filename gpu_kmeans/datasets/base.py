@@ -54,7 +54,7 @@ class BaseDataset(Dataset):
         return replace(self, progress=progress)
 
     def centered_on(self, centers: np.ndarray, mean_costs: np.ndarray, *, reused: bool) -> Self:
-        """Spares a sample of each segment its trip to the host."""
+        """Derives the shift and scale from the arguments, so that no rows are sampled and copied to the host."""
         if isinstance(self.block, SparseBlock):
             return self  # sparse rows cannot be shifted
         extremes = np.sqrt(mean_costs)[:, None, None] * np.array([[-1.0], [0.0], [1.0]])

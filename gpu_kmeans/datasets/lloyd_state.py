@@ -21,7 +21,7 @@ MAX_SLICES = 256
 
 
 class BaseLloydState(ABC):
-    """A `LloydState` but for `assign`, which keeps `_sums` in step with the labels."""
+    """All of a `LloydState` except `assign`. A subclass's `assign` must keep `_sums` in step with the labels."""
 
     measured_sse: np.ndarray  # after the last update, under a custom metric
     _runs_ahead = False  # whether `assign` returns before the device has done it
@@ -37,7 +37,7 @@ class BaseLloydState(ABC):
         data, centers = self._data, self._centers
         update = self._sums.update(centers, active)
         if self._runs_ahead:
-            # The next assignment is needed whether or not the run stops, so the device need not wait for the verdict.
+            # The next assignment is needed whether or not the run stops, so it is queued before the stop test.
             self.assign(update.centers, active)
         figures = update.figures()
         moved, assignment_gain = self._moves(figures)

@@ -122,7 +122,7 @@ class LocalDataset(BaseDataset):
     def changes_in_totals(self, labels: Array, before: Array, centers: Array) -> tuple[Array, np.ndarray]:
         """What going from the labels `before` adds to `cluster_totals`, and each segment's fall in squared error."""
         sums = self.backend.cluster_sums(self.block, self.fixed_point, centers.shape[1])
-        sums.labels = before  # with sums of zero, which so become the changes
+        sums.labels = before  # the sums start at zero, so they end as the changes
         sums.record(labels, centers, np.ones(self.n_segments, bool))
         return sums.totals(), sums.moves()()[1]
 

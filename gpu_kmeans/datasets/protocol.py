@@ -186,7 +186,7 @@ class SeedDistances(Protocol):
         """Each segment's mass."""
 
     def trial(self, candidates: Array) -> np.ndarray:
-        """The (segments, trials) masses, were each of the (segments, trials, features) `candidates` chosen."""
+        """The (segments, trials) masses left by choosing each of the (segments, trials, features) `candidates`."""
 
     def keep(self, winners: np.ndarray) -> None:
         """Choose one candidate of the last trial for each segment."""

@@ -51,7 +51,7 @@ class ScoreSample:
     def depths(self, centers: Array, labels: Array) -> np.ndarray:
         """Where each row lies on the line from its second-nearest centre to its own: 0 midway, 1 at its own.
 
-        Uses the leave-one-out mean of the row's cluster. Else, with few rows in many columns, all would seem deep.
+        Uses the leave-one-out mean of the row's cluster. Otherwise wide, small clusters would all seem distinct.
         """
         rows, xp = self._rows, self._rows.xp
         others = xp.bincount(labels, minlength=centers.shape[1]) - 1

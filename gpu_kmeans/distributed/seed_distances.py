@@ -51,7 +51,7 @@ def _sample(part: Part, seed_distances: SeedDistances, closest: Array | None, fr
 
 
 def _trial(part: Part, seed_distances: SeedDistances, closest: Array | None, candidates: np.ndarray) -> Array:
-    """Each row's squared distance to the chosen centres were each candidate added, as (trials, rows)."""
+    """Each row's squared distance to the chosen centres with each candidate added, as (trials, rows)."""
     block = part.data.block
     tried = block.xp.empty((candidates.shape[1], block.n_rows), block.precision)
     seed_distances.measure(own_centers(part, candidates), closest, tried)

@@ -55,8 +55,8 @@ def _type_of(data: DataFrame, name: str) -> types.DataType:
 class SparkCluster(Cluster):
     """Rows are made into matrices once, and each partition's go to a file on its executor.
 
-    Steps then run on a cached RDD of one ticket a partition, which draws them to that executor and spares them the
-    rows' way from the JVM to Python. A step that lands elsewhere all the same is run again on Spark's own copy.
+    Steps then run on a cached RDD with one placeholder (a *ticket*) for each partition. Spark schedules them on that
+    executor, and no row is copied from the JVM to Python. A step that runs elsewhere is repeated on Spark's own copy.
     """
 
     def __init__(self, data: Any, features_col: str, weight_col: str | None, *, reused: bool = True) -> None:
@@ -198,7 +198,7 @@ def _run(step: BlockStep, number: int, packed: list[bytes], cache: WorkerCache) 
 
 
 def _forget_zip_importers() -> None:
-    """Before each task, Spark has every cached one read its archive's index again. Imports make them anew if needed."""
+    """Spark makes each cached zip importer reread its archive before every task. Imports recreate them if needed."""
     for path, importer in list(sys.path_importer_cache.items()):
         if isinstance(importer, zipimporter):
             sys.path_importer_cache.pop(path, None)

@@ -279,7 +279,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             raise
 
     def _for_each_row(self, X: Any, query: Callable[[Dataset, Array], list[Array]]) -> tuple[Any, ...]:
-        """`query`'s arrays, of the caller's kind. Files are read once, where streaming would read them for each."""
+        """`query`'s arrays, of the caller's kind. Files go part by part, so one reading serves every array."""
 
         def answer(some: Unwrapped) -> tuple[Any, ...]:
             with self._open_to_query(some) as (data, centers, _):

@@ -51,7 +51,7 @@ def fit_resumably(
     """Set the estimator's fitted attributes, by as much of `fit` as its checkpoint leaves to do."""
     given = check_random_state(estimator.random_state)
     with claimed(estimator.checkpoint) as path:
-        # The fit draws from a copy, so that an interrupted call leaves the caller's generator fit for the same call.
+        # The fit draws from a copy, so that after an interrupt the same call starts from the same random state.
         generator = copy.deepcopy(given)
         checkpoint = Checkpoint(path, fingerprint, generator)
         if not checkpoint.restore(estimator, rows):

@@ -192,7 +192,7 @@ def _contents(value: Any, depth: int = 4) -> Any:
     if inspect.isfunction(value):
         taken = inspect.getclosurevars(value)
         named = {**taken.globals, **taken.nonlocals, **(value.__kwdefaults__ or {})}
-        if "append" in value.__code__.co_names:  # its lists are logs, which an interrupted fit has filled
+        if "append" in value.__code__.co_names:  # its lists may be logs, which change as the fit runs
             named = {name: each for name, each in named.items() if not isinstance(each, list)}
         parts = [value.__code__, value.__defaults__, *(named[name] for name in sorted(named))]
     elif inspect.iscode(value):
