@@ -19,7 +19,7 @@ from gpu_kmeans.datasets.source import RowSource
 from gpu_kmeans.datasets.streamed import StreamedDataset
 from gpu_kmeans.datasets.windows import StreamedRows
 
-Metric: TypeAlias = str | DistanceFunction
+MetricArgument: TypeAlias = str | DistanceFunction
 
 MAX_ROWS = 2**31 - 1
 # Squared distances between such values, and their sums, stay within float64's normal range.
@@ -45,7 +45,7 @@ def load_dataset(
     precision: np.dtype,
     *,
     weights: Array | None = None,
-    metric: Metric = "euclidean",
+    metric: MetricArgument = "euclidean",
     bfloat16: bool = False,
     memory_limit: int | None = None,
     n_clusters: int = 1,

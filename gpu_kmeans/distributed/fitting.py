@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.base import BaseDataset
-from gpu_kmeans.datasets.loading import Metric, count_values, is_compressed, load_dataset
+from gpu_kmeans.datasets.loading import MetricArgument, count_values, is_compressed, load_dataset
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.part import Part
 from gpu_kmeans.distributed.cluster import Cluster, ShuffledRowsError, WorkerCache, checked, placed
@@ -128,7 +128,7 @@ class _Loader:
     surveys: np.ndarray
     precision: np.dtype
     sparse: bool
-    metric: Metric
+    metric: MetricArgument
     device: str
     memory_limit: int | None
     work: int

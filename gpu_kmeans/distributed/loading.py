@@ -10,7 +10,7 @@ from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.device import HostDevice
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
-from gpu_kmeans.datasets.loading import Metric, require_weight
+from gpu_kmeans.datasets.loading import MetricArgument, require_weight
 from gpu_kmeans.datasets.part import Part, joined_magnitudes
 from gpu_kmeans.distributed.cluster import Cluster
 from gpu_kmeans.distributed.dataset import DistributedDataset
@@ -31,7 +31,7 @@ def load_distributed(
     sizes: np.ndarray,
     n_features: int,
     precision: np.dtype,
-    metric: Metric,
+    metric: MetricArgument,
 ) -> DistributedDataset:
     """One segment of the blocks that `load(number, block)` opens, with the scale that they would have in memory."""
     session, spherical = Session(cluster, load), metric == "cosine"

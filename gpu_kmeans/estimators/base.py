@@ -19,7 +19,7 @@ from gpu_kmeans.algorithms.empty_clusters import used_clusters
 from gpu_kmeans.algorithms.restarts import Seeding
 from gpu_kmeans.algorithms.seeding import SEEDINGS
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.loading import Metric
+from gpu_kmeans.datasets.loading import MetricArgument
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.datasets.source import RowSource
@@ -59,7 +59,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     n_clusters: int
     init: Any
-    metric: Metric
+    metric: MetricArgument
     device: str
     memory_limit: int | str | None
 

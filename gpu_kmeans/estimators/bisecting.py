@@ -14,7 +14,7 @@ from gpu_kmeans.algorithms.split_queue import STRATEGIES
 from gpu_kmeans.algorithms.split_seeds import split_seeds
 from gpu_kmeans.algorithms.tree import descend
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.loading import Metric
+from gpu_kmeans.datasets.loading import MetricArgument
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.estimators.base import BaseKMeans
@@ -113,7 +113,7 @@ class BisectingKMeans(BaseKMeans):
         tol: float = 1e-4,
         bisecting_strategy: str = "biggest_inertia",
         algorithm: str = "lloyd",
-        metric: Metric = "euclidean",
+        metric: MetricArgument = "euclidean",
         device: str = "auto",
         memory_limit: int | str | None = None,
         checkpoint: str | os.PathLike[str] | None = None,

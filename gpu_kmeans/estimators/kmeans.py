@@ -12,7 +12,7 @@ from gpu_kmeans.algorithms.lloyd import Stopping
 from gpu_kmeans.algorithms.restarts import Restarts, best_run
 from gpu_kmeans.algorithms.seeding import is_small
 from gpu_kmeans.backends.work import assignment_work
-from gpu_kmeans.datasets.loading import Metric
+from gpu_kmeans.datasets.loading import MetricArgument
 from gpu_kmeans.datasets.progress import Tolerance
 from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.estimators.base import NOT_NEGATIVE, BaseKMeans
@@ -129,7 +129,7 @@ class KMeans(BaseKMeans):
         tol: float = 1e-4,
         cost_tol: float | None = None,
         algorithm: str = "lloyd",
-        metric: Metric = "euclidean",
+        metric: MetricArgument = "euclidean",
         device: str = "auto",
         memory_limit: int | str | None = None,
         checkpoint: str | os.PathLike[str] | None = None,

@@ -15,7 +15,7 @@ from gpu_kmeans.algorithms.restarts import Restarts, Seeding, best_runs
 from gpu_kmeans.algorithms.seeding import SEEDINGS, is_small, plusplus
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.errors import RowError
-from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, Metric
+from gpu_kmeans.datasets.loading import MAX_MAGNITUDE, MetricArgument
 from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans
 from gpu_kmeans.inputs.checks import check_centers, check_rows, opened, unwrap_numbers
@@ -64,7 +64,7 @@ def fit_many(
     n_init: int = 1,
     max_iter: int = 300,
     tol: float = 1e-4,
-    metric: Metric = "euclidean",
+    metric: MetricArgument = "euclidean",
     device: str = "auto",
     memory_limit: int | str | None = None,
     random_state: int | np.random.RandomState | None = None,

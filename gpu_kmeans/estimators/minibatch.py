@@ -12,7 +12,7 @@ from gpu_kmeans.algorithms.lloyd import Stopping
 from gpu_kmeans.algorithms.minibatch import Labelled, RunningMeans, Schedule, checked_on_all_rows, minibatch, seeded
 from gpu_kmeans.algorithms.restarts import Restarts, best_run
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.loading import Metric
+from gpu_kmeans.datasets.loading import MetricArgument
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.members import cluster_sums
 from gpu_kmeans.estimators.base import NOT_NEGATIVE, POSITIVE_INTEGER, BaseKMeans
@@ -122,7 +122,7 @@ class MiniBatchKMeans(BaseKMeans):
         init_size: int | None = None,
         n_init: int | str = "auto",
         reassignment_ratio: float = 0.01,
-        metric: Metric = "euclidean",
+        metric: MetricArgument = "euclidean",
         device: str = "auto",
         memory_limit: int | str | None = None,
     ) -> None:

@@ -7,7 +7,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import validate_params
 
 from gpu_kmeans.algorithms.seeding import plusplus_positions
-from gpu_kmeans.datasets.loading import Metric
+from gpu_kmeans.datasets.loading import MetricArgument
 from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans
 from gpu_kmeans.inputs.checks import check_rows, opened
 
@@ -30,7 +30,7 @@ def kmeans_plusplus(
     x_squared_norms: Any = None,
     random_state: int | np.random.RandomState | None = None,
     n_local_trials: int | None = None,
-    metric: Metric = "euclidean",
+    metric: MetricArgument = "euclidean",
     device: str = "auto",
 ) -> tuple[Any, Any]:
     """Choose starting centres by greedy k-means++, as `sklearn.cluster.kmeans_plusplus` draws them.

@@ -18,7 +18,7 @@ from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.loading import (
     MAX_MAGNITUDE,
-    Metric,
+    MetricArgument,
     count_values,
     is_compressed,
     load_dataset,
@@ -256,7 +256,7 @@ def opened(
     k: int,
     *,
     sample_weight: Any = None,
-    metric: Metric = "euclidean",
+    metric: MetricArgument = "euclidean",
     device: Any = "auto",
     memory_limit: int | str | None = None,
     model_precision: Any = None,

@@ -21,7 +21,7 @@ MODERATE = 2.0**16
 # From here on, NumPy is faster with a row's scores side by side (Zen 5).
 ROW_MAJOR_CLUSTERS = 400
 # Up to here, a product with ones sums squares faster than a call of BLAS for each row (Zen 5).
-NARROW_FEATURES = 64
+SHORT_ROW_FEATURES = 64
 
 
 def is_moderate(factors: Array, limit: float = MODERATE) -> bool:
@@ -104,7 +104,7 @@ class InPlaceScorer(Scorer):
         """The squared lengths, in scaled units."""
         if self.xp is not np:
             squares = squared_norms(self.xp, rows)
-        elif self.block.n_features <= NARROW_FEATURES:
+        elif self.block.n_features <= SHORT_ROW_FEATURES:
             squares = (rows * rows) @ self._ones
         else:
             squares = np.vecdot(rows, rows)

@@ -29,7 +29,7 @@ from gpu_kmeans.backends.device import HostDevice
 from gpu_kmeans.backends.shift_scale import ShiftScale
 
 # The thresholds affect speed, never a label.
-NARROW_FEATURES = 8  # up to here, float32 differences beat an integer product (Zen 3)
+FLOAT32_FEATURES = 8  # up to here, float32 differences beat an integer product (Zen 3)
 FEW_CENTERS = 12  # up to here they do so too, unless rows that are rounded to integers can be kept (Zen 3)
 INT8_CENTERS, INT8_FEATURES = 200, 48  # from here, int8's speed outweighs its near ties (Zen 3)
 SORTED_CENTERS = 200  # from here, sorting centres by drift pays (Zen 3)
@@ -144,7 +144,7 @@ class KernelAssigner:
 
     def _first_filter(self) -> int:
         width, k = self.block.n_features, self._k
-        if width <= NARROW_FEATURES or (k <= FEW_CENTERS and not self._keeps_rows(2 * width)):
+        if width <= FLOAT32_FEATURES or (k <= FEW_CENTERS and not self._keeps_rows(2 * width)):
             return FLOAT32
         if self._target.register_lanes > 4 and k >= INT8_CENTERS and INT8_FEATURES <= width <= INT8_MAX_FEATURES:
             return INT8
