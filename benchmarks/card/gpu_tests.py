@@ -29,7 +29,7 @@ def _run_all(emit: Emit) -> None:
 
 
 def _run_some(emit: Emit) -> None:
-    run_tests(emit, TESTS / "backends" / "test_launch.py", 1)
+    run_tests(emit, TESTS / "backends" / "cuda" / "test_launch.py", 1)
 
 
 def run_tests(emit: Emit, path: Path, processes: int) -> None:
