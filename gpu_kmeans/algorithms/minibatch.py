@@ -11,7 +11,6 @@ from gpu_kmeans.algorithms.neighbors import nearest_others
 from gpu_kmeans.algorithms.restarts import Seeding
 from gpu_kmeans.algorithms.seeding import SEEDINGS
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.norms import squared_norms
 from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.members import cluster_means, may_round, rounded_means
@@ -74,7 +73,7 @@ class RunningMeans:
         taken, before = means[first], self.means
         means -= before
         means *= xp.asarray(share)[:, None]
-        shift = float(squared_norms(xp, means).sum())
+        shift = float((means * means).sum())
         means += before
         means[first] = taken
         if batch.metric.spherical:  # rows that cancel out give no direction

@@ -3,7 +3,6 @@
 import numpy as np
 
 from gpu_kmeans.backends.block import Array, runs_of
-from gpu_kmeans.backends.norms import squared_norms
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset
@@ -43,18 +42,17 @@ def rounded_means(
             values = rows.data * rows.per_entry(np, shares[run])
             np.add.at(means.reshape(-1), rows.cells(np, labels[run], width), values)
         return means, weights, data.costs(centers, labels)
-    means, costs = centers[0].copy(), np.empty(len(labels))
+    means = centers[0].copy()
     for run in runs_of(len(labels), max(RUN_VALUES // (width + DENSE_CLUSTERS), 2 * k)):
         differences, places = centers[0].take(labels[run], axis=0), np.arange(len(labels[run]) + 1)
         differences -= block.read(run, block.exact_type)
-        costs[run] = squared_norms(np, differences) * data.metric.cost_factor
         if k <= DENSE_CLUSTERS:
             membership = np.zeros((k, len(differences)))
             membership[labels[run], places[:-1]] = shares[run]
         else:
             membership = Compressed(shares[run], labels[run], places, k).for_scipy().T
         means -= membership @ differences
-    return means, weights, costs
+    return means, weights, data.costs(centers, labels)
 
 
 def cluster_sums(data: LocalDataset, labels: Array, values: Array, k: int) -> np.ndarray:
