@@ -26,6 +26,7 @@ X = blobs(200, 5, 3).round()
 
 @pytest.fixture(autouse=True)
 def _closing():
+    plt.close("all")  # other files' tests may have left some open
     yield
     plt.close("all")
 

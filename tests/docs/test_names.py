@@ -6,13 +6,14 @@ import inspect
 import re
 import shlex
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gpu_kmeans
-from gpu_kmeans import plot, spark
+from gpu_kmeans import plot
 from gpu_kmeans.cli import program
 from tests.docs.pages import ALL_PAGES, REFERENCE, ROOT, USER_PAGES, blocks, inline_tokens, name, spans, tokens
 
@@ -43,13 +44,25 @@ def options_of(command):
 OPTIONS = set().union(*map(options_of, program.commands.values()))
 
 
+def skip_without_extras(page):
+    if page.name == "distributed.md":
+        pytest.importorskip("pyspark")
+
+
+def spark_names():
+    if find_spec("pyspark") is None:
+        return []
+    spark = import_module("gpu_kmeans.spark")
+    return [spark, spark.KMeansModel]
+
+
 @pytest.fixture(scope="module")
 def public_names():
     """Exports, their parameters, the attributes of what they return, and the keys of those results."""
     X = np.random.default_rng(0).normal(size=(60, 2))
     models = [estimator(2).fit(X) for estimator in ESTIMATORS.values()]
     result, choice = gpu_kmeans.segment(X, 2, scale=True), gpu_kmeans.choose_k(X, [2])
-    owners = [gpu_kmeans, plot, spark, spark.KMeansModel, *models, models[1].tree_, choice]
+    owners = [gpu_kmeans, plot, *spark_names(), *models, models[1].tree_, choice]
     owners += [result, result.model, result.model.features_, result.prepared.table]
     names = {"gpu_kmeans", *dir(builtins), *result.summary(), *choice.to_dict(), *models[0].history_[0]}
     for owner in owners:
@@ -83,6 +96,7 @@ def names_in(code):
 
 @pytest.mark.parametrize("page", OWN_PAGES, ids=name)
 def test_names_exist(page, public_names):
+    skip_without_extras(page)
     for code in set(spans(page)) - FOREIGN:
         if re.fullmatch(r"gpu_kmeans(\.\w+)+", code):
             module, _, attribute = code.rpartition(".")
@@ -110,6 +124,7 @@ def test_commands_take_their_options(page):
 
 @pytest.mark.parametrize("page", USER_PAGES, ids=name)
 def test_imports_work(page):
+    skip_without_extras(page)
     for _, code in blocks(page):
         for module, names in re.findall(r"^from (gpu_kmeans\S*) import ([\w, ]+)", code, re.MULTILINE):
             for imported in names.split(","):
