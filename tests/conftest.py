@@ -12,6 +12,7 @@ import pytest
 from gpu_kmeans.backends import select
 from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.caches import ensure_writable_caches
+from gpu_kmeans.backends.cpu.lazy import LARGE_WORK, LazyKernels
 from gpu_kmeans.backends.cpu.select import selector
 from gpu_kmeans.backends.device import HOST
 from tests import fake_cupy
@@ -67,8 +68,11 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True, scope="session")
 def cpu_kernels():
-    """Loaded first, so that which code a small job runs on does not depend on the tests before it."""
+    """Every job waits for its kernels, so that which code a small one runs on does not depend on earlier tests."""
     assert selector.loader.load(compiles=True), selector.loader.failure
+    get = LazyKernels.get
+    with mock.patch.object(LazyKernels, "get", lambda kernels, work: get(kernels, LARGE_WORK)):
+        yield
 
 
 @pytest.fixture(autouse=True)

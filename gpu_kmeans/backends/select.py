@@ -20,6 +20,7 @@ from gpu_kmeans.backends.caches import ensure_writable_caches
 from gpu_kmeans.backends.cpu.select import selector
 from gpu_kmeans.backends.device import GpuDevice
 from gpu_kmeans.backends.protocol import Backend
+from gpu_kmeans.backends.slow_path import NUMBA_CURE, SlowPathWarning
 
 SMALL_WORK = 2**25
 """With less work than this, host data is clustered on the CPU: it is done before CUDA could start."""
@@ -36,10 +37,6 @@ _INSTALL = (
 )
 # How the runtime, the driver, cuBLAS and Triton say that the card is full or taken. cuBLAS cannot start on a full one.
 _BUSY = re.compile(r"out.?of.?memory|MemoryAllocation|ALLOC_FAILED|CUBLAS_STATUS_NOT_INITIALIZED|busy", re.IGNORECASE)
-
-
-class SlowPathWarning(RuntimeWarning):
-    """A fault of the installation or the card keeps the work off the GPU, or off the fused kernels."""
 
 
 @dataclass(frozen=True)
@@ -178,7 +175,7 @@ def _without_numba() -> _Obstacle:
     assert selector.loader.failure is not None
     return _Obstacle(
         f"the CPU kernels cannot be used ({_summary(selector.loader.failure)})",
-        "Run `pip install --upgrade numba`, and leave NUMBA_DISABLE_JIT unset.",
+        NUMBA_CURE,
     )
 
 

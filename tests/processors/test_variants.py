@@ -10,7 +10,7 @@ import pytest
 
 from gpu_kmeans.backends.cpu.cache import read_code
 from gpu_kmeans.backends.cpu.library import Library, compile_kernels
-from gpu_kmeans.backends.cpu.select import selector
+from gpu_kmeans.backends.cpu.select import LLOYD_KERNELS, selector
 from gpu_kmeans.backends.cpu.self_check import FILTERS, check_kernels
 from gpu_kmeans.backends.cpu.target import Target, current_target
 from tests.backends.cpu.cases import KINDS, assert_same, in_array_code, random_fit, starting_with
@@ -41,12 +41,12 @@ def runs_here(target):
 def test_variant(name, monkeypatch, tmp_path):
     target, instructions = VARIANTS[name]
     if not runs_here(target):
-        compile_kernels(target, tmp_path / "code", "--assembly")
+        compile_kernels(target, LLOYD_KERNELS, tmp_path / "code", "--assembly")
         assembly = (tmp_path / "code").read_text()
         assert [each for each in instructions if not re.search(each, assembly)] == []
         return
-    compile_kernels(target, tmp_path / "code")
-    library = Library(target, read_code(tmp_path / "code"))
+    compile_kernels(target, LLOYD_KERNELS, tmp_path / "code")
+    library = Library(target, LLOYD_KERNELS, read_code(tmp_path / "code"))
     check_kernels(library)
     monkeypatch.setattr(selector.loader, "library", library)
     for data in KINDS:

@@ -158,15 +158,6 @@ class Output(NamedTuple):
     values: Float64s
 
 
-KERNELS: dict[str, list[type]] = {
-    "sweep": [Tasks, Rows, Centers, Labels, Filter, Bounds, Sums, Workspace, Moves],
-    "pack_centers": [Rows, Centers, Filter, Bounds, Workspace],
-    "move_centers": [Centers, Sums, Output, Means],
-    "trial_distances": [Tasks, Rows, Centers, Trials],
-    "magnitudes": [Tasks, Rows, Output],
-    "own_distances": [Tasks, Rows, Centers, Labels, Output],
-}
-
 HANDOVER = {"offer": 4, "serve": 1, "collect": 2}  # functions that take so many integers or addresses
 
 

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpu_kmeans.backends.block import SPAN_ROWS
@@ -11,14 +12,16 @@ from gpu_kmeans.backends.caches import cpu_kernel_caches
 from gpu_kmeans.backends.cpu.target import Target
 
 DIGEST_BYTES = 32
+PACKAGE = Path(__file__).parents[2]
 
 
-def cache_paths(target: Target) -> list[Path]:
-    """Where the code for this target and these sources may be. The last place can be written."""
+def cache_paths(target: Target, kernels: Sequence[str]) -> list[Path]:
+    """Where the code of `kernels` for this target and these sources may be. The last place can be written."""
     import llvmlite
 
-    key = hashlib.sha256(repr((target, llvmlite.__version__, SPAN_ROWS)).encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    key = hashlib.sha256(repr((target, kernels, llvmlite.__version__, SPAN_ROWS)).encode())
+    modules = {PACKAGE.joinpath(*name.split(".")[:-1]).with_suffix(".py") for name in kernels}
+    for source in sorted({*Path(__file__).parent.glob("*.py"), *modules}):
         key.update(source.read_bytes())
     return [folder / f"kernels-{key.hexdigest()[:32]}" for folder in cpu_kernel_caches()]
 

@@ -1,10 +1,11 @@
-"""Compile the kernels to one object file: `python -m gpu_kmeans.backends.cpu.compiler FILE [--assembly]`.
+"""Compile kernels to one object file: `python -m gpu_kmeans.backends.cpu.compiler FILE KERNEL... [--assembly]`.
 
 Numba turns them into LLVM's language, and LLVM optimises all of them once. Loading the result takes no Numba, whose
 own cache would cost half a second in every process.
 """
 
 import gc
+import pkgutil
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -15,13 +16,10 @@ import numpy as np
 from llvmlite import binding
 from numba import types
 
-from gpu_kmeans.backends.cpu import handover, packing, scans, summing, sweep
-from gpu_kmeans.backends.cpu.arguments import FINISHED, HANDOVER, KERNELS, SLOT_WORDS, STOP, Schedule, field_types
+from gpu_kmeans.backends.cpu.arguments import FINISHED, HANDOVER, SLOT_WORDS, STOP, Schedule, field_types
 from gpu_kmeans.backends.cpu.cache import write_code
 from gpu_kmeans.backends.cpu.memory import fetch_add, peek
 from gpu_kmeans.backends.cpu.simd import NOT_INLINED, TARGET, primitive
-
-MODULES = [sweep, packing, summing, scans, handover]
 
 
 def _numba_type(group: type) -> Any:
@@ -33,7 +31,6 @@ def _numba_type(group: type) -> Any:
 def _entry_point(kernel: Any) -> Any:
     """A C function that takes a `Schedule` and the kernel's tuples end to end, and runs the kernel on tasks."""
     groups = list(get_type_hints(kernel.py_func).values())[1:-1]
-    assert groups == KERNELS[kernel.__name__]
     layout = types.Tuple([_numba_type(Schedule), types.Tuple(list(map(_numba_type, groups)))])
 
     @primitive
@@ -68,21 +65,28 @@ def _plain_entry_point(function: Any) -> Any:
     return numba.cfunc(types.void(types.CPointer(types.int64), *integers), error_model="numpy")(function.py_func)
 
 
-def _translate(name: str) -> tuple[str, str]:
+def _find(path: str) -> Any:
+    """The function at a path within the package. Its module is imported."""
+    module, _, name = path.rpartition(".")
+    return pkgutil.resolve_name(f"gpu_kmeans.{module}:{name}")
+
+
+def _translate(path: str) -> tuple[str, str]:
     """One function in LLVM's language, and the name of its entry point there."""
-    function = next(vars(module)[name] for module in MODULES if name in vars(module))
-    entry = _entry_point(function) if name in KERNELS else _plain_entry_point(function)
+    function = _find(path)
+    entry = _plain_entry_point(function) if function.__name__ in HANDOVER else _entry_point(function)
     return entry.inspect_llvm(), entry.native_name
 
 
-def optimized_module(machine: Any) -> Any:
+def optimized_module(machine: Any, kernels: list[str]) -> Any:
     """An entry point for each kernel, under its name."""
-    names = [*KERNELS, *HANDOVER]
+    paths = [*kernels, *(f"backends.cpu.handover.{name}" for name in HANDOVER)]
+    names = [_find(path).__name__ for path in paths]
     try:
         with ProcessPoolExecutor(2, initializer=gc.disable) as pool:  # the sweep takes as long as all the others
-            translations = list(pool.map(_translate, names))
+            translations = list(pool.map(_translate, paths))
     except (OSError, NotImplementedError):  # some containers have no semaphores
-        translations = list(map(_translate, names))
+        translations = list(map(_translate, paths))
     module = binding.parse_assembly("")
     for name, (text, entry) in zip(names, translations, strict=True):
         part = binding.parse_assembly(text)
@@ -114,7 +118,7 @@ def target_machine() -> Any:
 if __name__ == "__main__":
     gc.disable()  # it would take a tenth of the time
     machine = target_machine()
-    code = optimized_module(machine)
+    code = optimized_module(machine, [name for name in sys.argv[2:] if name != "--assembly"])
     if "--assembly" in sys.argv:
         Path(sys.argv[1]).write_text(machine.emit_assembly(code))
     else:

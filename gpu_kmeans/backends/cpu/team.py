@@ -64,8 +64,8 @@ class Team:
 
 
 def own_team(library: Library) -> Team:
-    """The calling thread's. A forked child has none of its parent's helpers."""
+    """The calling thread's, which serves every library. A forked child has none of its parent's helpers."""
     team = getattr(_local, "team", None)
-    if team is None or team.process != os.getpid() or team.library is not library:
+    if team is None or team.process != os.getpid():
         team = _local.team = Team(library)
     return team

@@ -15,7 +15,8 @@ from gpu_kmeans.backends.cpu import library
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.cpu.backend import NumbaBackend
 from gpu_kmeans.backends.cpu.cache import cache_paths, read_code, write_code
-from gpu_kmeans.backends.cpu.select import LARGE_WORK, LOADING_WORK, CpuSelector, selector
+from gpu_kmeans.backends.cpu.lazy import LARGE_WORK, LOADING_WORK
+from gpu_kmeans.backends.cpu.select import LLOYD_KERNELS, CpuSelector, selector
 from gpu_kmeans.backends.cpu.target import current_target
 from tests.conftest import fresh_selection
 from tests.oracle import assert_exact, blobs
@@ -24,10 +25,12 @@ from tests.oracle import assert_exact, blobs
 @pytest.fixture
 def compilations(monkeypatch, tmp_path):
     """An empty cache, and a compiler that answers at once. Lists the threads that called it."""
-    code, callers = read_code(cache_paths(current_target())[-1]), []
+    code, callers = read_code(cache_paths(current_target(), LLOYD_KERNELS)[-1]), []
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(
-        library, "compile_kernels", lambda _, path: callers.append(threading.current_thread()) or write_code(path, code)
+        library,
+        "compile_kernels",
+        lambda _, __, path: callers.append(threading.current_thread()) or write_code(path, code),
     )
     return callers
 
@@ -63,7 +66,7 @@ def test_the_example_loads_no_compiler(tmp_path):
 
 def test_a_damaged_cache_is_compiled_anew(compilations):
     CpuSelector().select(LARGE_WORK)
-    path = cache_paths(current_target())[-1]
+    path = cache_paths(current_target(), LLOYD_KERNELS)[-1]
     path.write_bytes(path.read_bytes()[:-9])
     assert has_kernels(CpuSelector().select(LARGE_WORK))
     assert len(compilations) == 2
@@ -126,7 +129,7 @@ def test_kernels_that_give_a_wrong_label_are_neither_used_nor_kept(compilations,
     monkeypatch.setattr(KernelAssigner, "sweep", spoiled)
     monkeypatch.setattr(KernelAssigner, "runs_on_spans", property(lambda _: False, lambda *_: None), raising=False)
     fit_warns_once(monkeypatch, "disagrees with array code")
-    assert not cache_paths(current_target())[-1].exists()
+    assert not cache_paths(current_target(), LLOYD_KERNELS)[-1].exists()
 
 
 def test_info_names_the_vectors():
