@@ -97,6 +97,15 @@ def suggest(scores: Scores) -> int | None:
     return int(scores.ks[best])
 
 
+def best_candidate(scores: Scores) -> int:
+    """The suggested k or, if there is none, the k that comes closest to both limits. Failing that, the least k."""
+    if (suggested := suggest(scores)) is not None:
+        return suggested
+    with np.errstate(divide="ignore"):
+        closeness = np.minimum(scores.elbow / MIN_ELBOW, MAX_BORDER / scores.border)
+    return int(scores.ks[np.nan_to_num(closeness, nan=-1.0).argmax()])
+
+
 def _border(depths: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """The ratio of the rows' weight near borders to that near centres, and their difference in standard errors.
 

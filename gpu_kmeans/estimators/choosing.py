@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 
 from gpu_kmeans.algorithms.breathing import breathe
-from gpu_kmeans.algorithms.choosing import Scores, score_ks, suggest
+from gpu_kmeans.algorithms.choosing import Scores, best_candidate, score_ks, suggest
 from gpu_kmeans.algorithms.lloyd import Stopping
 from gpu_kmeans.algorithms.restarts import Restarts, best_run
 from gpu_kmeans.algorithms.seeding import SEEDINGS
@@ -54,6 +54,8 @@ class KChoice(Scores):
         Each k's centres, which can be passed as `init`.
     suggested : int or None
         The distinct k with the best Calinski-Harabasz score, if any k is distinct.
+    best : int
+        `suggested`, or if that is None, the k that comes closest to being distinct.
     sample_size : int
         The rows behind `silhouette` and `border`.
     device : str
@@ -63,6 +65,11 @@ class KChoice(Scores):
     suggested: int | None
     sample_size: int
     device: str
+
+    @property
+    def best(self) -> int:
+        """The best candidate, even if no k stands out."""
+        return best_candidate(self)
 
     @property
     def verdict(self) -> str:
@@ -79,15 +86,15 @@ class KChoice(Scores):
         Returns
         -------
         result : dict
-            `suggested`, `verdict`, `sample_size`, `device`, and `scores`, a list with a dict for each k. A score that
-            is not finite is None.
+            `suggested`, `best`, `verdict`, `sample_size`, `device`, and `scores`, a list with a dict for each k. A
+            score that is not finite is None.
         """
         scores = [
             {"k": int(k), "distinct": bool(self.distinct[at])}
             | {name: float(value) if np.isfinite(value := getattr(self, name)[at]) else None for name in _COLUMNS}
             for at, k in enumerate(self.ks)
         ]
-        facts = ("suggested", "verdict", "sample_size", "device")
+        facts = ("suggested", "best", "verdict", "sample_size", "device")
         return {**{name: getattr(self, name) for name in facts}, "scores": scores}
 
     def __repr__(self) -> str:

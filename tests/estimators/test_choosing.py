@@ -72,6 +72,14 @@ def test_it_suggests_nothing_on_noise(name):
     assert "No k stands out" in str(choice)
 
 
+def test_there_is_a_best_candidate_even_if_no_k_stands_out():
+    overlapping = make_blobs(3000, centers=np.eye(3) * 1.9, random_state=0)[0]
+    choice = choose_k(overlapping, range(1, 8), random_state=0)
+    assert (choice.suggested, choice.best, choice.to_dict()["best"]) == (None, 3, 3)
+    assert choose_k(col([0, 1] * 20 + [10, 11] * 20), range(1, 4)).best == 2
+    assert choose_k(col([2] * 30), range(1, 4)).best == 1
+
+
 def test_scale_seed_and_memory_limit_change_nothing():
     X = blobs(300, 2, 3, np.float32)
     plain = choose_k(X, [2, 3], random_state=0)
