@@ -93,7 +93,7 @@ class ArrowTable(Table):
     def to_arrow(self) -> pa.Table:
         return self._cells
 
-    def parts(self, rows: slice) -> Iterator[Table]:
+    def parts(self, rows: slice, names: Sequence[str] | None = None) -> Iterator[Table]:
         part = copy.copy(self)
         part._cells, part._converted = self._cells[rows], {}
         part.n_rows = part._cells.num_rows

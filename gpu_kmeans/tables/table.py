@@ -111,8 +111,8 @@ class Table(ABC):
     def paths(self) -> list[Path]:
         return [path for path, _ in self.files]
 
-    def parts(self, rows: slice) -> Iterator[Table]:
-        """All the rows, or those of one file, as tables that fit in memory."""
+    def parts(self, rows: slice, names: Sequence[str] | None = None) -> Iterator[Table]:
+        """All the rows, or those of one file, as tables that fit in memory. Only `names` need be in them."""
         yield self
 
     def describe_row(self, row: int) -> str:
