@@ -1,0 +1,37 @@
+"""What a backend offers for mini-batch k-means."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpu_kmeans.backends.block import Array, Block
+
+
+class Averages(NamedTuple):
+    """Each cluster's mean of all the rows that it was ever given."""
+
+    means: Array  # (k, features), not rounded: late steps are smaller than a float32 centre's last bit
+    centers: Array  # (1, k, features): `Block.round_centers` of the means
+    counts: np.ndarray  # (k,): the weight behind each mean
+
+
+class Absorbed(NamedTuple):
+    """The result of a step. The rows' costs and their SSE are those under the centres before it."""
+
+    averages: Averages
+    costs: Array
+    sse: float
+    shift: float  # of the means, squared and summed
+
+
+class BatchSteps(Protocol):
+    """Steps on one batch, a block of one segment. It may keep buffers between calls, which affect only its speed."""
+
+    def over(self, block: Block) -> "BatchSteps":
+        """The same for another batch of the same rows. This one is then spent."""
+
+    def nearest(self, centers: Array) -> Array:
+        """As `Assigner.assign`."""
+
+    def absorb(self, labels: Array, before: Averages) -> Absorbed:
+        """Move each mean to take in the rows that have its label. `before` may be overwritten."""
