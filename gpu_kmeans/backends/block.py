@@ -97,6 +97,7 @@ class Block:
     index: Array | None = None
     weights: Array | None = None  # float64, by row of `values`
     inverse_norms: Array | None = None  # float64, by row of `values`: set to cluster the rows' directions
+    shortlists: Array | None = None  # int32 (rows of `values`, m): the only centres that an assigner may give a row
     distance_function: DistanceFunction | None = None
     bfloat16: bool = False  # `values` holds the bits as int16, as NumPy has no such type
     tiny: bool = False  # float32 rows on a device, so small that CuPy's flushing of subnormal numbers would matter

@@ -135,7 +135,10 @@ class Backend(Protocol):
         """The same backend on `device.within(spare_bytes)`."""
 
     def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
-        """`reused` says that there will be many passes, so that packing the rows pays."""
+        """`reused` says that there will be many passes, so that packing the rows pays.
+
+        A block with `shortlists` has one segment. Each row gets the nearest centre listed, the first listed of equals.
+        """
 
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums: ...
 
@@ -154,6 +157,14 @@ class Backend(Protocol):
         """Each row's `m` nearest centres, nearest first: (m, rows) numbers under k, and their squared distances.
 
         Those are of `dtype`, within `RTOL`, and in scaled units. Only an `Assigner` decides near ties exactly.
+        """
+
+    def nearest_centers(
+        self, block: Block, shift_scale: ShiftScale, centers: Array, m: int, prices: Array
+    ) -> tuple[Array, Array]:
+        """Each row's first `m` centres, as (rows, m) int32 numbers under k and float64 squared distances, exactly.
+
+        They are ordered by squared distance plus `prices` (segments, k), which are not negative, and then by number.
         """
 
     def span_sums(self, block: Block, values: Array) -> np.ndarray:

@@ -69,6 +69,14 @@ class LocalDataset(BaseDataset):
         data = replace(self, block=compacted(self.backend.device, self.block)) if reused else self
         return BaseDataset.centered_on(data, centers, mean_costs, reused=reused)
 
+    def restricted_to(self, shortlists: Array) -> "LocalDataset":
+        """The same single segment, whose rows may only go to the centres on their (rows, m) `shortlists`."""
+        stored = shortlists
+        if self.block.index is not None:
+            stored = self.xp.zeros((self.block.values.shape[0], shortlists.shape[1]), np.int32)
+            stored[self.block.index] = shortlists
+        return replace(self, block=replace(self.block, shortlists=stored)).with_shift_scale(self.shift_scale)
+
     def _of_block(self, block: Block) -> "LocalDataset":
         return LocalDataset(self.backend, block, self.magnitudes, self.fixed_point, self.progress)
 
@@ -87,6 +95,17 @@ class LocalDataset(BaseDataset):
         """A batch can borrow the `shift_scale` of the rows that it was drawn from."""
         assigner = self.backend.assigner(self.block, shift_scale or self.shift_scale, centers.shape[1], reused=False)
         return assigner.assign(centers, np.ones(self.n_segments, bool))
+
+    def nearest_centers(self, centers: Array, m: int, prices: Array | None = None) -> tuple[Array, Array]:
+        """Each row's first `m` centres, exactly, as (rows, m) numbers under k and their costs.
+
+        They are ordered by cost plus `prices` (segments, k), and then by number.
+        """
+        xp = self.xp
+        prices = xp.zeros(centers.shape[:2]) if prices is None else xp.asarray(prices, np.float64)
+        prices = (prices - prices.min(axis=1, keepdims=True)) / self.metric.cost_factor
+        numbers, squares = self.backend.nearest_centers(self.block, self.shift_scale, centers, m, prices)
+        return numbers, self.metric.costs(squares)
 
     def assigner(self, k: int) -> Assigner:
         """For many calls of `nearest`, between which it may keep a packed copy of the rows and bounds."""

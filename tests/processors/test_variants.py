@@ -9,9 +9,10 @@ import re
 import pytest
 
 from gpu_kmeans.backends.cpu.cache import read_code
+from gpu_kmeans.backends.cpu.check_rows import FILTERS
 from gpu_kmeans.backends.cpu.library import Library, compile_kernels
 from gpu_kmeans.backends.cpu.select import LLOYD_KERNELS, selector
-from gpu_kmeans.backends.cpu.self_check import FILTERS, check_kernels
+from gpu_kmeans.backends.cpu.self_check import check_kernels
 from gpu_kmeans.backends.cpu.target import Target, current_target
 from tests.backends.cpu.cases import KINDS, assert_same, in_array_code, random_fit, starting_with
 

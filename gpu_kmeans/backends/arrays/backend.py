@@ -11,8 +11,10 @@ from gpu_kmeans.backends.arrays.assigner import ArrayAssigner
 from gpu_kmeans.backends.arrays.cluster_sums import ArrayClusterSums
 from gpu_kmeans.backends.arrays.custom_metric import FunctionAssigner, FunctionScorer, function_own_distances
 from gpu_kmeans.backends.arrays.in_place_scoring import InPlaceScorer, is_moderate
+from gpu_kmeans.backends.arrays.ranking import rank_chunk
 from gpu_kmeans.backends.arrays.reductions import even_chunks, span_sums, take_least
 from gpu_kmeans.backends.arrays.scoring import Scorer, direct_distances, distance_ceiling
+from gpu_kmeans.backends.arrays.shortlist import ShortlistAssigner
 from gpu_kmeans.backends.block import Array, Block, Chunk, Positions
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.protocol import RTOL, Assigner, ClusterSums, Device, TrialDistances
@@ -34,6 +36,8 @@ class ArrayBackend:
         return limited
 
     def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
+        if block.shortlists is not None:
+            return ShortlistAssigner(self, block)
         if not block.metric.is_builtin:
             return FunctionAssigner(self.device, block, k)
         make_scorer = partial(Scorer, self.device, block, shift_scale)
@@ -81,6 +85,19 @@ class ArrayBackend:
         self._map_distances(store, scorer, centers, RTOL[scorer.dtype])
         return numbers, squares
 
+    def nearest_centers(
+        self, block: Block, shift_scale: ShiftScale, centers: Array, m: int, prices: Array
+    ) -> tuple[Array, Array]:
+        numbers, squares = block.xp.empty((block.n_rows, m), np.int32), block.xp.empty((block.n_rows, m))
+        scorer = self._scorer(block, shift_scale, np.float64, reused=False)
+        packed = scorer.pack(centers)
+
+        def rank(chunk: Chunk) -> None:
+            numbers[chunk.rows], squares[chunk.rows] = rank_chunk(scorer, chunk, packed, m, prices)
+
+        self._map_chunks(rank, block, scorer.chunk_rows(3 * centers.shape[1] + 8 * m))
+        return numbers, squares
+
     def span_sums(self, block: Block, values: Array) -> np.ndarray:
         return span_sums(self.device, block, values)
 
@@ -122,12 +139,15 @@ class ArrayBackend:
         def measure(chunk: Chunk) -> None:
             store(chunk.rows, scorer.distances(chunk, packed, rtol))
 
-        chunks = scorer.block.chunks(scorer.chunk_rows(centers.shape[1]))
-        if scorer.block.metric.is_builtin:
-            self.device.map(measure, chunks)
+        self._map_chunks(measure, scorer.block, scorer.chunk_rows(centers.shape[1]))
+
+    def _map_chunks(self, work: Callable[[Chunk], None], block: Block, step: int) -> None:
+        """A user's function is called from one thread."""
+        if block.metric.is_builtin:
+            self.device.map(work, block.chunks(step))
         else:
-            for chunk in chunks:
-                measure(chunk)
+            for chunk in block.chunks(step):
+                work(chunk)
 
     def _is_narrow(self, block: Block) -> bool:
         return block.n_features <= NARROW_FEATURES and block.metric.is_builtin

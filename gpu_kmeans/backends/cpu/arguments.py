@@ -154,6 +154,35 @@ class Trials(NamedTuple):
     ceiling: float
 
 
+class Ranking(NamedTuple):
+    """Each row's m first centres, by squared distance plus price."""
+
+    m: int
+    prices: Float64s  # (segments, k)
+    scaled_prices: Float32s  # in the filter's units, rounded down
+    numbers: Int32s  # (rows, m)
+    squares: Float64s  # (rows, m)
+
+
+class RankingScratch(NamedTuple):
+    """One thread's."""
+
+    least: Float32s  # (m, tile rows): the least scores so far, in order
+    keys: Float64s  # (tile rows, m): the least squared distances plus prices so far, in order
+    listed: Int64s  # (k + 1, 2): a centre to measure, and a bit for each row
+
+
+class Shortlists(NamedTuple):
+    """The centres that each row may go to, and bounds on their scaled distances."""
+
+    m: int
+    numbers: Int32s  # (stored rows, m)
+    scale: float
+    upper: Float32s  # (rows,): to the row's own centre
+    lower: Float32s  # (rows, m)
+    drifts: Float32s  # (k,): how far each centre has moved since the bounds were set
+
+
 class Output(NamedTuple):
     values: Float64s
 

@@ -9,12 +9,15 @@ from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.cpu.cluster_sums import KernelClusterSums
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of
 from gpu_kmeans.backends.cpu.library import Library
+from gpu_kmeans.backends.cpu.ranking import MAX_RANKS, KernelRanker, KernelShortlistAssigner
+from gpu_kmeans.backends.cpu.ranking_check import RANKING_KERNELS
 from gpu_kmeans.backends.cpu.seed_distances import KernelTrialDistances
 from gpu_kmeans.backends.cpu.workspace import workspace_bytes
 from gpu_kmeans.backends.device import HOST, HostDevice
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.protocol import Assigner, ClusterSums, TrialDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
+from gpu_kmeans.backends.work import assignment_work
 
 # The filters' error bounds are derived for rows up to this wide.
 MAX_FILTER_FEATURES = 1 << 18
@@ -29,10 +32,20 @@ class NumbaBackend(ArrayBackend):
         self.library = library
 
     def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
-        has_room = workspace_bytes(block.n_features, k, self.library.target.tile_rows) <= self.device.spare_bytes / 2
-        if not block.metric.is_builtin or block.n_features > MAX_FILTER_FEATURES or k == 1 or not has_room:
-            return super().assigner(block, shift_scale, k, reused=reused)
-        return KernelAssigner(self.device, self.library, block, shift_scale, k, reused=reused)
+        if block.shortlists is not None:
+            if block.metric.is_builtin and (library := RANKING_KERNELS.get(_work(block, k))):
+                return KernelShortlistAssigner(self, library, self.device.n_threads(), block, shift_scale)
+        elif self._can_filter(block, k):
+            return KernelAssigner(self.device, self.library, block, shift_scale, k, reused=reused)
+        return super().assigner(block, shift_scale, k, reused=reused)
+
+    def nearest_centers(
+        self, block: Block, shift_scale: ShiftScale, centers: np.ndarray, m: int, prices: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        k = centers.shape[1]
+        if m <= MAX_RANKS and self._can_filter(block, k) and (library := RANKING_KERNELS.get(_work(block, k))):
+            return KernelRanker(self.device, library, block, shift_scale, k, reused=False).rank(centers, m, prices)
+        return super().nearest_centers(block, shift_scale, centers, m, prices)
 
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
         return KernelClusterSums(self.device, self.library, block, fixed_point, k)
@@ -54,7 +67,15 @@ class NumbaBackend(ArrayBackend):
         self._scan("own_distances", block, packed_centers, packed_labels, Packed(Output(distances)))
         return distances
 
+    def _can_filter(self, block: Block, k: int) -> bool:
+        has_room = workspace_bytes(block.n_features, k, self.library.target.tile_rows) <= self.device.spare_bytes / 2
+        return block.metric.is_builtin and block.n_features <= MAX_FILTER_FEATURES and k > 1 and has_room
+
     def _scan(self, kernel: str, block: Block, *arguments: Packed) -> None:
         shared = [Packed(Tasks(block.span_table)), rows_of(block), *arguments]
         cycles = block.n_rows * (block.n_features + 12)
         Launch(self.library, kernel, len(block.span_table), cycles, self.device.n_threads()).run(shared)
+
+
+def _work(block: Block, k: int) -> int:
+    return assignment_work(block.n_rows, block.n_features, k)

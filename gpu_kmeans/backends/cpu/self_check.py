@@ -4,27 +4,19 @@ import numpy as np
 
 from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.block import Block
-from gpu_kmeans.backends.cpu.arguments import FLOAT32, INT8, INT16
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.cpu.backend import NumbaBackend
+from gpu_kmeans.backends.cpu.check_rows import FILTERS, N_CLUSTERS, near_ties
 from gpu_kmeans.backends.cpu.library import Library
 from gpu_kmeans.backends.device import HOST
 from gpu_kmeans.backends.fixed_point import FixedPointScale
 from gpu_kmeans.backends.protocol import Assigner, Backend
 from gpu_kmeans.backends.shift_scale import shift_scale_of
 
-N_ROWS, N_FEATURES, N_CLUSTERS = 300, 75, 9  # none fills its last tile or vector
-FILTERS = {"float32": FLOAT32, "int16": INT16, "int8": INT8}
-
 
 def check_kernels(library: Library) -> None:
-    """Raise unless each filter gives array code's bits, on rows that lie ever closer to the middle of two centres."""
-    random = np.random.default_rng(0)
-    centers = random.normal(size=(N_CLUSTERS, N_FEATURES)).astype(np.float32).astype(np.float64)
-    first, second = centers[random.integers(N_CLUSTERS, size=(2, N_ROWS))]
-    share = 0.5 + np.geomspace(0.5, 1e-8, N_ROWS)[:, None]
-    rows = (first * share + second * (1 - share)).astype(np.float32)
-    block = Block(np, rows, rows.dtype, np.array([0, N_ROWS]))
+    """Raise unless each filter gives array code's bits."""
+    block, centers = near_ties()
     arrays, kernels = ArrayBackend(HOST), NumbaBackend(library)
     with HOST.activate():
         shift_scale = shift_scale_of(block, arrays.magnitudes(block).largest, HOST.to_host)

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 from gpu_kmeans import BisectingKMeans, KMeans
-from gpu_kmeans.backends.cpu.assigner import KernelAssigner
+from gpu_kmeans.backends.cpu.filtering import FilterPass
 from tests.conftest import running_on
 
 KINDS = {
@@ -47,7 +47,7 @@ def random_fit(kind, seed):
 
 
 def starting_with(kind):
-    return mock.patch.object(KernelAssigner, "_first_filter", return_value=kind)
+    return mock.patch.object(FilterPass, "_first_filter", return_value=kind)
 
 
 def assert_same(found, expected):

@@ -12,8 +12,8 @@ from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cpu.arguments import FLOAT32, INT8, INT16
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
+from gpu_kmeans.backends.cpu.check_rows import FILTERS
 from gpu_kmeans.backends.cpu.select import selector
-from gpu_kmeans.backends.cpu.self_check import FILTERS
 from gpu_kmeans.backends.shift_scale import ShiftScale
 from tests.backends.cpu.cases import KINDS, assert_same, in_array_code, random_fit, starting_with
 from tests.oracle import assert_exact, assert_nearest, blobs, squared_distances

@@ -60,6 +60,18 @@ def test_trial_distances_are_capped_by_the_closest(problem):
         assert_allclose(problem.host(out), np.minimum(expected, limit), rtol=RTOL[block.precision], atol=1e-10)
 
 
+@pytest.mark.parametrize("m", [1, 2, 3])
+def test_nearest_centers_go_by_distance_plus_price(problem, m):
+    squares, centers = problem.squares(problem.centers), problem.upload(problem.centers)
+    for prices in np.zeros(centers.shape[:2]), np.random.default_rng(0).random(centers.shape[:2]) * squares.std():
+        found = problem.backend.nearest_centers(
+            problem.block, problem.shift_scale(), centers, m, problem.upload(prices)
+        )
+        expected = np.argsort(squares + prices[problem.segments], axis=1, kind="stable")[:, :m]
+        np.testing.assert_array_equal(problem.host(found[0]), expected.astype(np.int32), strict=True)
+        assert_allclose(problem.host(found[1]), np.take_along_axis(squares, expected, 1), rtol=1e-6, atol=1e-20)
+
+
 def test_span_sums(problem):
     values = np.random.default_rng(0).random((2, len(problem.rows)))
     expected = [np.bincount(problem.segments, line * problem.weights) for line in values]
