@@ -10,9 +10,11 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from gpu_kmeans.backends.batch_steps import BatchSteps
 from gpu_kmeans.backends.block import Array, Block, Positions
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.shift_scale import ShiftScale
+from gpu_kmeans.backends.splits import Splits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -143,6 +145,17 @@ class Backend(Protocol):
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums: ...
 
     def trial_distances(self, block: Block, shift_scale: ShiftScale) -> TrialDistances: ...
+
+    def batch_steps(self, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int) -> BatchSteps:
+        """For mini-batches like `block`."""
+
+    def split_samples(self, samples: Array) -> Array:
+        """Two starting centres for each sample, as in `arrays/plane_splits.py`. It may overwrite the samples."""
+
+    def split_at_once(
+        self, block: Block, fixed_point: FixedPointScale, seeds: Array, max_iter: int, cost_tol: np.ndarray
+    ) -> Splits | None:
+        """What `lloyd` gives from one or two seeds a segment, to the bit. None if going step by step is as quick."""
 
     def own_distances(self, block: Block, centers: Array, labels: Array) -> Array:
         """Float64 (rows,): each row's squared distance to the centre that its label names."""

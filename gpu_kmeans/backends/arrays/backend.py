@@ -11,14 +11,18 @@ from gpu_kmeans.backends.arrays.assigner import ArrayAssigner
 from gpu_kmeans.backends.arrays.cluster_sums import ArrayClusterSums
 from gpu_kmeans.backends.arrays.custom_metric import FunctionAssigner, FunctionScorer, function_own_distances
 from gpu_kmeans.backends.arrays.in_place_scoring import InPlaceScorer, is_moderate
+from gpu_kmeans.backends.arrays.plane_splits import split_samples
 from gpu_kmeans.backends.arrays.ranking import rank_chunk
 from gpu_kmeans.backends.arrays.reductions import even_chunks, span_sums, take_least
+from gpu_kmeans.backends.arrays.running_means import ArrayBatchSteps
 from gpu_kmeans.backends.arrays.scoring import Scorer, direct_distances, distance_ceiling
 from gpu_kmeans.backends.arrays.shortlist import ShortlistAssigner
+from gpu_kmeans.backends.batch_steps import BatchSteps
 from gpu_kmeans.backends.block import Array, Block, Chunk, Positions
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.protocol import RTOL, Assigner, ClusterSums, Device, TrialDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
+from gpu_kmeans.backends.splits import Splits
 
 NARROW_FEATURES = 24  # up to here, the CPU kernels take differences faster than BLAS takes products (Zen 3)
 
@@ -58,6 +62,17 @@ class ArrayBackend:
             self._map_distances(store, scorer, candidates, RTOL[scorer.dtype])
 
         return measure
+
+    def batch_steps(self, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int) -> BatchSteps:
+        return ArrayBatchSteps(self, block, shift_scale, fixed_point, k)
+
+    def split_samples(self, samples: Array) -> Array:
+        return split_samples(self.device.xp, samples)
+
+    def split_at_once(
+        self, block: Block, fixed_point: FixedPointScale, seeds: Array, max_iter: int, cost_tol: np.ndarray
+    ) -> Splits | None:
+        return None
 
     def own_distances(self, block: Block, centers: Array, labels: Array) -> Array:
         if not block.metric.is_builtin:

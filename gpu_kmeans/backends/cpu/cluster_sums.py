@@ -118,7 +118,7 @@ class KernelClusterSums(ArrayClusterSums):
         block, fixed_point = self.block, self.fixed_point
         shape = block.n_segments * self.k, fixed_point.n_digits, padded(block.n_features + 1, LANES)
         size = math.prod(shape)
-        room = min(REPLICA_BYTES_PER_VALUE * block.n_rows * block.n_features, self.device.spare_bytes / 8)
+        room = min(REPLICA_BYTES_PER_VALUE * block.n_rows * block.row_width, self.device.spare_bytes / 8)
         n_replicas = int(max(1, min(self._max_threads, room // (8 * size))))
         memory = np.zeros((n_replicas, size + REPLICA_GAP), np.int64)
         cells = memory[:, :size].reshape(n_replicas, *shape)
