@@ -167,7 +167,7 @@ class Ranking(NamedTuple):
 class RankingScratch(NamedTuple):
     """One thread's."""
 
-    least: Float32s  # (m, tile rows): the least scores so far, in order
+    guesses: Int32s  # (m, tile rows), ascending: the high bits of a score, and the low bits a centre's number
     keys: Float64s  # (tile rows, m): the least squared distances plus prices so far, in order
     listed: Int64s  # (k + 1, 2): a centre to measure, and a bit for each row
 

@@ -35,7 +35,7 @@ class KernelRanker(FilterPass):
         scaled = np.minimum(prices * self._shift_scale.scale[:, None] ** 2 * (1 - ROUNDING), MOST_PRICE)
         ranking = Packed(Ranking(m, np.ascontiguousarray(prices), scaled.astype(np.float32), numbers, squares))
         scratch = [
-            Packed(RankingScratch(np.empty((m, tile_rows), "f4"), np.empty((tile_rows, m)), np.empty((k + 1, 2), "i8")))
+            Packed(RankingScratch(np.empty((m, tile_rows), "i4"), np.empty((tile_rows, m)), np.empty((k + 1, 2), "i8")))
             for _ in range(self.n_threads)
         ]
         points = Packed(Centers(np.ascontiguousarray(centers), k, np.ones(block.n_segments, bool)))

@@ -1,13 +1,13 @@
 """Kernels for each row's m nearest centres, and for the nearest on a row's shortlist.
 
-A centre's *key* is its squared distance plus its price. The filter gives lower bounds on the keys. Those under a guess
-at the m-th are measured, and then any others that could still beat the m-th exact key.
+A centre's *key* is its squared distance plus its price. The filter gives lower bounds on the keys. A guess at the m
+best is measured, and then any other centre that could still beat the m-th exact key.
 """
 
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from gpu_kmeans.backends.cpu.arguments import (
     LEVELS,
@@ -15,6 +15,8 @@ from gpu_kmeans.backends.cpu.arguments import (
     Filter,
     Float32s,
     Float64s,
+    Int32s,
+    Int64s,
     Labels,
     Ranking,
     RankingScratch,
@@ -37,10 +39,12 @@ from gpu_kmeans.backends.cpu.simd import (
     maximum,
     minimum,
     splat,
+    view,
     where,
 )
 
-GROUPS_PER_RANK = 4  # with so many groups of centres, few of the m best share one
+GROUPS_PER_RANK = 8  # with so many groups of centres, few of the m best share one
+LARGEST, LAST_GUESS = np.finfo(F32).max, np.int32(2**31 - 1)
 
 
 @compiled
@@ -72,82 +76,82 @@ def rank(
         )
         scored = upper < CEILING
         work.counts[1] += (~bitmask(scored) & first_bits(count)) != 0
-        _bound_keys(work.scores, k, m, ranking.scaled_prices + segment * k, accuracy, scored, scratch.least)
-        low, high = splat(F32(-np.inf), TILE), where(scored, load(scratch.least + (m - 1) * TILE, TILE), np.inf)
-        for at in range(count * m):
-            scratch.keys[at] = np.inf
-            ranking.numbers[first * m + at] = k
-        for _ in range(2):
-            n_listed = _list_between(work.scores, k, low, high, first_bits(count), scratch)
-            work.counts[0] += _measure(rows, first, points, prices, n_listed, ranking, scratch)
-            for lane in range(count):
-                bars[lane] = F32(scratch.keys[lane * m + m - 1] * scale * scale) * UP
-            low, high = high, load(bars, TILE)
+        _bound_keys(work.scores, k, m, ranking.scaled_prices + segment * k, accuracy, scored, scratch.guesses)
+        for lane in range(count):
+            for place in range(m):  # nearly in order, so that insertions seldom mispredict a branch
+                j = scratch.guesses[place * TILE + lane] & _number_mask(k)
+                work.scores[j * TILE + lane] = np.inf
+                _insert(rows, first + lane, points, prices, j, place, ranking, scratch.keys + lane * m)
+            bars[lane] = min(F32(scratch.keys[lane * m + m - 1] * scale * scale) * UP, LARGEST)
+        n_listed, at = _list_rivals(work.scores, k, load(bars, TILE), first_bits(count), scratch.listed), 0
+        work.counts[0] += count * m
+        while at < n_listed:
+            j, lanes = scratch.listed[2 * at], scratch.listed[2 * at + 1]
+            lane = trailing_zeros(lanes)
+            scratch.listed[2 * at + 1] = lanes = lanes & (lanes - 1)
+            at += lanes == 0
+            work.counts[0] += 1
+            _insert(rows, first + lane, points, prices, j, m, ranking, scratch.keys + lane * m)
+
+
+@compiled
+def _number_mask(k: int) -> np.int32:
+    """The low bits of a guess, which hold a centre's number."""
+    return np.int32((1 << 64 - leading_zeros(k - 1)) - 1)
 
 
 @compiled_apart
 def _bound_keys(
-    scores: Float32s, k: int, m: int, prices: Float32s, accuracy: Any, scored: Any, least: Float32s
+    scores: Float32s, k: int, m: int, prices: Float32s, accuracy: Any, scored: Any, guesses: Int32s
 ) -> None:
-    """Turn the scores into finite lower bounds on the scaled keys. At least m are then at most line m - 1 of `least`.
+    """Turn the scores into finite lower bounds on the scaled keys, and guess m different centres for each row.
 
     A distance is at least `sqrt(score * unit) * (1 - gamma) - slack`, and `(a - b)^2 >= a^2 (1 - gamma) - b^2 / gamma`.
     """
     gamma, slack, unit = accuracy
-    factor = where(scored, unit * (F32(1) - F32(4) * gamma), 0)
-    offset = where(scored, slack * slack * (F32(2) / gamma), 0)
-    n_groups = min(GROUPS_PER_RANK * m, k)
+    factor = unit * (F32(1) - F32(4) * gamma)
+    offset = where(scored, slack * slack * (F32(2) / gamma), LARGEST)
+    n_groups, key_mask = min(GROUPS_PER_RANK * m, k), ~_number_mask(k)
     for place in range(m):
-        store(least + place * TILE, splat(F32(np.inf), TILE))
+        store(guesses + place * TILE, splat(LAST_GUESS, TILE))
     for group in range(n_groups):
-        best, j = splat(F32(np.inf), TILE), group
+        best, j = splat(LAST_GUESS, TILE), group
         while j < k:  # a `range` with a variable step could raise
-            square = maximum(minimum(load(scores + j * TILE, TILE) * factor, CEILING * CEILING), 0)
-            key = square - offset + prices[j]
-            store(scores + j * TILE, key)
-            best = minimum(key, best)
+            key = maximum(minimum(load(scores + j * TILE, TILE) * factor, CEILING * CEILING), 0) + prices[j]
+            store(scores + j * TILE, key - offset)
+            best = minimum(view(key, np.int32) & key_mask | j, best)
             j += n_groups
-        for place in range(m):  # an insertion into each lane's sorted values
-            held = load(least + place * TILE, TILE)
-            store(least + place * TILE, minimum(best, held))
+        for place in range(m):  # an insertion into each lane's sorted guesses
+            held = load(guesses + place * TILE, TILE)
+            store(guesses + place * TILE, minimum(best, held))
             best = maximum(best, held)
 
 
 @compiled_apart
-def _list_between(keys: Float32s, k: int, low: Any, high: Any, lanes: int, scratch: RankingScratch) -> int:
-    """List each centre that has keys above `low` and up to `high`, with those lanes. No branch can be mispredicted."""
+def _list_rivals(keys: Float32s, k: int, bar: Any, lanes: int, listed: Int64s) -> int:
+    """List each centre that has keys up to `bar`, with those lanes. No branch can be mispredicted."""
     n_listed = 0
     for j in range(k):
-        line = load(keys + j * TILE, TILE)
-        between = bitmask(where(line > high, low, line) > low) & lanes
-        scratch.listed[2 * n_listed], scratch.listed[2 * n_listed + 1] = j, between
-        n_listed += between != 0
+        within = ~bitmask(load(keys + j * TILE, TILE) > bar) & lanes
+        listed[2 * n_listed], listed[2 * n_listed + 1] = j, within
+        n_listed += within != 0
     return n_listed
 
 
-@compiled_apart
-def _measure(
-    rows: Rows, first: int, points: Float64s, prices: Float64s, n_listed: int, ranking: Ranking, scratch: RankingScratch
-) -> int:
-    """Measure the pairs that are listed, and insert each into its row's m best. Returns their number."""
-    m, at, n_measured = ranking.m, 0, 0
-    while at < n_listed:
-        j, lanes = scratch.listed[2 * at], scratch.listed[2 * at + 1]
-        lane = trailing_zeros(lanes)
-        scratch.listed[2 * at + 1] = lanes = lanes & (lanes - 1)
-        at += lanes == 0
-        n_measured += 1
-        square = squared_distance(rows, source_of(rows, first + lane), points + j * rows.n_features)
-        key, place = square + prices[j], m
-        keys = scratch.keys + lane * m
-        numbers, squares = ranking.numbers + (first + lane) * m, ranking.squares + (first + lane) * m
-        while place > 0 and (key < keys[place - 1] or (key == keys[place - 1] and j < numbers[place - 1])):
-            place -= 1
-            if place < m - 1:
-                keys[place + 1], numbers[place + 1], squares[place + 1] = keys[place], numbers[place], squares[place]
+@compiled
+def _insert(
+    rows: Rows, position: int, points: Float64s, prices: Float64s, j: int, n_held: int, ranking: Ranking, keys: Float64s
+) -> None:
+    """Measure centre `j`, and insert it among the `n_held` that a row has so far. Only the first m stay."""
+    square = squared_distance(rows, source_of(rows, position), points + j * rows.n_features)
+    key, place, m = square + prices[j], n_held, ranking.m
+    numbers, squares = ranking.numbers + position * m, ranking.squares + position * m
+    while place > 0 and (key < keys[place - 1] or (key == keys[place - 1] and j < numbers[place - 1])):
         if place < m:
-            keys[place], numbers[place], squares[place] = key, j, square
-    return n_measured
+            keys[place], numbers[place], squares[place] = keys[place - 1], numbers[place - 1], squares[place - 1]
+        place -= 1
+    if place < m:
+        keys[place], numbers[place], squares[place] = key, j, square
 
 
 @compiled
