@@ -31,6 +31,7 @@ class Restarts(NamedTuple):
     n_runs: int
     stop: Stopping
     on_step: Callable[[Step], None] | None = None
+    refine: Callable[[Dataset, Array, Stopping, Callable[[Step], None] | None], Clustering] = lloyd
 
 
 class Run(NamedTuple):
@@ -76,7 +77,7 @@ class Seeds(NamedTuple):
 
 def best_run(data: Dataset, plan: Restarts, generator: np.random.RandomState) -> Run:
     """The best run on one segment. A later run wins only with a lower SSE and another partition."""
-    batches = _batches(data, plan.n_runs)
+    batches = _batches(data, plan)
     stage = data.progress.stage("restarts", RestartState)
     n_done, best = stage.start(RestartState(0, None))
     if best is not None:
@@ -99,7 +100,7 @@ def best_run(data: Dataset, plan: Restarts, generator: np.random.RandomState) ->
 
 def best_runs(data: Dataset, plan: Restarts, generators_of: Callable[[int], Generators]) -> Best:
     """Each segment's best run. `generators_of(run)` gives the segments' generators for that run."""
-    batches = _batches(data, plan.n_runs)
+    batches = _batches(data, plan)
     stage = data.progress.stage("restarts by segment", SegmentRestartState)
     n_done, best = stage.start(SegmentRestartState(0, None))
     if best is not None and best.labels is None:  # a checkpoint keeps no labels of distributed rows
@@ -118,9 +119,10 @@ def best_runs(data: Dataset, plan: Restarts, generators_of: Callable[[int], Gene
     return best
 
 
-def _batches(data: Dataset, n_runs: int) -> list[range]:
+def _batches(data: Dataset, plan: Restarts) -> list[range]:
     """The runs that go side by side."""
-    room = 0 if data.distributed else min(BATCH_VALUES, data.spare_bytes / 64)
+    n_runs = plan.n_runs
+    room = 0 if data.distributed or plan.refine is not lloyd else min(BATCH_VALUES, data.spare_bytes / 64)
     size = max(1, int(room // assignment_work(data.n_rows, data.n_features, 1)))
     size = data.progress.once("batch", Batch, lambda: Batch(size)).size  # a fit may resume with other memory
     return [range(done, min(done + size, n_runs)) for done in range(0, n_runs, size)]
@@ -136,7 +138,7 @@ def _seed_and_refine(data: Dataset, plan: Restarts, generators: Generators, stag
         seeds = Seeds(plan.seeding(copies, plan.k, generators))
         stage.reach(seeds)
     data.progress.milestone(stage_name)  # the first seeds of a fit are saved at once
-    return lloyd(copies, seeds.centers, plan.stop.repeated(count), plan.on_step)
+    return plan.refine(copies, seeds.centers, plan.stop.repeated(count), plan.on_step)
 
 
 def _labels_of_copy(data: Dataset, found: Clustering, copy: int) -> Array:
