@@ -15,37 +15,44 @@ from typing import Any
 import pyarrow as pa
 
 from gpu_kmeans.files.paths import compression_of
+from gpu_kmeans.tables.suffixes import FROM_PICKLE, FROM_PYTORCH
 
 PARQUET_MAGIC = b"PAR1"
 MATRIX_MARKET_MAGIC = b"%%matrixmarket"
 
 _SAVE = "save the data as CSV, Parquet or .npy"
 _NOT_TABLES = {
-    rb"PK\x03\x04.*(\[Content_Types\]|xl/|opendocument)": "a spreadsheet workbook or another office document",
-    rb"PK\x03\x04.{26}[^\0]*\.npy": "a .npz archive",
-    rb"PK\x03\x04.*data\.pkl": "a PyTorch file",
-    rb"\xd0\xcf\x11\xe0": "an Excel workbook or another Office document",
-    rb"ARROW1|FEA1": "an Arrow or Feather file",
-    rb"\x89HDF": "an HDF5 file",
     rb"CDF[\x01\x02\x05]": "a NetCDF file",
     rb"MATLAB \d\.\d MAT": "a MATLAB file",
     rb"SQLite format 3\0": "an SQLite database",
     rb".{8}DUCK.\0": "a DuckDB database",
     rb"ORC[\0-\x1f]": "an ORC file",
     rb"Obj\x01": "an Avro file",
-    rb"\x80[\x02-\x05]": "a Python pickle",
     rb"RD[AX][23]\n|X\n\0\0": "an R data file",
     rb"<stata_dta>": "a Stata file",
     rb"\$FL[23]@": "an SPSS file",
     rb"\0{12}\xc2\xea\x81\x60": "a SAS file",
-    rb'.{4}\0{4}\{"': "a safetensors file",
     rb"%PDF-": "a PDF document",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP": "a picture",
     rb".{257}ustar": "a tar archive",
     rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive",
-    rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*\[[^\n]*\],': "JSON",
+    rb'\s*\[\s*\{\s*"[^"\n]*"\s*:|\s*\[\s*\[[^\n]*\],': "a JSON document",
     rb"\s*<(\?xml|(?i:!doctype|html|table))": "XML or HTML",
     rb"(#[^\n]*\n)*([-+0-9.,]+( qid:\d+)?( \d+:[-+0-9.e]+){2,} ?\r?\n){2}": "sparse LIBSVM text",
+}
+_PICKLES = {
+    rb"PK\x03\x04.*data\.pkl": f"a PyTorch file, whose pickle can run code: {FROM_PYTORCH}",
+    rb"\x80[\x02-\x05]": f"a Python pickle, which can run code: {FROM_PICKLE}",
+}
+# Formats that are read, but only under their own extension.
+_MISNAMED_TABLES = {
+    rb"PK\x03\x04.*(\[Content_Types\]|xl/|opendocument)": ("a workbook or another office document", ".xlsx or .ods"),
+    rb"\xd0\xcf\x11\xe0": ("an Excel workbook or another Office document", ".xls"),
+    rb"PK\x03\x04.{26}[^\0]*\.npy": ("an archive of arrays", ".npz"),
+    rb"ARROW1|FEA1|\xff{4}": ("an Arrow or Feather file", ".arrow"),
+    rb"\x89HDF": ("an HDF5 file", ".h5"),
+    rb'.{4}\0{4}\{"': ("a safetensors file", ".safetensors"),
+    rb'\s*\{\s*"[^"\n]*"\s*:': ("JSON", ".jsonl"),
 }
 _MISNAMED = {
     rb"\x1f\x8b": ".gz",
@@ -96,6 +103,12 @@ def first_bytes(path: Path, count: int = _SIGNATURE_BYTES) -> bytes:
 def check_is_text(head: bytes, encoding: str) -> None:
     """Raise a ValueError that says what a file is, if these first bytes are not those of delimited text."""
     head = head[:_SIGNATURE_BYTES].removeprefix(codecs.BOM_UTF8)
+    for signature, name in _PICKLES.items():
+        if re.match(signature, head, re.DOTALL):
+            raise ValueError(f"it is {name}")
+    for signature, (name, suffix) in _MISNAMED_TABLES.items():
+        if re.match(signature, head, re.DOTALL):
+            raise ValueError(f"it is {name}: unpack it if it is packed, and end its name in {suffix}")
     for signature, name in _NOT_TABLES.items():
         if re.match(signature, head, re.DOTALL):
             raise ValueError(f"it is {name}, which is not read as a table: {_SAVE}")

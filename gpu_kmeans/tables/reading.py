@@ -8,6 +8,7 @@ import io
 import math
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,25 @@ import scipy.sparse
 from gpu_kmeans.backends.free_memory import room_for_files
 from gpu_kmeans.files.errors import naming, unchanged
 from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, files_in, format_of, is_compressed, natural_sorted
+from gpu_kmeans.tables.array_names import split_name
 from gpu_kmeans.tables.array_table import ArrayTable
 from gpu_kmeans.tables.folders import check_no_log
 from gpu_kmeans.tables.formats import MATRIX_MARKET_MAGIC, PARQUET_MAGIC, first_bytes, open_bytes
 from gpu_kmeans.tables.frames import array_table, frame_table
-from gpu_kmeans.tables.shards.finding import SHARD_FORMATS, find_shards, is_shard
-from gpu_kmeans.tables.shards.parquet import read_parquet
+from gpu_kmeans.tables.json_lines import read_json_lines
+from gpu_kmeans.tables.shards import npz
+from gpu_kmeans.tables.shards.columnar import read_columnar
+from gpu_kmeans.tables.shards.finding import MAIN_FORMATS, find_shards, is_shard, shards_among
+from gpu_kmeans.tables.shards.opening import open_array
 from gpu_kmeans.tables.shards.shard_table import ShardTable
+from gpu_kmeans.tables.suffixes import (
+    JSON_FORMATS,
+    SHARD_FORMATS,
+    WORKBOOK_FORMATS,
+    is_columnar,
+    refuse_pickle,
+    shard_format,
+)
 from gpu_kmeans.tables.table import Table
 from gpu_kmeans.tables.text.delimited import read_delimited
 from gpu_kmeans.tables.text.options import TextOptions
@@ -34,7 +47,7 @@ from gpu_kmeans.tables.totals import settle_totals
 
 _ALWAYS_WHOLE_BYTES = 1 << 22
 _MOST_DENSE_BYTES = 1 << 28
-_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".npz", ".pkl", ".png", ".jpg", ".jpeg")
+_OTHER_FORMATS = (".png", ".jpg", ".jpeg")
 
 
 def read_table(
@@ -48,16 +61,17 @@ def read_table(
     encoding: str | None = None,
     quotes: bool | None = None,
     totals: bool | None = None,
+    sheet: str | int | None = None,
 ) -> Table:
-    """Read a `.npy` or MatrixMarket file, or a file or folder of Parquet or of delimited text, which may be compressed.
+    """Read delimited text, a workbook, JSON Lines, Parquet, Arrow, MatrixMarket or a file of arrays as a table.
 
-    The keywords concern text, and `totals` Parquet too. The reader works out those that are None, and where the file
-    leaves one in doubt it raises a ValueError that names it.
+    The keywords concern text. Those about the header concern workbooks too, and `totals` any named columns. The
+    reader works out those that are None, and where the file leaves one in doubt it raises a ValueError that names it.
 
     Parameters
     ----------
     path : str or path-like
-        The file or folder.
+        The file, or a folder of text, JSON Lines, Parquet or Arrow. `FILE:NAME` picks an array or a sheet.
     delimiter : str, optional
         One character, "tab", "space" for runs of spaces and tabs, or "none" for one column.
     decimal : {".", ","}, optional
@@ -74,51 +88,85 @@ def read_table(
         Whether double quotes enclose cells. With False they are plain text.
     totals : bool, optional
         Whether to leave out the rows that sum up others, or the last row if there are none.
+    sheet : str or int, optional
+        A workbook's sheet, by its name or its position from 1. Needed if several have cells.
 
     Returns
     -------
     table : Table
         For `segment`, `predict_table` or `choose_k_table`.
     """
-    path = Path(path)
+    given, (file, name) = path, split_name(path)
+    path = Path(file)
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     options = TextOptions(delimiter, decimal, header, skip_rows, encoding, quotes, totals, header_rows)
+    _check_sheet(given, sheet)
     if parts := _text_parts([path]):
-        return read_text_parts(parts, options)
+        return _read_parts(parts, options)
+    if path.is_file() and shard_format(path) and not is_columnar(path):
+        return _read_array(path, name)
     with naming(path), unchanged(path):
         try:
-            return _read(path, options)
+            return _read(path, options, name if sheet is None else sheet)
         except pa.ArrowException as error:
             raise ValueError(str(error)) from error
 
 
-def read_tables(names: Sequence[PathLike], memory_limit: int | None = None, **options: Any) -> Table:
+def read_tables(
+    names: Sequence[PathLike], memory_limit: int | None = None, sheet: str | int | None = None, **options: Any
+) -> Table:
     """Text, or one file that is small beside the memory, is read whole. Anything else is shards, read on demand."""
+    _check_sheet(names[0], sheet)
     if parts := _text_parts(names):
-        return read_text_parts(parts, TextOptions(**options))
-    return ShardTable(names) if _are_shards(names, memory_limit) else read_table(names[0], **options)
+        return _read_parts(parts, TextOptions(**options))
+    return ShardTable(names) if _are_shards(names, memory_limit) else read_table(names[0], sheet=sheet, **options)
 
 
 def input_files(names: Sequence[PathLike], memory_limit: int | None = None) -> list[Path]:
     """The files that `read_tables` would read."""
-    return _text_parts(names) or (find_shards(names) if _are_shards(names, memory_limit) else [Path(names[0])])
+    if parts := _text_parts(names):
+        return parts
+    return find_shards(names) if _are_shards(names, memory_limit) else [Path(split_name(names[0])[0])]
 
 
 def gathered_formats(names: Sequence[PathLike]) -> Sequence[str]:
-    """The formats of the files that would join this input, were they put in one of its folders."""
-    return (*SHARD_FORMATS, *TEXT_FORMATS) if _text_parts(names) else SHARD_FORMATS
+    """The formats of the files that would join this input or take its place, were they put in one of its folders."""
+    main = [suffix for name in MAIN_FORMATS for suffix in SHARD_FORMATS[name]]
+    files = input_files(names)
+    if shard_format(files[0]) in MAIN_FORMATS:
+        return main
+    return [*main, *TEXT_FORMATS, format_of(files[0])]
+
+
+def _check_sheet(name: PathLike, sheet: str | int | None) -> None:
+    file, own = split_name(name)
+    if sheet is not None and format_of(Path(file)) not in WORKBOOK_FORMATS:
+        raise ValueError(f"{name}: --sheet is for workbooks, such as .xlsx")
+    if sheet is not None and own is not None:
+        raise ValueError(f"{name}: name the sheet after the colon or with --sheet, not both")
+
+
+def _read_parts(parts: Sequence[Path], options: TextOptions) -> Table:
+    for path in parts:
+        with naming(path):
+            refuse_pickle(path)
+            if format_of(path) in WORKBOOK_FORMATS:
+                raise ValueError("a workbook is read alone, and by its full name")
+    if all(format_of(path) in JSON_FORMATS for path in parts):
+        with naming(parts[0]) if len(parts) == 1 else nullcontext():
+            return settle_totals(read_json_lines(parts), options.totals)
+    return read_text_parts(parts, options)
 
 
 def _text_parts(names: Sequence[PathLike]) -> list[Path]:
-    """The files of a folder, a glob or a list, if they are all text. Otherwise none."""
+    """The files of a folder, a glob or a list, if they are all text or JSON Lines. Otherwise none."""
     if len(names) == 1 and os.path.exists(names[0]) and not os.path.isdir(names[0]):
         return []
     parts = []
     for path in (Path(name).expanduser() for name in names):
         if path.is_dir():
-            binary = format_of(path) in PARQUET_FORMATS or any(map(is_shard, files_in(path)))
-            found = [] if binary else list_text_parts(path)
+            found = _text_in(path)
         else:
             found = [path] if path.exists() else natural_sorted(map(Path, glob.glob(str(path), recursive=True)))
             found = [each for each in found if each == path or not each.name.startswith("_")]  # such as _SUCCESS
@@ -129,74 +177,117 @@ def _text_parts(names: Sequence[PathLike]) -> list[Path]:
     return parts
 
 
+def _text_in(folder: Path) -> list[Path]:
+    """A folder stands for its `.npy` or Parquet, else its delimited text, else its other shards, else its JSON."""
+    files = files_in(folder)
+    shards = shards_among(files)
+    if format_of(folder) in PARQUET_FORMATS or (shards and shard_format(shards[0]) in MAIN_FORMATS):
+        return []
+    if (text := list_text_parts(folder)) or shards:
+        return text
+    # A .json file beside the others is a note.
+    lines = [path for path in files if format_of(path) in JSON_FORMATS]
+    return [path for path in lines if format_of(path) != ".json"] or lines
+
+
 def _are_shards(names: Sequence[PathLike], memory_limit: int | None) -> bool:
-    path = Path(names[0])
+    path = Path(split_name(names[0])[0])
     if len(names) > 1 or not path.exists():
         return len(names) > 1 or glob.escape(str(path)) != str(path)
     if not is_shard(path):
         return path.is_dir()
     size = sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]))
-    return size > max(_ALWAYS_WHOLE_BYTES, room_for_files(memory_limit))
+    return _is_large(size, memory_limit)
 
 
-def as_table(source: Any, totals: bool | None = None) -> Table:
+def _is_large(n_bytes: int, memory_limit: int | None) -> bool:
+    return n_bytes > max(_ALWAYS_WHOLE_BYTES, room_for_files(memory_limit))
+
+
+def as_table(source: Any, totals: bool | None = None, sheet: str | int | None = None) -> Table:
     """A table from a table, file names, a NumPy array, or anything that Arrow takes, such as a DataFrame.
 
-    `totals` is as for `read_table`. A `Table` has been through it already, and an array is taken as it is.
+    `totals` and `sheet` are as for `read_table`, which a `Table` has been through. An array is taken as it is.
     """
     if isinstance(source, Table):
         return source
     names = source if isinstance(source, list) else [source]
     if names and all(isinstance(name, str | os.PathLike) for name in names):
-        return read_tables(names, totals=totals)
+        return read_tables(names, sheet=sheet, totals=totals)
     if isinstance(source, np.ndarray | list | tuple):
         return array_table(source)
     return settle_totals(frame_table(source), totals)
 
 
-def _read(path: Path, options: TextOptions) -> Table:
+def _read(path: Path, options: TextOptions, sheet: str | int | None) -> Table:
     kind = format_of(path)
     if path.is_dir():
         # Hive gives its files no extension.
-        files = [each for each in files_in(path) if kind in PARQUET_FORMATS or format_of(each) in PARQUET_FORMATS]
+        files = files_in(path)
+        if kind not in PARQUET_FORMATS:
+            files = list(filter(is_columnar, shards_among(files)))
         if not files:
-            raise ValueError("it is a folder with no Parquet or CSV files")
+            raise ValueError("it is a folder with no Parquet or CSV files, nor Arrow or JSON Lines")
         check_no_log(files)
-        return settle_totals(read_parquet(files, path), options.totals)
+        return settle_totals(read_columnar(files, path), options.totals)
     if not path.is_file():
         raise ValueError("it is not a regular file: save the data to one first")
-    if kind in PARQUET_FORMATS:
-        return settle_totals(read_parquet([path], path), options.totals)
-    if path.suffix.lower() == ".npy":
-        return _read_array(path)
+    refuse_pickle(path)
+    if is_columnar(path):
+        return settle_totals(read_columnar([path], path), options.totals)
+    if kind in JSON_FORMATS:
+        return settle_totals(read_json_lines([path]), options.totals)
+    if kind in WORKBOOK_FORMATS:
+        from gpu_kmeans.tables.workbooks.reading import read_sheet  # few runs need its library
+
+        return read_sheet(path, sheet, options)
     if kind in _OTHER_FORMATS:
         raise ValueError(f"{kind} files are not read as tables: save the data as CSV, Parquet or .npy")
     head = first_bytes(path)
     if head.startswith(PARQUET_MAGIC + b"\x15") and not is_compressed(path):  # The byte opens a page's header.
-        return settle_totals(read_parquet([path], path), options.totals)
+        return settle_totals(read_columnar([path], path), options.totals)
     return _read_matrix_market(path) if head.lower().startswith(MATRIX_MARKET_MAGIC) else read_delimited(path, options)
 
 
 def _read_matrix_market(path: Path) -> Table:
     with open_bytes(path) as stream:
         matrix = scipy.io.mmread(io.BytesIO(stream.read()))
+    return ArrayTable(_dense(matrix, "scipy.io.mmread(path).tocsr()"), path)
+
+
+def _dense(matrix: Any, for_estimator: str) -> np.ndarray:
     if not scipy.sparse.issparse(matrix):
-        return ArrayTable(matrix, path)
+        return matrix
     if math.prod(matrix.shape) * matrix.dtype.itemsize > max(_MOST_DENSE_BYTES, room_for_files(None)):
         raise ValueError(
-            f"its {matrix.shape[0]:,} x {matrix.shape[1]:,} sparse matrix is too large for a table, which is dense: "
-            "in Python, pass scipy.io.mmread(path).tocsr() to an estimator"
+            f"its {matrix.shape[0]:,} x {matrix.shape[-1]:,} sparse matrix is too large for a table, which is dense: "
+            f"in Python, pass {for_estimator} to an estimator"
         )
-    return ArrayTable(matrix.toarray(), path)
+    return matrix.toarray()
 
 
-def _read_array(path: Path) -> Table:
+def _read_array(path: Path, name: str | None) -> Table:
+    """An array whole, or as a shard if it is large."""
+    with naming(path), unchanged(path):
+        if shard_format(path) == ".npy" and (_is_structured(path) or not _are_shards([path], None)):
+            return array_table(np.load(path), path)
+        if npz.is_sparse(path, name):
+            return ArrayTable(_dense(npz.read_sparse(path), "its name"), path)
+        if shard_format(path) == ".npz" and not _are_shards([path], None):
+            return array_table(npz.read_array(path, name), path)
+    shard = open_array(path, name)
+    if _is_large(shard.nbytes, None):
+        return ShardTable(path if name is None else f"{path}:{name}")
+    shard.check_exact()
+    rows = shard[:]
+    with naming(path):
+        return ArrayTable(rows, path)
+
+
+def _is_structured(path: Path) -> bool:
     try:
-        # Mapping the file checks its size, and never unpickles anything.
-        array = np.lib.format.open_memmap(path, mode="r")
+        # Mapping the file checks its size, and never unpickles anything. The mapping is not read: that would follow
+        # later writes, and end the process if the file shrank.
+        return np.lib.format.open_memmap(path, mode="r").dtype.names is not None
     except ValueError as error:
         raise ValueError(f"it is damaged, or not a .npy file of numbers ({error})") from error
-    # The mapping is not read: that would follow later writes, and end the process if the file shrank.
-    if array.dtype.names is None and _are_shards([path], None):
-        return ShardTable(path)
-    return array_table(np.load(path), path)

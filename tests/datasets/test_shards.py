@@ -146,7 +146,7 @@ def test_names_that_give_no_rows(tmp_path):
         KMeans().fit(tmp_path)
     with pytest.raises(ValueError, match="None of the shards has any rows"):
         KMeans().fit(write_shards(tmp_path, X[:0], [0]))
-    with pytest.raises(ValueError, match=r"all \.npy or all Parquet"):
+    with pytest.raises(ValueError, match="differ in format"):
         KMeans().fit(write_shards(tmp_path, X, []) + write_shards(tmp_path, X, [], ".parquet"))
     (tmp_path / "rows.csv").write_text("1,2\n")
     with pytest.raises(ValueError, match=r"rows\.csv: shards must be"):

@@ -60,7 +60,7 @@ def write_database(path):
         (write_database, "SQLite"),
         (lambda path: path.write_bytes(gzip.compress(b"x\n1\n")), r"a \.gz file"),
         (lambda path: VALUES.tofile(path), "binary data"),
-        (lambda path: FRAME.to_json(path, orient="records", lines=True), "JSON"),
+        (lambda path: FRAME.to_json(path, orient="records", lines=True), r"JSON.*\.jsonl"),
         (lambda path: path.write_text("1 3:1 7:1\n0 2:1 5:1\n"), "LIBSVM"),
     ],
 )

@@ -57,7 +57,7 @@ def test_npy_that_is_no_table(tmp_path, array, message):
         read_table(tmp_path / "rows.npy")
 
 
-@pytest.mark.parametrize(("name", "message"), [("a.npy", "damaged"), ("a.parquet", "damaged"), ("a.xlsx", "as CSV")])
+@pytest.mark.parametrize(("name", "message"), [("a.npy", "damaged"), ("a.parquet", "damaged"), ("a.png", "as CSV")])
 def test_a_file_that_is_not_what_its_name_says(saved, name, message):
     with pytest.raises(ValueError, match=message):
         read_table(saved("x,y\n1,2\n", name))

@@ -80,7 +80,7 @@ def test_an_input_is_never_overwritten(saved, tmp_path, link):
     assert source.read_text() == "x\n1\n2\n"
 
 
-@pytest.mark.parametrize(("name", "message"), [("no/a.csv", "no folder"), (".", "a folder"), ("a.xlsx", "must end in")])
+@pytest.mark.parametrize(("name", "message"), [("no/a.csv", "no folder"), (".", "a folder"), ("a.xls", "must end in")])
 def test_bad_output_paths(tmp_path, name, message):
     with pytest.raises(ValueError, match=message):
         check_table_output(tmp_path / name)

@@ -1,1 +1,1 @@
-"""`.npy` and Parquet files that together hold one matrix, read a batch of rows at a time."""
+"""Binary files that together hold one matrix, read a batch of rows at a time."""

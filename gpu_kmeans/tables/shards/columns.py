@@ -1,16 +1,15 @@
-"""The columns that an estimator takes from Parquet when it is given none. It never leaves one out in silence."""
+"""The columns that an estimator takes from Parquet or Arrow when it is given none. None is left out in silence."""
 
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet
 
 from gpu_kmeans.files.errors import naming
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.identifiers import check_possible_labels, why_label
-from gpu_kmeans.tables.shards.parquet import HEAD_ROWS, as_table, batches
+from gpu_kmeans.tables.shards.columnar import HEAD_ROWS, as_table, batches, read_footer
 from gpu_kmeans.tables.table import some_names
 
 _CURE = "list the columns to cluster with gpu_kmeans.open_shards(names, columns=[...])"
@@ -21,7 +20,7 @@ def estimator_columns(paths: Sequence[Path]) -> list[str] | None:
     for path in paths:
         with naming(path):
             for first_rows in batches(path, HEAD_ROWS):
-                return _columns(as_table(first_rows), pyarrow.parquet.read_schema(path))
+                return _columns(as_table(first_rows), read_footer(path).schema)
     return None
 
 

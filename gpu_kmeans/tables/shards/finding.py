@@ -9,40 +9,60 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, files_in, format_of, natural_sorted
+from gpu_kmeans.files.errors import naming
+from gpu_kmeans.files.paths import PathLike, files_in, natural_sorted
+from gpu_kmeans.tables.array_names import split_name
 from gpu_kmeans.tables.folders import check_no_log
+from gpu_kmeans.tables.suffixes import SHARD_FORMATS, refuse_pickle, shard_format
 
 ShardNames: TypeAlias = PathLike | Sequence[PathLike]
 
-SHARD_FORMATS = (".npy", *PARQUET_FORMATS)
+# In a folder, files of any other format give way to these.
+MAIN_FORMATS = (".npy", "Parquet")
 
 
 def find_shards(names: ShardNames) -> list[Path]:
     """The files that the names stand for, all of one format."""
-    listed = [names] if isinstance(names, str | os.PathLike) else list(names)
-    paths = [path for name in listed for path in _expand(name)]
+    return [path for path, _ in find_arrays(names)]
+
+
+def find_arrays(names: ShardNames) -> list[tuple[Path, str | None]]:
+    """As `find_shards`, with the name of each file's array where it was given as FILE:NAME."""
+    listed = list(map(split_name, [names] if isinstance(names, str | os.PathLike) else names))
+    arrays = [(path, array) for name, array in listed for path in _expand(name)]
+    paths = [path for path, _ in arrays]
     if not paths:
         raise ValueError("The list of shards is empty.")
     for path in paths:
+        with naming(path):
+            refuse_pickle(path)
         if not is_shard(path):
-            raise ValueError(f"{path}: shards must be .npy or Parquet files")
-        if (path.suffix.lower() == ".npy") != (paths[0].suffix.lower() == ".npy"):
-            raise ValueError(f"{path} and {paths[0]} differ in format: shards must be all .npy or all Parquet")
-    if paths != [Path(name).expanduser() for name in listed[:1]]:  # One file, named in full, is all that is meant.
+            raise ValueError(f"{path}: shards must be in one of the formats {', '.join(SHARD_FORMATS)}")
+        if shard_format(path) != shard_format(paths[0]):
+            raise ValueError(f"{path} and {paths[0]} differ in format: shards must all have the same")
+    if paths != [Path(listed[0][0]).expanduser()]:  # One file, named in full, is all that is meant.
         check_no_log(paths)
-    return paths
+    return arrays
 
 
 def is_shard(path: Path) -> bool:
-    return path.suffix.lower() == ".npy" or format_of(path) in PARQUET_FORMATS
+    return shard_format(path) is not None
+
+
+def shards_among(files: Sequence[Path]) -> list[Path]:
+    """Those of a folder's files that it stands for."""
+    formats = list(map(shard_format, files))
+    first = next((name for name in SHARD_FORMATS if name in formats), None)
+    wanted = MAIN_FORMATS if first in MAIN_FORMATS else (first,)
+    return [path for path, name in zip(files, formats, strict=True) if name and name in wanted]
 
 
 def _expand(name: PathLike) -> list[Path]:
     path = Path(name).expanduser()
     if path.is_dir():
-        found = list(filter(is_shard, files_in(path)))
+        found = shards_among(files_in(path))
         if not found:
-            raise ValueError(f"{path}: it is a folder with no .npy or Parquet files")
+            raise ValueError(f"{path}: it is a folder with no .npy or Parquet files, nor other shards")
         return found
     found = [path] if path.exists() else natural_sorted(map(Path, glob.glob(str(path), recursive=True)))
     if not found:

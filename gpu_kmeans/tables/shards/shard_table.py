@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ from gpu_kmeans.tables.array_table import ArrayTable
 from gpu_kmeans.tables.column_types import is_text
 from gpu_kmeans.tables.folders import partition_columns
 from gpu_kmeans.tables.identifiers import why_label
-from gpu_kmeans.tables.shards import parquet
-from gpu_kmeans.tables.shards.finding import ShardNames, find_shards
-from gpu_kmeans.tables.shards.opening import open_shards
+from gpu_kmeans.tables.shards import columnar
+from gpu_kmeans.tables.shards.finding import ShardNames, find_arrays
+from gpu_kmeans.tables.shards.opening import open_arrays, open_shards
+from gpu_kmeans.tables.suffixes import is_columnar
 from gpu_kmeans.tables.table import EMPTY, Column, Table, file_rows
 
 _SEARCH_ROWS = 1 << 14
@@ -27,13 +29,14 @@ class ShardTable(Table):
     """Its columns are judged by its first rows. `matrix` gives a `RowSource`, which reads the files when asked."""
 
     def __init__(self, names: ShardNames) -> None:
-        paths = find_shards(names)
+        arrays = find_arrays(names)
+        paths = [path for path, _ in arrays]
         self._rows: JoinedSource | None = None
-        if paths[0].suffix.lower() == ".npy":
-            self._rows = open_shards(paths)
+        if not is_columnar(paths[0]):
+            self._rows = open_arrays(arrays)
             sizes, self._batch_rows = self._rows.sizes, self._rows.batch_rows
         else:
-            stored, sizes, row_bytes = parquet.survey(paths)
+            stored, sizes, row_bytes = columnar.survey(paths)
             self._batch_rows = max(1, BATCH_BYTES // row_bytes)
             self._partitions = dict(zip(paths, partition_columns(paths), strict=True))
             self._added = {
@@ -42,7 +45,7 @@ class ShardTable(Table):
             fields = [pa.field(name, value.type) for name, value in self._added.items()]
             self._schema = pa.schema([*stored, *fields], stored.metadata)
         self.files = file_rows(paths, sizes)
-        self._head = next(self._batches(slice(0, sum(sizes)), parquet.HEAD_ROWS))
+        self._head = next(self._batches(slice(0, sum(sizes)), columnar.HEAD_ROWS))
         super().__init__((sum(sizes), len(self._head.names)), self._head.header, paths[0])
         self._columns: dict[str, Column] = {}
 
@@ -56,9 +59,9 @@ class ShardTable(Table):
     def _judge(self, name: str) -> Column:
         column, field = self._head.column(name), self._schema.field(self.positions[name])
         if column.remark == EMPTY.remark:  # so far, but its values may begin further down
-            later = (part for path in self.paths for part in parquet.batches(path, _SEARCH_ROWS, 0, [field.name]))
+            later = (part for path in self.paths for part in columnar.batches(path, _SEARCH_ROWS, 0, [field.name]))
             filled = (cells for part in later if len(cells := part.drop_null()))
-            column = next((parquet.as_table(cells).column(name) for cells in filled), column)
+            column = next((columnar.as_table(cells).column(name) for cells in filled), column)
         if not is_text(self._head.to_arrow().column(name).type) or not column.width:
             return column
         # Numbers written as text could be read one way in one batch and another way in the next.
@@ -89,18 +92,27 @@ class ShardTable(Table):
     def to_arrow(self) -> pa.Table:
         return pa.concat_tables(part.to_arrow() for part in self.parts(slice(0, self.n_rows)))
 
-    def parts(self, rows: slice) -> Iterator[Table]:
-        return self._batches(rows, self._batch_rows)
+    def parts(self, rows: slice, names: Sequence[str] | None = None) -> Iterator[Table]:
+        """With `names`, Parquet and Arrow give those columns alone, and the others are not read."""
+        return self._batches(rows, self._batch_rows, names)
 
-    def _batches(self, wanted: slice, size: int) -> Iterator[Table]:
+    def _batches(self, wanted: slice, size: int, names: Sequence[str] | None = None) -> Iterator[Table]:
         for path, rows in self.files:
             start, stop = max(wanted.start, rows.start), min(wanted.stop, rows.stop)
             if self._rows is not None:
                 yield from (ArrayTable(self._rows[at : min(at + size, stop)]) for at in range(start, stop, size))
             elif start < stop:
                 with naming(path):
-                    for cells in parquet.batches(path, size, start - rows.start, None, self._partitions[path]):
-                        own = cells[: stop - start].select(self._schema.names).cast(self._schema)
-                        yield parquet.as_table(own, self._added)
-                        if (start := start + len(cells)) >= stop:
-                            break
+                    yield from self._column_batches(path, start - rows.start, stop - start, size, names)
+
+    def _column_batches(
+        self, path: Path, start: int, count: int, size: int, names: Sequence[str] | None
+    ) -> Iterator[Table]:
+        schema = self._schema
+        if names:
+            schema = pa.schema([schema.field(self.positions[name]) for name in names], schema.metadata)
+        for cells in columnar.batches(path, size, start, schema.names if names else None, self._partitions[path]):
+            own = cells.slice(0, min(count, len(cells))).select(schema.names).cast(schema)
+            yield columnar.as_table(own, self._added, header=names or None)
+            if (count := count - len(cells)) <= 0:
+                break

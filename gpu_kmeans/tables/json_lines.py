@@ -1,0 +1,88 @@
+"""JSON Lines: an object on each line, parsed by Arrow."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.json
+
+from gpu_kmeans.files.errors import naming
+from gpu_kmeans.files.paths import format_of
+from gpu_kmeans.tables.arrow_table import ArrowTable
+from gpu_kmeans.tables.formats import open_bytes
+from gpu_kmeans.tables.table import file_rows, quoted
+from gpu_kmeans.tables.vectors import is_vector
+
+_BLOCK_BYTES = 4 << 20  # A line must fit in a block.
+_HEAD_BYTES = 1 << 16
+_LINE_START = re.compile(rb"\n\{")
+_CURE = "save it with DataFrame.to_json(orient='records', lines=True), or as Parquet"
+
+
+def read_json_lines(paths: Sequence[Path]) -> ArrowTable:
+    """One file or several as a table. A key that a line lacks is a missing value."""
+    parts = []
+    for path in paths:
+        with naming(path) if len(paths) > 1 else nullcontext():
+            parts.append(_read_file(path))
+    if len(parts) == 1 and len(parts[0]) == 1 and format_of(paths[0]) == ".json":
+        raise ValueError(f"it is one JSON document, and not JSON Lines: {_CURE}")
+    try:
+        cells = pa.concat_tables(parts, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise ValueError(f"the files' columns do not go together ({error})") from error
+    table = ArrowTable(cells, cells.column_names, paths[0])
+    table.files = file_rows(paths, list(map(len, parts)))
+    return table
+
+
+def _read_file(path: Path) -> pa.Table:
+    with open_bytes(path) as stream:
+        content = stream.read()
+    if not content or content.isspace():
+        return pa.table({})
+    # Arrow takes text such as "2024-01-31" for a time, and would write it back otherwise. The first lines show
+    # nearly all such keys, so that the whole file is seldom parsed again.
+    next_line = _LINE_START.search(content, _HEAD_BYTES)
+    head = _parse(content[: next_line and next_line.start()], [])
+    cells = _parse(content, _times_as_text(head.schema))
+    # Arrow puts the keys that it was told of first.
+    order = list(dict.fromkeys([*_flattened(head).column_names, *_flattened(cells).column_names]))
+    if _times_as_text(cells.schema):
+        cells = _parse(content, _times_as_text(_parse(content, []).schema))
+    cells = _flattened(cells)
+    return cells.select([name for name in order if name in cells.column_names])
+
+
+def _parse(content: bytes, known: list[pa.Field]) -> pa.Table:
+    reading = pyarrow.json.ReadOptions(block_size=_BLOCK_BYTES)
+    parsing = pyarrow.json.ParseOptions(explicit_schema=pa.schema(known))
+    try:
+        return pyarrow.json.read_json(pa.BufferReader(content), reading, parsing)
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"it is not JSON Lines, with an object on each line and one type under each key "
+            f"({quoted(str(error), 120)}): mend it, or {_CURE}"
+        ) from error
+
+
+def _times_as_text(schema: pa.Schema) -> list[pa.Field]:
+    """The fields that hold times at any depth of objects, with text in their place."""
+    fields = []
+    for field in schema:
+        if pa.types.is_timestamp(field.type):
+            fields.append(field.with_type(pa.string()))
+        elif pa.types.is_struct(field.type) and (inner := _times_as_text(field.type)):
+            fields.append(field.with_type(pa.struct(inner)))
+    return fields
+
+
+def _flattened(cells: pa.Table) -> pa.Table:
+    """Nested objects as columns such as `address.city`."""
+    while any(pa.types.is_struct(kind) and not is_vector(kind) for kind in cells.schema.types):
+        cells = cells.flatten()
+    return cells

@@ -1,0 +1,1 @@
+"""Spreadsheet workbooks. Text stays text, both ways."""
