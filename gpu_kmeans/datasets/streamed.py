@@ -75,6 +75,14 @@ class StreamedDataset(LocalDataset):
             numbers[:, positions], squares[:, positions] = rows.two_nearest(part.pick(centers), dtype)
         return numbers, squares
 
+    def nearest_centers(self, centers: Array, m: int, prices: Array | None = None) -> tuple[Array, Array]:
+        numbers, costs = self.xp.empty((self.n_rows, m), np.int32), self.xp.empty((self.n_rows, m))
+        shift_scale = self.shift_scale
+        for part, positions in self.parts():
+            own = part.pick(centers), m, None if prices is None else part.pick(prices)
+            numbers[positions], costs[positions] = part.scaled_like(shift_scale).nearest_centers(*own)
+        return numbers, costs
+
     def cluster_totals(self, labels: Array, k: int) -> Array:
         sums = self.backend.cluster_sums(self.block, self.fixed_point, k)
         for part, positions in self.parts():

@@ -108,6 +108,6 @@ def gathered(block: Block) -> Block:
 
 def _resident(block: Block, rows: Array, sources: Positions, offsets: np.ndarray, index: Array | None) -> Block:
     """A block like `block`, of `rows`, which are those at `sources` in its source."""
-    weights = None if block.weights is None else block.weights[sources]
-    norms = None if block.inverse_norms is None else block.inverse_norms[sources]
-    return replace(block, values=rows, offsets=offsets, index=index, weights=weights, inverse_norms=norms)
+    by_row = {name: getattr(block, name) for name in ("weights", "inverse_norms", "shortlists")}
+    own = {name: values[sources] for name, values in by_row.items() if values is not None}
+    return replace(block, values=rows, offsets=offsets, index=index, **own)
