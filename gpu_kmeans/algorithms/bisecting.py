@@ -5,7 +5,8 @@ The leaves that one pass splits are the segments of one `lloyd`.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cache
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from gpu_kmeans.algorithms.split_queue import Node, SplitQueue
 from gpu_kmeans.algorithms.split_seeds import split_seeds
 from gpu_kmeans.algorithms.tree import Tree, leaf_labels
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.grouping import LocalGrouping
 from gpu_kmeans.datasets.protocol import Dataset, Generators, Grouping, Step
+from gpu_kmeans.datasets.splitting import may_split_at_once, split_at_once
 
 
 class Splitting(NamedTuple):
@@ -97,10 +100,14 @@ def bisecting_seeds(data: Dataset, k: int, generators: Generators, split_seeding
 
 
 def _roots(data: Dataset) -> SplitLevel:
-    starts = data.offsets[:-1]
-    found = lloyd(data, data.centers_at(starts[:, None]), Stopping(max_iter=1))
-    once = np.ones(data.n_segments, int)
-    return SplitLevel(_points(data, found.centers), starts, data.sizes, data.total_weights(), found.sse, once)
+    starts, once = data.offsets[:-1], np.ones(data.n_segments, int)
+    seeds = data.centers_at(starts[:, None])
+    if may_split_at_once(data) and (whole := split_at_once(data, seeds, 1, np.zeros(data.n_segments))):
+        centers, sse = whole.centers, data.weighted_sums(whole.costs)
+    else:
+        found = lloyd(data, seeds, Stopping(max_iter=1))
+        centers, sse = found.centers, found.sse
+    return SplitLevel(_points(data, centers), starts, data.sizes, data.total_weights(), sse, once)
 
 
 def _split(
@@ -112,20 +119,35 @@ def _split(
 ) -> SplitLevel:
     """Work out the split of each node."""
     sse, weights = np.array([(node.sse, node.weight) for node in nodes]).T
-    groups = grouping.take(*_runs_of(nodes))
-    centers = np.array([node.center for node in nodes])
-    groups = groups._replace(data=groups.data.centered_on(centers, sse / weights, reused=True))
+    groups, seeding, cost_tol = grouping.take(*_runs_of(nodes)), how.seeding, how.tol * sse
 
     def generators_of(run: int) -> Generators:
         return [_generator(key, node.path, run) for node, key in zip(nodes, keys, strict=True)]
 
-    stop = Stopping(how.max_iter, cost_tol=how.tol * sse)
-    best = best_runs(groups.data, Restarts(2, how.seeding, how.n_runs, stop, on_step), generators_of)
+    @cache
+    def centered() -> Dataset:
+        return groups.data.centered_on(np.array([node.center for node in nodes]), sse / weights, reused=True)
+
+    if how.n_runs == 1 and on_step is None and may_split_at_once(groups.data):
+        seeds = seeding(groups.data if seeding is split_seeds else centered(), 2, generators_of(0))
+        if found := split_at_once(groups.data, seeds, how.max_iter, cost_tol):
+            starts = cast(LocalGrouping, grouping).rearrange(groups, found.order, found.sizes)
+            figures = starts, found.sizes, found.weights, found.sse, found.n_iter
+            return SplitLevel(_points(groups.data, found.centers), *figures)
+        seeding = _given(seeds)
+
+    groups = groups._replace(data=centered())
+    stop = Stopping(how.max_iter, cost_tol=cost_tol)
+    best = best_runs(groups.data, Restarts(2, seeding, how.n_runs, stop, on_step), generators_of)
     halves = grouping.split(groups, best.labels)
     costs = groups.data.costs(best.centers, best.labels) if best.costs is None else best.costs
     sse_of_halves, weights_of_halves = grouping.measure(groups, halves, costs)
     figures = halves.starts, halves.sizes, weights_of_halves, sse_of_halves, best.n_iter.repeat(2)
     return SplitLevel(_points(groups.data, best.centers), *figures)
+
+
+def _given(seeds: Array) -> Seeding:
+    return lambda data, k, generators: seeds
 
 
 def _runs_of(nodes: Sequence[Node]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,10 +10,10 @@ from gpu_kmeans.algorithms.lloyd import Iteration, Stopping, lloyd
 from gpu_kmeans.algorithms.neighbors import nearest_others
 from gpu_kmeans.algorithms.restarts import Seeding
 from gpu_kmeans.algorithms.seeding import SEEDINGS
+from gpu_kmeans.backends.batch_steps import Averages, BatchSteps
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.backends.shift_scale import ShiftScale
+from gpu_kmeans.datasets.batches import steps_on
 from gpu_kmeans.datasets.local import LocalDataset
-from gpu_kmeans.datasets.members import cluster_means, may_round, rounded_means
 from gpu_kmeans.datasets.protocol import Step
 from gpu_kmeans.datasets.sampling import StratifiedSampler
 
@@ -47,42 +47,28 @@ class Sampler:
 class RunningMeans:
     """All that is carried from one batch to the next."""
 
-    means: Array  # (k, features), not rounded: late steps are smaller than a float32 centre's last bit
-    counts: np.ndarray  # the weight behind each mean
+    averages: Averages
     rows_since_revival: int = 0
 
-    def centers(self, data: LocalDataset) -> Array:
-        return data.as_centers(self.means[None])
+    @classmethod
+    def at(cls, data: LocalDataset, means: Array, counts: np.ndarray, rows_since_revival: int = 0) -> Self:
+        """From copies of (k, features) `means` and their `counts`, since steps overwrite both."""
+        means = data.xp.asarray(means).astype(np.float64, order="C")
+        return cls(Averages(means, data.as_centers(means[None]), counts.astype(np.float64)), rows_since_revival)
 
-    def absorb(self, batch: LocalDataset, shift_scale: ShiftScale) -> tuple[Iteration, Array]:
+    @property
+    def centers(self) -> Array:
+        return self.averages.centers
+
+    @property
+    def k(self) -> int:
+        return len(self.averages.counts)
+
+    def absorb(self, steps: BatchSteps) -> tuple[Iteration, Array]:
         """Take one step. Returns its record and the rows' costs, both under the centres before the step."""
-        xp, centers = batch.xp, self.centers(batch)
-        labels = batch.nearest(centers, shift_scale)
-        # A first mean is exact, and taken as it is: the seed may be so far away that a difference would lose it.
-        unused = self.counts == 0
-        if may_round(batch) and not (unused.any() and unused[labels].any()):
-            means, weights, costs = rounded_means(batch, centers, labels)
-        else:
-            means, weights = cluster_means(batch, labels, len(self.means))
-            costs = batch.costs(centers, labels)
-        weights = batch.to_host(weights)
-        self.counts = self.counts + weights
-        share = weights / np.where(self.counts > 0, self.counts, 1.0)
-
-        first = xp.asarray(np.flatnonzero(share == 1))
-        taken, before = means[first], self.means
-        means -= before
-        means *= xp.asarray(share)[:, None]
-        shift = float((means * means).sum())
-        means += before
-        means[first] = taken
-        if batch.metric.spherical:  # rows that cancel out give no direction
-            aimless = xp.flatnonzero(~means.any(axis=1))
-            means[aimless] = before[aimless]
-        self.means = means
-        self.rows_since_revival += batch.n_rows
-        sse = float(batch.weighted_sums(costs)[0])
-        return {"sse": sse, "moved": batch.n_rows, "shift": shift}, costs
+        self.averages, costs, sse, shift = steps.absorb(steps.nearest(self.centers), self.averages)
+        self.rows_since_revival += len(costs)
+        return {"sse": sse, "moved": len(costs), "shift": shift}, costs
 
     def revive(self, batch: LocalDataset, costs: Array, ratio: float, generator: np.random.RandomState) -> None:
         """Now and then, move the centres with under `ratio` of the largest count to rows drawn by their cost.
@@ -91,7 +77,7 @@ class RunningMeans:
         """
         if not ratio:
             return
-        xp, n_rows, counts = batch.xp, batch.n_rows, self.counts
+        xp, n_rows, (means, centers, counts) = batch.xp, batch.n_rows, self.averages
         if counts.all() and self.rows_since_revival < ROWS_BETWEEN_REVIVALS * len(counts):
             return
         self.rows_since_revival = 0
@@ -102,7 +88,7 @@ class RunningMeans:
         if not odds.any():
             return
         if counts[starving].any():
-            _, squares = nearest_others(batch, self.centers(batch)[0], np.zeros(len(counts), int))
+            _, squares = nearest_others(batch, centers[0], np.zeros(len(counts), int))
             mean_cost = batch.weighted_sums(costs)[0] / batch.total_weights()[0]
             starving &= counts * squares * batch.metric.cost_factor <= counts.mean() * mean_cost
         order = np.lexsort((counts, ~starving))  # the starving ones first, each group by its counts
@@ -111,12 +97,18 @@ class RunningMeans:
             return
         rows = np.unique(batch.to_host(StratifiedSampler(xp, n_rows, odds).draw(n_starved, generator)))
         starved = order[: len(rows)]
-        self.means[xp.asarray(starved)] = batch.centers_at(rows)
+        moved, points = xp.asarray(starved), batch.centers_at(rows)
+        means[moved] = points
+        centers = centers.copy()  # a backend may know the old array by its identity
+        centers[0, moved] = batch.as_centers(points)
         # With the least count of those that have enough, they are not taken for starved again at once.
-        self.counts[starved] = float(counts[counts >= min(ratio, 1) * counts.max()].min())
+        counts[starved] = float(counts[counts >= min(ratio, 1) * counts.max()].min())
+        self.averages = Averages(means, centers, counts)
 
     def reorder(self, order: np.ndarray, xp: Any) -> None:
-        self.means, self.counts = self.means[xp.asarray(order)], self.counts[order]
+        if (order != np.arange(self.k)).any():
+            (means, centers, counts), moved = self.averages, xp.asarray(order)
+            self.averages = Averages(means[moved], centers.take(moved, axis=1), counts[order])
 
 
 class Labelled(NamedTuple):
@@ -143,7 +135,7 @@ def seeded(
     else:
         judge = sample()
         best = min(starts, key=lambda centers: judge.sse(centers, judge.nearest(centers))[0])
-    return RunningMeans(best[0], np.zeros(k))
+    return RunningMeans.at(data, best[0], np.zeros(k))
 
 
 def checked_on_all_rows(
@@ -155,7 +147,7 @@ def checked_on_all_rows(
     on_step: Callable[[Step], None] | None = None,
 ) -> Labelled:
     """Label all rows. If a few far ones hold much of the SSE, run again from seeds of all rows, and keep the better."""
-    centers = state.centers(data)
+    centers = state.centers
     labels = data.nearest(centers)
     costs = data.costs(centers, labels)
     first = Labelled(state, history, labels, float(data.weighted_sums(costs)[0]))
@@ -163,13 +155,13 @@ def checked_on_all_rows(
     if data.weighted_sums(costs)[0] <= FAR_SHARE * first.sse:
         return first
     del costs
-    k = len(state.counts)
+    k = state.k
     # One exact iteration first, since a seed that is a single wide row can lose all its rows to the others' means.
     start = lloyd(data, SEEDINGS["auto"](data, k, [generator]), Stopping(max_iter=1)).centers
-    state = RunningMeans(start[0], np.zeros(k))
+    state = RunningMeans.at(data, start[0], np.zeros(k))
     # A small cluster may have no row in the first batches, and must not lose its centre for that.
     history = minibatch(data, state, plan._replace(reassignment_ratio=0.0), generator, on_step)
-    centers = state.centers(data)
+    centers = state.centers
     labels = data.nearest(centers)
     second = Labelled(state, history, labels, float(data.sse(centers, labels)[0]))
     return second if second.sse < first.sse else first
@@ -187,9 +179,11 @@ def minibatch(
     to_whole = float(data.total_weights()[0]) / plan.batch_size
     smoothing = min(1.0, 2 * plan.batch_size / (data.n_rows + 1))
     smoothed, lowest, idle = 0.0, np.inf, 0
+    steps = None
     while True:
         batch = sampler.draw(plan.batch_size, generator)
-        record, costs = state.absorb(batch, data.shift_scale)
+        steps = steps_on(batch, data.shift_scale, state.k, steps)
+        record, costs = state.absorb(steps)
         # The first batch measures the seeds, which would weigh on the average for long.
         smoothed += (record["sse"] * to_whole - smoothed) * (smoothing if len(history) > 1 else 1.0)
         if history and smoothed < lowest:

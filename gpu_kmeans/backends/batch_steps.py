@@ -33,5 +33,8 @@ class BatchSteps(Protocol):
     def nearest(self, centers: Array) -> Array:
         """As `Assigner.assign`."""
 
+    def sse(self, centers: Array, labels: Array) -> float:
+        """The weighted sum of the rows' costs."""
+
     def absorb(self, labels: Array, before: Averages) -> Absorbed:
         """Move each mean to take in the rows that have its label. `before` may be overwritten."""

@@ -1,8 +1,10 @@
-"""The result of a backend that splits a bisecting fit's leaves in one go."""
+"""What a backend's operations for bisecting take and give."""
 
 from typing import NamedTuple
 
 import numpy as np
+
+SAMPLE_VALUES = 1 << 16  # the most in one sample for `Backend.split_samples`
 
 
 class Splits(NamedTuple):
@@ -10,6 +12,7 @@ class Splits(NamedTuple):
 
     centers: np.ndarray  # float64 (segments, k, features)
     order: np.ndarray  # (rows,): the positions, cluster by cluster
+    costs: np.ndarray | None  # (rows,), for one centre
     sizes: np.ndarray  # (segments * k,), as are the others
     weights: np.ndarray
     sse: np.ndarray

@@ -18,9 +18,12 @@ class _GroupRows(NamedTuple):
     positions: Array  # each row's place in the grouping's dataset
 
 
-class LocalGrouping:
-    """`Halves.rows` is the positions in the groups' dataset, half by half."""
+class _HalfRows(NamedTuple):
+    labels: Array  # each row's half
+    order: Array  # the positions in the groups' dataset, half by half
 
+
+class LocalGrouping:
     def __init__(self, data: Selectable, order: Array | None = None) -> None:
         self._data, self._xp = data, data.xp
         self._order = self._xp.arange(data.n_rows, dtype=np.int32) if order is None else order.astype(np.int32)
@@ -37,16 +40,27 @@ class LocalGrouping:
         xp, n_halves = self._xp, 2 * len(groups.starts)
         keys = labels.astype(np.min_scalar_type(n_halves))  # narrow keys get a radix sort of few rounds
         order = xp.argsort(keys, kind="stable")
-        self._order[groups.rows.slots] = groups.rows.positions.take(order)
         ends = xp.searchsorted(keys.take(order), xp.arange(n_halves + 1, dtype=keys.dtype))
         sizes = np.diff(self._data.to_host(ends))
-        return Halves(np.column_stack([groups.starts, groups.starts + sizes[::2]]).ravel(), sizes, order)
+        return Halves(self.rearrange(groups, order, sizes), sizes, _HalfRows(labels, order))
+
+    def rearrange(self, groups: Groups, order: Array, sizes: np.ndarray) -> np.ndarray:
+        """Split the groups into halves of `sizes`, whose positions are in `order`. Returns where each half starts."""
+        self._order[groups.rows.slots] = groups.rows.positions.take(order)
+        starts = groups.starts.repeat(2)
+        starts[1::2] += sizes[::2]
+        return starts
 
     def measure(self, groups: Groups, halves: Halves, costs: Array) -> tuple[np.ndarray, np.ndarray]:
+        (labels, order), n_halves = halves.rows, len(halves.sizes)
+        if self._xp is np:  # row by row, as `Backend.split_at_once` adds them
+            if (row_weights := groups.data.row_weights()) is None:
+                return np.bincount(labels, costs, n_halves), halves.sizes.astype(np.float64)
+            return np.bincount(labels, costs * row_weights, n_halves), np.bincount(labels, row_weights, n_halves)
         filled = halves.sizes > 0
-        by_half = cast(Selectable, groups.data).select(halves.rows, halves.sizes[filled])
-        sse, weights = np.zeros((2, len(filled)))
-        sse[filled] = by_half.weighted_sums(costs.take(halves.rows))
+        by_half = cast(Selectable, groups.data).select(order, halves.sizes[filled])
+        sse, weights = np.zeros((2, n_halves))
+        sse[filled] = by_half.weighted_sums(costs.take(order))
         weights[filled] = by_half.total_weights()
         return sse, weights
 
@@ -60,6 +74,9 @@ class LocalGrouping:
     def _runs(self, firsts: np.ndarray, sizes: np.ndarray, step: int) -> Array:
         """Runs of `sizes` integers that begin at `firsts` and rise by `step`, end to end."""
         xp, ends = self._xp, sizes.cumsum()
+        if xp is np:  # where `repeat` needs no wait for the sizes
+            bases = (firsts - step * (ends - sizes)).astype(np.int32).repeat(sizes)
+            return np.add(bases, np.arange(len(bases), dtype=np.int32), out=bases) if step else bases
         lasts = firsts + step * (sizes - 1)
         places, jumps = xp.asarray(np.array([ends - sizes, firsts - np.append(0, lasts[:-1])], np.int32))
         steps = xp.full(int(ends[-1]), step, np.int32)

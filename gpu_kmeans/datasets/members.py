@@ -2,57 +2,14 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array, runs_of
-from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
+from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset
-
-# Up to so many clusters, a dense matrix of memberships is quicker than a sparse one (1,024 rows, Zen 5).
-DENSE_CLUSTERS = 16
-# More values than these are worth the threads of exact sums.
-ROUNDED_VALUES = 1 << 21
-RUN_VALUES = 1 << 16  # as float64 they stay in a core's cache
 
 
 def cluster_means(data: Dataset, labels: Array, k: int) -> tuple[Array, Array]:
     """Each cluster's mean (zeros if it is empty), neither rounded nor of unit length, and its weight."""
     return data.means_of(data.cluster_totals(labels, k))
-
-
-def may_round(data: LocalDataset) -> bool:
-    """Whether `rounded_means` serves. Only the host adds floats in a fixed order."""
-    return data.xp is np and data.metric.is_builtin and data.n_rows * data.row_width <= ROUNDED_VALUES
-
-
-def rounded_means(
-    data: LocalDataset, centers: np.ndarray, labels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`cluster_means` by float64 sums, so right to the rounding of the `centers`, and each row's cost.
-
-    An empty cluster's mean is any finite point. The order of the sums depends on the shape alone.
-    """
-    block, (_, k, width) = data.block, centers.shape
-    row_weights = block.weights_at(slice(None))
-    weights = np.bincount(labels, row_weights, k).astype(np.float64)
-    shares = (1.0 if row_weights is None else row_weights) / np.where(weights > 0, weights, 1.0).take(labels)
-    if isinstance(block, SparseBlock):
-        means = np.zeros((k, width))
-        for run in runs_of(len(labels), data.chunk_rows(20 * block.row_width + 32)):
-            rows = block.entries(run)
-            values = rows.data * rows.per_entry(np, shares[run])
-            np.add.at(means.reshape(-1), rows.cells(np, labels[run], width), values)
-        return means, weights, data.costs(centers, labels)
-    means = centers[0].copy()
-    for run in runs_of(len(labels), max(RUN_VALUES // (width + DENSE_CLUSTERS), 2 * k)):
-        differences, places = centers[0].take(labels[run], axis=0), np.arange(len(labels[run]) + 1)
-        differences -= block.read(run, block.exact_type)
-        if k <= DENSE_CLUSTERS:
-            membership = np.zeros((k, len(differences)))
-            membership[labels[run], places[:-1]] = shares[run]
-        else:
-            membership = Compressed(shares[run], labels[run], places, k).for_scipy().T
-        means -= membership @ differences
-    return means, weights, data.costs(centers, labels)
 
 
 def cluster_sums(data: LocalDataset, labels: Array, values: Array, k: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from gpu_kmeans.algorithms.lloyd import Stopping
 from gpu_kmeans.algorithms.minibatch import Labelled, RunningMeans, Schedule, checked_on_all_rows, minibatch, seeded
 from gpu_kmeans.algorithms.restarts import Restarts, best_run
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.batches import steps_on
 from gpu_kmeans.datasets.loading import MetricArgument
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.members import cluster_sums
@@ -176,14 +177,14 @@ class MiniBatchKMeans(BaseKMeans):
                 if self._seeds_carefully():
                     state, history, labels, sse = checked_on_all_rows(data, state, history, plan, generator, on_step)
             if labels is not None and isinstance(self.init, str):
-                _, labels, order = used_clusters_first(data, state.centers(data)[0], labels)
+                _, labels, order = used_clusters_first(data, state.centers[0], labels)
                 state.reorder(order, data.xp)
             self.history_, self.n_steps_ = history, len(history)
             self.n_iter_ = -(-len(history) * batch_size // n_rows)
             self.__dict__.pop("_unpickled_on", None)
             labels = self._publish(data, rows, state, history[-1]["sse"] if sse is None else sse, labels)
             if labels is not None:
-                self._keep(data, rows, state.centers(data)[0], labels, self.inertia_)
+                self._keep(data, rows, state.centers[0], labels, self.inertia_)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -220,7 +221,7 @@ class MiniBatchKMeans(BaseKMeans):
             # Centres that the caller has overwritten win over the unrounded means behind the old ones.
             untouched = (centers[0] == xp.asarray(self._published)).all(axis=1, keepdims=True)
             means = xp.where(untouched, xp.asarray(self._means), centers[0])
-            self._step(data, rows, RunningMeans(means, self._counts, self._rows_since_revival))
+            self._step(data, rows, RunningMeans.at(data, means, self._counts, self._rows_since_revival))
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -271,17 +272,22 @@ class MiniBatchKMeans(BaseKMeans):
         """With every row in every batch, averaging over past batches would only hold the centres back."""
         k, seed = int(self.n_clusters), self._seeding(data, rows)
         best = best_run(data, Restarts(k, seed, self._count_seedings(), stop, on_step), self._generator)
-        state = RunningMeans(best.centers, cluster_sums(data, best.labels, data.full(1.0), k))
+        state = RunningMeans.at(data, best.centers, cluster_sums(data, best.labels, data.full(1.0), k))
         if not data.metric.spherical:
             return Labelled(state, best.history, best.labels, best.sse)
-        centers = state.centers(data)  # normalised once more, which can move their last bits
+        centers = state.centers  # normalised once more, which can move their last bits
         labels = data.nearest(centers)
         return Labelled(state, best.history, labels, float(data.sse(centers, labels)[0]))
 
     def _step(self, batch: LocalDataset, rows: Unwrapped, state: RunningMeans) -> None:
-        record, costs = state.absorb(batch, batch.shift_scale)
+        steps = steps_on(batch, batch.shift_scale, state.k)
+        record, costs = state.absorb(steps)
         state.revive(batch, costs, self.reassignment_ratio, self._generator)
-        self._publish(batch, rows, state, record["sse"])
+        labels, sse = None, record["sse"]
+        if self.compute_labels:
+            labels = steps.nearest(state.centers)
+            sse = steps.sse(state.centers, labels)
+        self._publish(batch, rows, state, sse, labels)
         self.n_steps_ += 1
         self.history_.append(record)
         del self.history_[:-MAX_HISTORY]
@@ -293,7 +299,7 @@ class MiniBatchKMeans(BaseKMeans):
 
         Without `labels`, `sse` is an estimate.
         """
-        centers, to_host = state.centers(data), data.to_host
+        (means, centers, counts), to_host = state.averages, data.to_host
         if not self.compute_labels:
             labels = None
             self.__dict__.pop("labels_", None)
@@ -306,6 +312,6 @@ class MiniBatchKMeans(BaseKMeans):
         self.cluster_centers_ = rows.kind.wrap(data.to_precision(centers[0]))
         self.device_ = data.device_name
         # On the host, since the next batch may go to another device.
-        self._published, self._means, self._counts = to_host(centers[0]), to_host(state.means), state.counts
+        self._published, self._means, self._counts = to_host(centers[0]), to_host(means), counts
         self._rows_since_revival = state.rows_since_revival
         return labels

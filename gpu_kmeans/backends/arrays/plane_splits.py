@@ -9,8 +9,7 @@ from gpu_kmeans.backends.block import Array
 # On the benchmarks' mixtures of 17 to 769 columns, 8 planes gave up to 0.8% less SSE than 4, and 16 no less than 8.
 PLANES = 8
 TURNS = 5
-SAMPLE_VALUES = 1 << 16  # the most in one sample
-# A sample is rounded to integers up to this. Its products then stay under 2^53, and are exact in any order.
+# A sample is rounded to integers up to this. With `SAMPLE_VALUES`, its products are then exact in any order.
 GRID = 2.0**17
 LEAST_RANGE = 2.0**-900  # keeps the grid's step a normal float64
 # Two planes often part a sample alike. The first then wins, whatever the rounding.

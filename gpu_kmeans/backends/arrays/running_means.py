@@ -37,16 +37,12 @@ class ArrayBatchSteps:
     def nearest(self, centers: Array) -> Array:
         return self.backend.assigner(self.block, self.shift_scale, self.k, reused=False).assign(centers, ONE_SEGMENT)
 
+    def sse(self, centers: Array, labels: Array) -> float:
+        return self._sse(self._costs(centers, labels))
+
     def absorb(self, labels: Array, before: Averages) -> Absorbed:
-        block, costs = self.block, self._costs(before.centers, labels)
-        if block.xp is np:
-            weights = np.bincount(labels, block.weights_at(slice(None)), self.k).astype(np.float64)
-            batch_means = self._float_means(labels, before, np.where(weights > 0, weights, 1.0)[:, None])
-        else:
-            sums = self.backend.cluster_sums(block, self.fixed_point, self.k)
-            sums.record(labels, None, ONE_SEGMENT)
-            batch_means, weights = self.fixed_point.means(block, sums.totals())
-        after, shift = blend(block, before, batch_means, self.backend.device.to_host(weights))
+        costs = self._costs(before.centers, labels)
+        after, shift = _blend(self.block, before, *self._batch_means(labels, before))
         return Absorbed(after, costs, self._sse(costs), shift)
 
     def _costs(self, centers: Array, labels: Array) -> Array:
@@ -58,8 +54,22 @@ class ArrayBatchSteps:
         weights = self.block.weights_at(slice(None))
         return float((costs if weights is None else costs * weights).sum())
 
-    def _float_means(self, labels: np.ndarray, before: Averages, divisors: np.ndarray) -> np.ndarray:
-        """Each cluster's mean in the batch, from its rows' differences to a point among them."""
+    def _batch_means(self, labels: Array, before: Averages) -> tuple[Array, np.ndarray]:
+        """Each cluster's (k, features) mean in the batch, any finite point if it has no rows, and its weight."""
+        block = self.block
+        if block.xp is not np:
+            sums = self.backend.cluster_sums(block, self.fixed_point, self.k)
+            sums.record(labels, None, ONE_SEGMENT)
+            means, weights = self.fixed_point.means(block, sums.totals())
+            return means, self.backend.device.to_host(weights)
+        weights = np.bincount(labels, block.weights_at(slice(None)), self.k).astype(np.float64)
+        origins, sums = self._float_sums(labels, before)
+        sums /= np.where(weights > 0, weights, 1.0)[:, None]
+        sums += origins
+        return sums, weights
+
+    def _float_sums(self, labels: np.ndarray, before: Averages) -> tuple[np.ndarray | float, np.ndarray]:
+        """A point among each cluster's rows, and the weighted sum of their differences from it."""
         block, width = self.block, self.block.n_features
         origins = self._origins(labels, before)
         sums = np.zeros_like(origins)
@@ -69,7 +79,7 @@ class ArrayBatchSteps:
                 differences *= weights[:, None]
             cells = labels[run, None].astype(np.int64) * width + np.arange(width)
             np.add.at(sums.reshape(-1), cells.reshape(-1), differences.reshape(-1))
-        return origins + sums / divisors
+        return origins, sums
 
     def _origins(self, labels: np.ndarray, before: Averages) -> np.ndarray:
         """The centres. A seed may be so far away that differences would be lost, so its heaviest row stands in."""
@@ -82,7 +92,7 @@ class ArrayBatchSteps:
         return origins
 
 
-def blend(block: Block, before: Averages, batch_means: Array, weights: np.ndarray) -> tuple[Averages, float]:
+def _blend(block: Block, before: Averages, batch_means: Array, weights: np.ndarray) -> tuple[Averages, float]:
     """The averages with a batch's (k, features) means and (k,) weights taken in, and the means' squared shift."""
     xp, counts = block.xp, before.counts + weights
     shares = xp.asarray(weights / np.where(counts > 0, counts, 1.0))[:, None]

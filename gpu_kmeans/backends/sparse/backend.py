@@ -8,8 +8,10 @@ import numpy as np
 from gpu_kmeans.backends.arrays.assigner import ArrayAssigner
 from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.arrays.cluster_sums import ArrayClusterSums
+from gpu_kmeans.backends.arrays.running_means import ArrayBatchSteps
 from gpu_kmeans.backends.arrays.scoring import Scorer
-from gpu_kmeans.backends.block import Array, Block, Positions
+from gpu_kmeans.backends.batch_steps import Averages, BatchSteps
+from gpu_kmeans.backends.block import Array, Block, Positions, runs_of
 from gpu_kmeans.backends.fixed_point import FixedPointScale
 from gpu_kmeans.backends.protocol import Assigner, Backend, ClusterSums, weighted_sums
 from gpu_kmeans.backends.shift_scale import ShiftScale
@@ -47,6 +49,12 @@ class SparseBackend(ArrayBackend):
 
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
         return SparseClusterSums(self, self._distances, block, fixed_point, k)
+
+    def batch_steps(self, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int) -> BatchSteps:
+        return SparseBatchSteps(self, block, shift_scale, fixed_point, k)
+
+    def split_samples(self, samples: Array) -> Array:
+        return self.dense.split_samples(samples)
 
     def span_sums(self, block: Block, values: Array) -> np.ndarray:
         return self.dense.span_sums(block, values)
@@ -108,6 +116,19 @@ class SparseClusterSums(ArrayClusterSums):
         for entries in (rows._replace(data=values), last_column):
             old_cells = None if old is None else entries.cells(xp, old, width)
             self._scatter(sums, entries.data, entries.cells(xp, new, width), old_cells)
+
+
+class SparseBatchSteps(ArrayBatchSteps):
+    block: SparseBlock
+
+    def _float_sums(self, labels: np.ndarray, before: Averages) -> tuple[float, np.ndarray]:
+        """About zero, since differences from any other point would be dense."""
+        block, sums = self.block, np.zeros_like(before.means)
+        for run in runs_of(block.n_rows, self.backend.device.chunk_rows(20 * block.row_width + 32)):
+            rows, weights = block.entries(run), block.weights_at(run)
+            values = rows.data.astype(np.float64) if weights is None else rows.data * rows.per_entry(np, weights)
+            np.add.at(sums.reshape(-1), rows.cells(np, labels[run], block.n_features), values)
+        return 0.0, sums
 
 
 def _sparse(block: Block) -> SparseBlock:
