@@ -37,7 +37,7 @@ class SparseBackend(ArrayBackend):
         self._distances = SparseDistances(product)
 
     def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
-        if not block.metric.is_builtin:
+        if not block.metric.is_builtin or block.shortlists is not None:
             return super().assigner(block, shift_scale, k, reused=reused)
         scorer_type = PairScorer if k == 2 else SparseScorer
         arguments = self.device, self._distances, _sparse(block), shift_scale.scale
