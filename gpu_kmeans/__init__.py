@@ -8,6 +8,7 @@ from gpu_kmeans.version import __version__ as __version__
 if TYPE_CHECKING:
     from gpu_kmeans.estimators.bisecting import BisectingKMeans as BisectingKMeans
     from gpu_kmeans.estimators.choosing import choose_k as choose_k
+    from gpu_kmeans.estimators.function import k_means as k_means
     from gpu_kmeans.estimators.kmeans import KMeans as KMeans
     from gpu_kmeans.estimators.loading import load as load
     from gpu_kmeans.estimators.many import fit_many as fit_many
@@ -34,6 +35,7 @@ _HOMES = {
     "fit_many": "estimators.many",
     "load": "estimators.loading",
     "KMeans": "estimators.kmeans",
+    "k_means": "estimators.function",
     "kmeans_plusplus": "estimators.plusplus",
 }
 __all__ = list(_HOMES)

@@ -1,46 +1,32 @@
-"""What the estimators share: common parameters, seeding, fitted attributes and the use of fitted centres."""
+"""What the estimators share: common parameters, seeding and fitted attributes."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import replace
 from functools import cache
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted
 
 from gpu_kmeans.algorithms.empty_clusters import used_clusters
 from gpu_kmeans.algorithms.restarts import Seeding
 from gpu_kmeans.algorithms.seeding import SEEDINGS
 from gpu_kmeans.backends.block import Array
-from gpu_kmeans.datasets.loading import MetricArgument
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset
-from gpu_kmeans.datasets.source import RowSource
 from gpu_kmeans.distributed.cluster import ShuffledRowsError
-from gpu_kmeans.distributed.fitting import block_by_block, fitting_on_cluster, is_distributed
+from gpu_kmeans.distributed.fitting import fitting_on_cluster, is_distributed
+from gpu_kmeans.estimators.queries import QueryMixin
 from gpu_kmeans.inputs.checks import (
-    as_directions,
     check_rows,
-    host_centers,
-    model_centers,
-    opened,
-    parse_bytes,
 )
 from gpu_kmeans.inputs.exchange import Unwrapped, device_name, is_dask, to_numpy, unwrap
-from gpu_kmeans.inputs.gradients import costs_with_gradients, distances_with_gradients, wants_gradients
-from gpu_kmeans.inputs.in_place import nearest_in_place
-from gpu_kmeans.inputs.parts import pairwise_for_host, parts_of
 from gpu_kmeans.inputs.starts import supplied_seeding
-from gpu_kmeans.inputs.table_models import fitted_columns, scaled_rows
 from gpu_kmeans.reporting import warn_user
-from gpu_kmeans.scaling import refuse_scaled
 from gpu_kmeans.storage.checkpoint import Fit, fit_resumably
 from gpu_kmeans.storage.fingerprint import ClusterFingerprint, LocalFingerprint
 from gpu_kmeans.storage.model_file import write_model
@@ -51,17 +37,12 @@ if TYPE_CHECKING:
 POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 
-Query: TypeAlias = tuple[LocalDataset, Array, Unwrapped]  # the rows loaded, the centres there, and the rows as given
 
-
-class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
-    """The methods that `KMeans`, `BisectingKMeans` and `MiniBatchKMeans` share."""
+class BaseKMeans(QueryMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """The methods that all the clustering estimators share."""
 
     n_clusters: int
     init: Any
-    metric: MetricArgument
-    device: str
-    memory_limit: int | str | None
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_clusters": [POSITIVE_INTEGER],
@@ -116,87 +97,6 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         """
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
-    @block_by_block
-    def predict(self, X: Any) -> Any:
-        """Find each row's cluster.
-
-        That is its nearest centre, and the first of any that tie. A `BisectingKMeans` follows its tree instead.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Anything that `fit` takes. A model of a table takes that table's columns, in their own units.
-
-        Returns
-        -------
-        labels : array of shape (n_samples,), int32
-            Of the same kind as `X`, and lazy for Dask's.
-        """
-        if self._is_plain_model() and (labels := nearest_in_place(X, self.cluster_centers_, self.device)) is not None:
-            return labels
-        return self._for_each_row(X, lambda data, centers: [self._label(data, centers)])[0]
-
-    @block_by_block
-    def assign(self, X: Any) -> tuple[Any, Any]:
-        """Find each row's cluster and its cost there, without the full table of `transform`.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Anything that `fit` takes. A model of a table takes that table's columns, in their own units.
-
-        Returns
-        -------
-        labels : array of shape (n_samples,), int32
-            As from `predict`.
-        costs : array of shape (n_samples,), float64
-            The squared distance to that centre, or 1 - cosine for that metric. A tensor's gradients flow through it.
-        """
-        labels, costs = self._for_each_row(X, self._labels_and_costs)
-        if wants_gradients(self, X):
-            costs = costs_with_gradients(self, X, labels, costs)
-        return labels, costs
-
-    @block_by_block
-    def transform(self, X: Any) -> Any:
-        """Find each row's distance to each centre. A tensor's gradients flow through the result.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Anything that `fit` takes. A model of a table takes that table's columns, in their own units.
-
-        Returns
-        -------
-        distances : array of shape (n_samples, n_clusters)
-            Unsquared, or 1 - cosine for that metric. Of the same kind as `X`, and lazy for Dask's.
-        """
-        with self._querying(X) as (data, centers, rows):
-            for_host = rows.kind.device is None
-            distances = rows.kind.wrap(pairwise_for_host(data, centers) if for_host else data.pairwise(centers))
-        return distances_with_gradients(self, X, distances) if wants_gradients(self, X) else distances
-
-    @block_by_block
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Rate the centres on `X`. Higher is better.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Anything that `fit` takes. A model of a table takes that table's columns, in their own units.
-        y : ignored
-            Present for scikit-learn's pipelines.
-        sample_weight : array-like of shape (n_samples,), optional
-            Each row's weight, which must not be negative. By default, 1.
-
-        Returns
-        -------
-        score : float
-            The weighted sum of the costs of `assign`, negated.
-        """
-        with self._querying(X, sample_weight) as (data, centers, _):
-            return -float(data.sse(centers, self._label(data, centers))[0])
-
     def save(self, path: str | os.PathLike[str], *, features: "Features | None" = None, labels: bool = True) -> None:
         """Write the fitted model to a file for `gpu_kmeans.load`, whole or not at all. It holds no pickle.
 
@@ -216,23 +116,6 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
     def _get_param_names(cls) -> list[str]:
         """scikit-learn reads the signature anew in every fit, which small ones notice."""
         return super()._get_param_names()
-
-    def _is_plain_model(self) -> bool:
-        """Whether a label is the nearest fitted centre, with no names, scaling or limit to attend to."""
-        fitted = vars(self)
-        is_plain = "inertia_" in fitted and "features_" not in fitted and "feature_names_in_" not in fitted
-        is_nearest = self.metric == "euclidean" and type(self)._label is BaseKMeans._label
-        return is_plain and is_nearest and self.memory_limit is None
-
-    def _label(self, data: Dataset, centers: Array) -> Array:
-        return data.nearest(centers)
-
-    def _labels_and_costs(self, data: Dataset, centers: Array) -> list[Array]:
-        labels = self._label(data, centers)
-        return [labels, data.costs(centers, labels)]
-
-    def _open(self, rows: Unwrapped, k: int, device: str, **options: Any) -> AbstractContextManager[LocalDataset]:
-        return opened(rows, k, metric=self.metric, device=device, memory_limit=self.memory_limit, **options)
 
     def _open_to_fit(self, rows: Unwrapped, sample_weight: Any) -> AbstractContextManager[LocalDataset]:
         return self._open(rows, self.n_clusters, self.device, sample_weight=sample_weight)
@@ -277,51 +160,6 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         except BaseException:
             self.__dict__ = before
             raise
-
-    def _for_each_row(self, X: Any, query: Callable[[Dataset, Array], list[Array]]) -> tuple[Any, ...]:
-        """`query`'s arrays, of the caller's kind. Files go part by part, so one reading serves every array."""
-
-        def answer(some: Unwrapped) -> tuple[Any, ...]:
-            with self._open_to_query(some) as (data, centers, _):
-                return tuple(map(some.kind.wrap, query(data, centers)))
-
-        rows = self._check_query(X)
-        parts = parts_of(rows.array, parse_bytes(self.memory_limit)) if isinstance(rows.array, RowSource) else []
-        if len(parts) > 1:
-            columns = zip(*(answer(replace(rows, array=part)) for part in parts), strict=True)
-            return tuple(rows.kind.wrap(np.concatenate(list(map(to_numpy, column)))) for column in columns)
-        return answer(rows)
-
-    def _querying(self, X: Any, sample_weight: Any = None, *, summed: bool = False) -> AbstractContextManager[Query]:
-        return self._open_to_query(self._check_query(X), sample_weight, summed=summed)
-
-    def _check_query(self, X: Any) -> Unwrapped:
-        check_is_fitted(self)
-        if not hasattr(self, "features_"):
-            return check_rows(X, self, reset=False)
-        if self.features_.scales is not None:
-            refuse_scaled(X, self.cluster_centers_)
-        return scaled_rows(self.features_, check_rows(fitted_columns(self.features_, X), self, reset=False))
-
-    @contextmanager
-    def _open_to_query(self, rows: Unwrapped, sample_weight: Any = None, *, summed: bool = False) -> Iterator[Query]:
-        if hasattr(self, "inertia_"):
-            fitted = model_centers(self.cluster_centers_)
-        else:  # never fitted, so centres on a device need the checks too
-            fitted = model_centers(host_centers(self.cluster_centers_, "cluster_centers_"))
-        if fitted.shape[1:] != rows.array.shape[1:]:
-            raise ValueError(f"X has {rows.array.shape[1]} features, but cluster_centers_ has shape {fitted.shape}.")
-        # A model that came out of a pickle runs wherever it can.
-        device = device_name(self.device)
-        if device != "cpu" and device == self.__dict__.get("_unpickled_on"):
-            device = "auto"
-        options = {"sample_weight": sample_weight, "model_precision": fitted.dtype, "summed": summed}
-        with self._open(rows, len(fitted), device, **options) as data:
-            centers = data.backend.device.upload(to_numpy(fitted) if data.xp is np else fitted)
-            centers = data.block.to_float64(centers)
-            if self.metric == "cosine":
-                centers = as_directions(centers, data)
-            yield data, centers[None], rows
 
     def _seeding(self, data: Dataset, rows: Unwrapped) -> Seeding:
         """`init` as a function that seeds each segment."""

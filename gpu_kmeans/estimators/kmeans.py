@@ -1,22 +1,29 @@
 """The `KMeans` estimator."""
 
 import os
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.validation import validate_data
 
 from gpu_kmeans.algorithms.breathing import breathe
 from gpu_kmeans.algorithms.empty_clusters import used_clusters_first
 from gpu_kmeans.algorithms.lloyd import Stopping
 from gpu_kmeans.algorithms.restarts import Restarts, best_run
 from gpu_kmeans.algorithms.seeding import is_small
+from gpu_kmeans.algorithms.shortlist import shortlist_lloyd
+from gpu_kmeans.algorithms.two_levels import two_levels
 from gpu_kmeans.backends.work import assignment_work
-from gpu_kmeans.datasets.loading import MetricArgument
+from gpu_kmeans.datasets.loading import MetricArgument, refuse_direction
 from gpu_kmeans.datasets.progress import Tolerance
 from gpu_kmeans.datasets.protocol import Dataset
+from gpu_kmeans.distributed.fitting import is_distributed
 from gpu_kmeans.estimators.base import NOT_NEGATIVE, BaseKMeans
+from gpu_kmeans.inputs.checks import check_rows, host_centers, model_centers
 from gpu_kmeans.inputs.exchange import Unwrapped
+from gpu_kmeans.inputs.numeric import column_names
 from gpu_kmeans.reporting import iteration_bar
 
 RESTARTS = 10
@@ -54,11 +61,12 @@ class KMeans(BaseKMeans):
         Stop when the centres' summed squared shift is at most `tol` times the mean column variance.
     cost_tol : float, optional
         Stop when an iteration changes the SSE by less than this.
-    algorithm : {"lloyd", "elkan", "breathing", "auto"}, default="lloyd"
+    algorithm : {"lloyd", "elkan", "breathing", "shortlist", "auto"}, default="lloyd"
         Elkan's method gives Lloyd's result, so both run the same code. "breathing" goes on from that result, and
         moves centres to where they are more use while that lowers the SSE by more than the share `tol`. `max_iter`
         then limits each of its runs of Lloyd's algorithm, and `history_` joins those that gave a new best.
-        "auto" is "breathing" unless the job is large or distributed.
+        "auto" is "breathing" unless the job is large or distributed. "shortlist" is for thousands of centres: between
+        a few full passes, each row is scored against only its 8 best. The labels returned are exact.
     metric : {"euclidean", "cosine"} or callable, default="euclidean"
         Under "cosine" the centres have unit length. A callable takes (rows, centers) as NumPy or CuPy arrays,
         whichever the fit runs on, and returns their (n_rows, n_centers) distances.
@@ -114,7 +122,7 @@ class KMeans(BaseKMeans):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseKMeans._parameter_constraints,
         "cost_tol": [NOT_NEGATIVE, None],
-        "algorithm": [StrOptions({"lloyd", "elkan", "breathing", "auto"})],
+        "algorithm": [StrOptions({"lloyd", "elkan", "breathing", "shortlist", "auto"})],
         "checkpoint": [str, os.PathLike, None],
         "copy_x": ["boolean"],
     }
@@ -170,7 +178,45 @@ class KMeans(BaseKMeans):
         self : object
             The fitted estimator.
         """
+        if self.algorithm == "shortlist" and is_distributed(X):
+            raise ValueError('algorithm="shortlist" does not run on Dask or Spark. Use "lloyd", or give it the files.')
         return self._fit_by(self._fit, X, sample_weight)
+
+    @classmethod
+    def from_centers(cls, centers: Any, **parameters: Any) -> Self:
+        """Make a model that predicts and saves, from centres that were found elsewhere.
+
+        Parameters
+        ----------
+        centers : array-like of shape (n_clusters, n_features)
+            They are copied to the host, as float32 if they are that or narrower, else as float64. A DataFrame's
+            column names become `feature_names_in_`.
+        **parameters
+            Any others of `KMeans`, such as `metric` and `device`.
+
+        Returns
+        -------
+        model : KMeans
+            It has no `labels_` or `inertia_`. Its `init` is the centres, so `fit` goes on from them.
+
+        Examples
+        --------
+        >>> from gpu_kmeans import KMeans
+        >>> KMeans.from_centers([[0.0], [9.0]]).predict([[2.0], [7.0]]).tolist()
+        [0, 1]
+        """
+        points = np.array(model_centers(host_centers(centers, "centers")), order="C")
+        if check_rows(centers).array.dtype != np.float64:
+            points = points.astype(np.float32, copy=False)
+        if parameters.get("metric") == "cosine" and not (nonzero := points.any(axis=1)).all():
+            refuse_direction(int(nonzero.argmin()), "centers", all_zeros=True)
+        if parameters.setdefault("n_clusters", len(points)) != len(points):
+            raise ValueError(f"n_clusters is {parameters['n_clusters']}, but there are {len(points)} centres.")
+        model = cls(**{"init": points.copy()} | parameters)
+        model._validate_params()
+        validate_data(model, points if column_names(centers) is None else centers, skip_check_array=True)
+        model.cluster_centers_ = points
+        return model
 
     def _fit(self, data: Dataset, rows: Unwrapped, generator: np.random.RandomState) -> None:
         with iteration_bar(self.verbose, "k-means") as on_step:
@@ -179,7 +225,11 @@ class KMeans(BaseKMeans):
             n_runs = self._count_runs(self.n_init, 1 if careful and not is_small(data, k) else RESTARTS)
             seed = self._seeding(data, rows)
             stop = Stopping(self.max_iter, self._shift_tolerance(data), self.cost_tol)
-            best = best_run(data, Restarts(k, seed, n_runs, stop, on_step), generator)
+            plan = Restarts(k, seed, n_runs, stop, on_step)
+            if self.algorithm == "shortlist":
+                seed = two_levels if isinstance(self.init, str) and self.init == "auto" else seed
+                plan = plan._replace(seeding=seed, refine=partial(shortlist_lloyd, tol=self.tol))
+            best = best_run(data, plan, generator)
             cheap = not data.distributed and breathes_by_default(data.n_rows, data.n_features, k)
             if self.algorithm == "breathing" or (self.algorithm == "auto" and cheap):
                 best = breathe(data, best, stop, self.tol, generator, on_step)

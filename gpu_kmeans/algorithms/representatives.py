@@ -1,0 +1,34 @@
+"""The rows that lie nearest to each centre."""
+
+import numpy as np
+
+from gpu_kmeans.backends.block import Array, runs_of
+from gpu_kmeans.datasets.local import LocalDataset
+
+TABLE_BYTES = 1 << 25  # of the distances that are held at once, unless the memory limit leaves less
+
+
+def nearest_rows(data: LocalDataset, centers: Array, m: int) -> Array:
+    """The (k, m) positions of one segment's rows, nearest first. The earlier of two equally near rows comes first."""
+    xp, k = data.xp, centers.shape[1]
+    row_bytes = 16 * k + 8 * data.row_width  # a streamed run is read into memory
+    positions, distances = xp.zeros((k, m), np.int64), xp.full((k, m), np.inf)
+    for run in runs_of(data.n_rows, max(1, int(min(TABLE_BYTES, data.spare_bytes / 4) // row_bytes))):
+        rows = data.subset(xp.arange(run.start, run.stop)).with_shift_scale(data.shift_scale)
+        table = rows.pairwise(centers)  # (rows, k)
+        if run.start < m:  # nothing is known yet to be too far
+            last = min(m, len(table)) - 1
+            within = table <= xp.partition(table, last, axis=0)[last]
+        else:
+            within = table < distances[:, -1].astype(table.dtype)
+        row, center = within.nonzero()
+        held = xp.arange(k * m) // m
+        owners = xp.concatenate([held, center])
+        all_positions = xp.concatenate([positions.ravel(), row + run.start])
+        # A distance may overflow the table's type, and must still come before a place that is not filled.
+        found = xp.minimum(table[row, center].astype(np.float64), np.finfo(table.dtype).max)
+        all_distances = xp.concatenate([distances.ravel(), found])
+        order = xp.lexsort(xp.stack([all_positions.astype(np.float64), all_distances, owners.astype(np.float64)]))
+        kept = order[xp.searchsorted(owners[order], xp.arange(k))[:, None] + xp.arange(m)]
+        positions, distances = all_positions[kept], all_distances[kept]
+    return positions

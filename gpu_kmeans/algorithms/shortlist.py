@@ -1,0 +1,67 @@
+"""Lloyd's algorithm for thousands of centres. Between full passes, a row is scored only against its few best."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_kmeans.algorithms.lloyd import Clustering, Stopping, lloyd
+from gpu_kmeans.backends.block import Array
+from gpu_kmeans.datasets.local import LocalDataset
+from gpu_kmeans.datasets.protocol import Dataset, Step
+
+LISTED = 8  # centres a row
+ROW_BYTES = 12 * LISTED  # of a full pass's numbers and costs
+# Centres move less and less, so each round may take this many times the iterations of all before it.
+FIRST_ROUND, GROWTH = 2, 3
+
+
+class Round(NamedTuple):
+    """Where the iterations on one set of shortlists ended."""
+
+    centers: Array
+    labels: Array
+    steps: list[Step]  # of all rounds so far
+    sse: float
+    last_gain: float
+    settled: bool  # whether it stopped before its iterations ran out
+
+
+def shortlist_lloyd(
+    data: Dataset, centers: Array, stop: Stopping, on_step: Callable[[Step], None] | None = None, *, tol: float
+) -> Clustering:
+    """As `lloyd`, for one segment. It ends on a full pass, so the labels are exact.
+
+    It stops once a round has settled and the full pass after it lowers the SSE by less than the share `tol`.
+    """
+    assert isinstance(data, LocalDataset)
+    if centers.shape[1] <= LISTED:
+        return lloyd(data, centers, stop, on_step)
+    stage = data.progress.stage("shortlist", Round)
+    last = stage.start(Round(centers, None, [], 0.0, 0.0, False))
+    while True:
+        n_left = stop.max_iter - len(last.steps)
+        shortlists, costs = _full_pass(data, last.centers, LISTED if n_left else 1)
+        labels, sse = data.xp.ascontiguousarray(shortlists[:, 0]), data.weighted_sums(costs)
+        pass_gain = last.sse - float(sse[0]) if last.steps else 0.0
+        gain = np.array([last.last_gain + pass_gain])
+        if not n_left or (last.settled and (pass_gain < tol * sse[0] or bool((labels == last.labels).all()))):
+            return Clustering(last.centers, labels, sse, np.array([len(last.steps)]), last.steps, gain, costs)
+        del labels, costs
+
+        n_allowed = min(n_left, max(FIRST_ROUND, GROWTH * len(last.steps)))
+        run = lloyd(data.restricted_to(shortlists), last.centers, stop._replace(max_iter=n_allowed), on_step)
+        steps = [*last.steps, run.steps[0]._replace(gain=run.steps[0].gain + gain), *run.steps[1:]]
+        settled = len(run.steps) < n_allowed
+        last = Round(run.centers, run.labels, steps, float(run.sse[0]), float(run.last_gain[0]), settled)
+        del run, shortlists
+        stage.reach(last)
+
+
+def _full_pass(data: LocalDataset, centers: Array, m: int) -> tuple[Array, Array]:
+    """Each row's (rows, m) nearest centres, and its cost at the first."""
+    if m == 1:
+        labels = data.nearest(centers)
+        return labels[:, None], data.costs(centers, labels)
+    shortlists, costs = data.nearest_centers(centers, m)
+    return shortlists, data.xp.ascontiguousarray(costs[:, 0])
