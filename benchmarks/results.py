@@ -28,6 +28,8 @@ class Targets:
     multiple: float | None = None  # at most, of the baseline's time
     seconds: float | None = None  # at most
     compilations: int | None = None  # at most
+    sse_ratio: float | None = None  # at most, of the fastest peer's
+    most: dict[str, float] = field(default_factory=dict)  # limits on the means of our figures
     same_sse: bool = False
     no_more_memory: bool = False
 
@@ -75,6 +77,8 @@ class Row:
             ("{:g} s", targets.seconds, self.ours.seconds, targets.seconds),
             ("{} compilations", targets.compilations, self.ours.mean("compilations"), targets.compilations),
             ("SSE", targets.same_sse or None, self.sse_ratio, SAME_SSE),
+            ("SSE ratio {:g}", targets.sse_ratio, self.sse_ratio, targets.sse_ratio),
+            *(("{:g} " + figure, most, self.ours.mean(figure), most) for figure, most in targets.most.items()),
             ("memory", targets.no_more_memory or None, memory, 1),
         ]
         return {
