@@ -40,7 +40,7 @@ class Sampler:
 
     def draw(self, count: int, generator: np.random.RandomState) -> LocalDataset:
         """`count` rows, at most as many as the dataset has."""
-        return self._rows.batch(self._positions.draw(count, generator))
+        return self._rows.select(self._positions.draw(count, generator), np.array([count]))
 
 
 @dataclass

@@ -3,12 +3,15 @@
 import numpy as np
 
 from gpu_kmeans.backends.arrays.backend import ArrayBackend
+from gpu_kmeans.backends.batch_steps import BatchSteps
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cpu.arguments import Centers, Labels, Output, Packed, Tasks
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
+from gpu_kmeans.backends.cpu.bisecting import split_at_once, split_samples
 from gpu_kmeans.backends.cpu.cluster_sums import KernelClusterSums
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of
 from gpu_kmeans.backends.cpu.library import Library
+from gpu_kmeans.backends.cpu.minibatch import batch_steps
 from gpu_kmeans.backends.cpu.ranking import MAX_RANKS, KernelRanker, KernelShortlistAssigner
 from gpu_kmeans.backends.cpu.ranking_check import RANKING_KERNELS
 from gpu_kmeans.backends.cpu.seed_distances import KernelTrialDistances
@@ -17,6 +20,7 @@ from gpu_kmeans.backends.device import HOST, HostDevice
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.protocol import Assigner, ClusterSums, TrialDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
+from gpu_kmeans.backends.splits import Splits
 from gpu_kmeans.backends.work import assignment_work
 
 # The filters' error bounds are derived for rows up to this wide.
@@ -54,6 +58,17 @@ class NumbaBackend(ArrayBackend):
         if not self._is_narrow(block):
             return super().trial_distances(block, shift_scale)
         return KernelTrialDistances(self.device, self.library, block, shift_scale)
+
+    def batch_steps(self, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int) -> BatchSteps:
+        return batch_steps(self, block, shift_scale, fixed_point, k)
+
+    def split_samples(self, samples: np.ndarray) -> np.ndarray:
+        return split_samples(samples)
+
+    def split_at_once(
+        self, block: Block, fixed_point: FixedPointScale, seeds: np.ndarray, max_iter: int, cost_tol: np.ndarray
+    ) -> Splits | None:
+        return split_at_once(self.device, block, fixed_point, seeds, max_iter, cost_tol)
 
     def magnitudes(self, block: Block) -> Magnitudes:
         found = np.empty((len(block.span_table), 2))

@@ -1,1 +1,1 @@
-"""The backend for compressed (CSR) rows, on NumPy or CuPy. It has no CPU kernels, so its array code is tuned."""
+"""The backend for compressed (CSR) rows: array code on NumPy or CuPy, and kernels that take over on the host."""

@@ -39,10 +39,11 @@ class SparseBackend(ArrayBackend):
     def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
         if not block.metric.is_builtin or block.shortlists is not None:
             return super().assigner(block, shift_scale, k, reused=reused)
-        scorer_type = PairScorer if k == 2 else SparseScorer
+        scorer_type = self._scorer_type(for_pairs=k == 2, for_labels=True)
         arguments = self.device, self._distances, _sparse(block), shift_scale.scale
         scorer = scorer_type(*arguments, np.float32, reused=reused and k > 1)
-        make_float64_scorer = partial(SparseScorer, *arguments, np.float64, reused=False)
+        finer_type = self._scorer_type(for_pairs=False, for_labels=True)
+        make_float64_scorer = partial(finer_type, *arguments, np.float64, reused=False)
         if reused and k > 2:  # margins need distances, which a `PairScorer` does not know
             return PruningAssigner(scorer, make_float64_scorer, k)
         return ArrayAssigner(scorer, make_float64_scorer, k)
@@ -70,7 +71,11 @@ class SparseBackend(ArrayBackend):
     def _scorer(self, block: Block, shift_scale: ShiftScale, dtype: Any, *, reused: bool) -> Scorer:
         if not block.metric.is_builtin:
             return super()._scorer(block, shift_scale, dtype, reused=reused)
-        return SparseScorer(self.device, self._distances, _sparse(block), shift_scale.scale, dtype, reused=reused)
+        scorer_type = self._scorer_type(for_pairs=False, for_labels=False)
+        return scorer_type(self.device, self._distances, _sparse(block), shift_scale.scale, dtype, reused=reused)
+
+    def _scorer_type(self, *, for_pairs: bool, for_labels: bool) -> type[SparseScorer]:
+        return PairScorer if for_pairs else SparseScorer
 
     def _is_narrow(self, block: Block) -> bool:
         return False
@@ -103,6 +108,8 @@ class SparseClusterSums(ArrayClusterSums):
         return measure(old) - measure(new)
 
     def _sum_gains(self, subset: Block, positions: Array, gains: Array) -> np.ndarray:
+        if subset.xp is np:
+            return super()._sum_gains(subset, positions, gains)
         return weighted_sums(self._backend, subset, gains)
 
     def _add_entries(self, sums: Array, rows: Compressed, weights: Array | None, new: Array, old: Array | None) -> None:
@@ -120,6 +127,12 @@ class SparseClusterSums(ArrayClusterSums):
 
 class SparseBatchSteps(ArrayBatchSteps):
     block: SparseBlock
+    gathers = True  # whether its passes want scattered rows side by side
+
+    def nearest(self, centers: Array) -> Array:
+        if self.gathers:
+            self.block.keep_gathered(self.backend.device.spare_bytes)
+        return super().nearest(centers)
 
     def _float_sums(self, labels: np.ndarray, before: Averages) -> tuple[float, np.ndarray]:
         """About zero, since differences from any other point would be dense."""

@@ -7,22 +7,23 @@ import numpy as np
 
 from gpu_kmeans.backends.arrays.scoring import direct_distances
 from gpu_kmeans.backends.block import Array, Positions, runs_of
+from gpu_kmeans.backends.norms import squared_norms
 from gpu_kmeans.backends.protocol import Device
 from gpu_kmeans.backends.sparse.product import SparseProduct
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 
 # A distance under this share of the centre's squared length loses digits in the expanded form.
 CANCELLATION = 2.0**-6
+# A centre's squares are added in runs of so many, and those sums pairwise, so the error hardly grows with the columns.
+LENGTH_RUN = 1024
 
 
 class CenterSums:
     """Sums over all columns of each centre, worked out once for all chunks."""
 
-    def __init__(self, xp: Any, centers: Array) -> None:
-        self.centers, self.flat, self._xp = centers, centers.reshape(-1, centers.shape[-1]), xp
+    def __init__(self, xp: Any, centers: Array, lengths: Array) -> None:
+        self.centers, self.flat, self.lengths, self._xp = centers, centers.reshape(len(lengths), -1), lengths, xp
         self._totals, self._totalled = xp.empty((3, len(self.flat))), xp.zeros(len(self.flat), bool)
-        # `sum` adds pairwise, so that its error does not grow with the columns.
-        self.lengths = xp.concatenate([xp.square(self.flat[part]).sum(axis=1) for part in runs_of(len(self.flat), 4)])
 
     @cached_property
     def unit(self) -> Array:
@@ -68,15 +69,12 @@ class SparseDistances:
         `rows` are those at `positions`, if they are at hand.
         """
         xp = block.xp
-        rows = block.entries(positions) if rows is None else rows
         lengths = self.center_sums(xp, centers).lengths[labels]
-        # With all centres end to end as one vector, a product meets each row with its own.
-        cells = rows.cells(xp, labels, block.n_features, np.int32 if centers.size < 2**31 else np.int64)
-        spread = Compressed(rows.data.astype(np.float64, copy=False), cells, rows.starts, centers.size)
-        products = self.product(spread, centers.reshape(-1, 1))[:, 0]
+        products = self._own_products(block, positions, centers, labels, rows)
         distances = lengths + self.squares(device, block, positions) - 2 * products
-        close = xp.flatnonzero(distances < CANCELLATION * lengths)
-        if len(close):
+        cancelled = xp.flatnonzero(distances < CANCELLATION * lengths)
+        for run in runs_of(len(cancelled), device.chunk_rows(32 * block.row_width)):
+            close = cancelled[run]
             at = close + positions.indices(block.n_rows)[0] if isinstance(positions, slice) else positions[close]
             distances[close] = self._close(device, block, at, centers, labels[close])
         return distances
@@ -84,7 +82,8 @@ class SparseDistances:
     def center_sums(self, xp: Any, centers: Array) -> CenterSums:
         known = self._center_sums
         if known is None or known.centers is not centers:
-            known = self._center_sums = CenterSums(xp, centers)
+            lengths = self._lengths(xp, centers.reshape(-1, centers.shape[-1]))
+            known = self._center_sums = CenterSums(xp, centers, lengths)
         return known
 
     def squares(self, device: Device, block: SparseBlock, positions: Positions) -> Array:
@@ -101,6 +100,29 @@ class SparseDistances:
         sources = block.sources(positions)
         squares = known[1][sources]
         return squares if block.inverse_norms is None else squares * block.inverse_norms[sources] ** 2
+
+    def _lengths(self, xp: Any, vectors: Array) -> Array:
+        """Squared. The host adds in the order of the CPU kernels."""
+        whole = vectors.shape[1] - vectors.shape[1] % LENGTH_RUN
+
+        def measure(some: Array) -> Array:
+            if xp is not np:
+                return xp.square(some).sum(axis=1)
+            sums = [squared_norms(np, some[:, :whole].reshape(len(some), whole // LENGTH_RUN, LENGTH_RUN))]
+            if whole < some.shape[1]:
+                sums.append(squared_norms(np, some[:, None, whole:]))
+            return np.concatenate(sums, axis=1).sum(axis=1)
+
+        return xp.concatenate([measure(vectors[run]) for run in runs_of(len(vectors), 4)])
+
+    def _own_products(
+        self, block: SparseBlock, positions: Positions, centers: Array, labels: Array, rows: Compressed | None
+    ) -> Array:
+        """With all centres end to end as one vector, a product meets each row with its own."""
+        rows = block.entries(positions) if rows is None else rows
+        cells = rows.cells(block.xp, labels, block.n_features, np.int32 if centers.size < 2**31 else np.int64)
+        spread = Compressed(rows.data.astype(np.float64, copy=False), cells, rows.starts, centers.size)
+        return self.product(spread, centers.reshape(-1, 1))[:, 0]
 
     def _close(self, device: Device, block: SparseBlock, positions: Array, centers: Array, labels: Array) -> Array:
         """Differences in a row's own columns, plus what the centre has in the others, which is found by subtraction.

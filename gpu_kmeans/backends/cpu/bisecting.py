@@ -1,0 +1,138 @@
+"""Bisecting on the CPU kernels: the seeds of splits, and whole splits of leaves that are small or many."""
+
+import numpy as np
+
+from gpu_kmeans.backends.arrays import plane_splits
+from gpu_kmeans.backends.arrays.backend import ArrayBackend
+from gpu_kmeans.backends.block import Block
+from gpu_kmeans.backends.copies import keeps_copy
+from gpu_kmeans.backends.cpu.arguments import LANES, Means, Packed, Sums, padded
+from gpu_kmeans.backends.cpu.bisecting_arguments import LEAF_TILE, LeafScratch, Leaves, Samples
+from gpu_kmeans.backends.cpu.launch import Launch, rows_of
+from gpu_kmeans.backends.cpu.lazy import LazyKernels
+from gpu_kmeans.backends.cpu.library import KernelSet, Library
+from gpu_kmeans.backends.device import HOST, HostDevice
+from gpu_kmeans.backends.fixed_point import FixedPointScale
+from gpu_kmeans.backends.shift_scale import shift_scale_of
+from gpu_kmeans.backends.splits import Splits
+from gpu_kmeans.backends.work import assignment_work
+
+# These count a leaf's `assignment_work` for one centre, and affect only speed.
+SMALL_LEAF = 1 << 20  # up to here, one thread is quicker than Python's steps on several
+LARGEST_LEAF = 1 << 23  # Ctrl-C waits for a task
+UNEVEN = 1.5  # the largest leaf may be so many times a thread's share
+TYPICAL_ITERATIONS = 8
+
+
+def split_samples(samples: np.ndarray) -> np.ndarray:
+    """On the calling thread, since samples are shared out among threads already."""
+    library = BISECTING_KERNELS.get(samples.size)
+    return plane_splits.split_samples(np, samples) if library is None else _split_samples(library, samples)
+
+
+def _split_samples(library: Library, samples: np.ndarray) -> np.ndarray:
+    n_segments, count, width = samples.shape
+    seeds, scratch = np.empty((n_segments, 2, width)), np.empty((width + count, plane_splits.PLANES))
+    arguments = Samples(np.ascontiguousarray(samples), count, width, seeds, scratch, scratch[width:])
+    Launch(library, "split_sample", n_segments, 16 * samples.size, 1).run((Packed(arguments),))
+    return seeds
+
+
+def split_at_once(
+    device: HostDevice,
+    block: Block,
+    fixed_point: FixedPointScale,
+    seeds: np.ndarray,
+    max_iter: int,
+    cost_tol: np.ndarray,
+) -> Splits | None:
+    most_rows, width = int(block.sizes.max()), block.n_features
+    largest, total = assignment_work(most_rows, width, 1), assignment_work(block.n_rows, width, 1)
+    n_threads = device.n_threads()
+    if largest > min(LARGEST_LEAF, max(SMALL_LEAF, UNEVEN * total / n_threads)):
+        return None
+    tile_bytes = 4 * _tile_values(most_rows, width) * min(n_threads, block.n_segments)
+    is_small = tile_bytes <= min(device.chunk_bytes, device.spare_bytes / 2)
+    if not (is_small or keeps_copy(device, block, tile_bytes)) or not (library := BISECTING_KERNELS.get(2 * total)):
+        return None
+    return _split_leaves(library, n_threads, block, fixed_point, seeds, max_iter, cost_tol)
+
+
+def _tile_values(n_rows: int, width: int) -> int:
+    return padded(n_rows, LEAF_TILE) * (width + 1) + LANES * LEAF_TILE
+
+
+def _split_leaves(
+    library: Library,
+    max_threads: int,
+    block: Block,
+    fixed_point: FixedPointScale,
+    seeds: np.ndarray,
+    max_iter: int,
+    cost_tol: np.ndarray,
+) -> Splits | None:
+    """None if a cluster falls empty, as only `lloyd` refills one."""
+    (n_segments, k, width), n_rows = seeds.shape, block.n_rows
+    cycles = assignment_work(n_rows, width, min(max_iter, TYPICAL_ITERATIONS))
+    launch = Launch(library, "split_leaf", n_segments, cycles, max_threads)
+    # Each thread starts on its share of the largest leaves, so that all end together.
+    by_size = np.argsort(-block.sizes)
+    turns = np.concatenate([by_size[thread :: launch.n_threads] for thread in range(launch.n_threads)][::-1])
+    centers, figures = np.array(seeds, order="C"), np.zeros((n_segments * k, 4))
+    order, labels, recorded = np.zeros((3, n_rows), np.int32)
+    costs = np.empty(n_rows) if k == 1 else None
+    runs = (
+        turns,
+        block.offsets.astype(np.int64, copy=False),
+        k,
+        min(max_iter, 2**62),
+        cost_tol,
+        block.metric.cost_factor,
+    )
+    leaves = Leaves(*runs, centers, order, costs, figures, labels, recorded)
+    most_rows = int(block.sizes[by_size[0]]) if k == 2 else 0
+    own = [_scratch(block, fixed_point, k, most_rows) for _ in range(launch.n_threads)]
+    launch.run((rows_of(block), Packed(leaves)), own)
+    sizes, weights, sse, n_iter = figures.T.copy()
+    if not n_iter.all():
+        return None
+    return Splits(centers, order, costs, sizes.astype(np.int64), weights, sse, n_iter.astype(np.int64))
+
+
+def _scratch(block: Block, fixed_point: FixedPointScale, k: int, most_rows: int) -> tuple[Packed, ...]:
+    """One thread's sums, and its other arguments."""
+    width = block.n_features
+    line = padded(width + 1, LANES)
+    cells = np.empty(k * fixed_point.n_digits * line, np.int64)
+    scales = 2.0**fixed_point.bits, fixed_point.value_scale, fixed_point.weight_scale
+    lines, floats = np.empty((5, line)), np.empty(line + _tile_values(most_rows, width), np.float32)
+    return (
+        Packed(Sums(cells, 1, len(cells), k, fixed_point.n_digits, *scales)),
+        Packed(Means(lines[0], width, block.precision == np.float32, block.spherical, lines[1])),
+        Packed(LeafScratch(floats[line:], lines[2], floats, lines[3:])),
+    )
+
+
+def _check(library: Library) -> None:
+    """Seeds, and two iterations from them, must have array code's bits."""
+    rows = np.random.default_rng(0).normal(size=(300, 21)).astype(np.float32)
+    block, backend, active = Block(np, rows, rows.dtype, np.array([0, 300])), ArrayBackend(HOST), np.ones(1, bool)
+    with HOST.activate():
+        seeds = plane_splits.split_samples(np, block.read(slice(170))[None])
+        agrees = np.array_equal(_split_samples(library, block.read(slice(170))[None]), seeds)
+        magnitudes = backend.magnitudes(block)
+        fixed_point = FixedPointScale.covering(block, magnitudes, None)
+        found = _split_leaves(library, 1, block, fixed_point, seeds, 2, np.zeros(1))
+        assigner = backend.assigner(block, shift_scale_of(block, magnitudes.largest, np.asarray), 2, reused=True)
+        sums, centers = backend.cluster_sums(block, fixed_point, 2), seeds
+        for _ in range(2):
+            sums.assign_and_record(assigner, centers, active)
+            centers = sums.update(centers, active).centers
+        order = np.argsort(assigner.assign(centers, active), kind="stable")
+    if not (agrees and found and np.array_equal(found.centers, centers) and np.array_equal(found.order, order)):
+        raise RuntimeError(f"the bisecting kernels for {library.target.cpu} disagree with array code")
+
+
+BISECTING_KERNELS = LazyKernels(
+    KernelSet(("backends.cpu.bisecting_kernels.split_sample", "backends.cpu.bisecting_kernels.split_leaf"), _check)
+)

@@ -1,0 +1,42 @@
+"""What the bisecting kernels are given, beside the tuples of `arguments.py`."""
+
+from typing import NamedTuple
+
+from gpu_kmeans.backends.cpu.arguments import Float32s, Float64s, Int32s, Int64s
+
+LEAF_TILE = 32  # rows of a leaf that are scored at once
+
+
+class Samples(NamedTuple):
+    values: Float64s  # (segments, count, features), which are overwritten
+    count: int
+    n_features: int
+    seeds: Float64s  # (segments, 2, features): the result
+    normals: Float64s  # scratch: (features, planes)
+    sides: Float64s  # scratch: (count, planes)
+
+
+class Leaves(NamedTuple):
+    """Each segment's run of Lloyd's algorithm, and the fields of `Splits`."""
+
+    turns: Int64s  # (segments,): the segment of each task
+    offsets: Int64s  # (segments + 1,)
+    k: int  # 1 or 2
+    max_iter: int
+    cost_tol: Float64s  # (segments,)
+    cost_factor: float
+    centers: Float64s  # (segments, k, features): the seeds, and then the result
+    order: Int32s  # (rows,)
+    costs: Float64s  # (rows,), or None
+    figures: Float64s  # (segments * k, 4): size, weight, SSE and iterations, which stay 0 if a cluster fell empty
+    labels: Int32s  # scratch: (rows,), counted within the segment
+    recorded: Int32s  # scratch: (rows,)
+
+
+class LeafScratch(NamedTuple):
+    """One thread's."""
+
+    tiles: Float32s  # (tiles, features + 1, LEAF_TILE), and LANES more lines
+    origin: Float64s  # (features padded to LANES,)
+    normal: Float32s  # likewise
+    moved_centers: Float64s  # (k, features)

@@ -1,0 +1,123 @@
+"""Mini-batch steps on the CPU kernels. The buffers and launches are made once, for all batches of a fit."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from gpu_kmeans.backends.arrays.backend import ArrayBackend
+from gpu_kmeans.backends.arrays.running_means import ONE_SEGMENT, ArrayBatchSteps
+from gpu_kmeans.backends.batch_steps import Absorbed, Averages, BatchSteps
+from gpu_kmeans.backends.block import Block
+from gpu_kmeans.backends.cpu.arguments import LANES, Packed, padded
+from gpu_kmeans.backends.cpu.launch import Launch, rows_of
+from gpu_kmeans.backends.cpu.lazy import LazyKernels
+from gpu_kmeans.backends.cpu.library import KernelSet, Library
+from gpu_kmeans.backends.cpu.minibatch_arguments import Batch, Members, Running
+from gpu_kmeans.backends.device import HOST, HostDevice
+from gpu_kmeans.backends.fixed_point import FixedPointScale
+from gpu_kmeans.backends.protocol import Assigner, Backend
+from gpu_kmeans.backends.shift_scale import ShiftScale, shift_scale_of
+from gpu_kmeans.backends.work import assignment_work
+
+TYPICAL_STEPS = 32  # a batch counts so many times when kernels are weighed against their loading or compiling
+
+
+class Absorber:
+    """Launches a kernel that takes batches like `block` into the averages of k clusters."""
+
+    def __init__(self, device: HostDevice, library: Library, kernel: str, block: Block, k: int) -> None:
+        n_rows, width = block.n_rows, block.n_features
+        cycles = n_rows * (2 * block.row_width + 30) + k * (3 * width + n_rows / 8)
+        most_threads = min(device.n_threads(), max(1, device.spare_bytes / 4 / (4 * n_rows + 16 * width)))
+        self._launch = Launch(library, kernel, k, cycles, int(most_threads))
+        self._layout = width, block.precision == np.float32, block.spherical
+        self._members = []
+        for _ in range(self._launch.n_threads):
+            sums, origin = np.zeros((2, padded(width, LANES) + LANES))  # a cache line apart
+            members = Members(np.empty(n_rows, np.int32), sums, origin if kernel == "absorb_rows" else None)
+            self._members.append((Packed(members),))
+
+    def run(self, rows: Packed, labels: np.ndarray, averages: Averages, costs: np.ndarray | None) -> float:
+        """Change `averages` in place, and return the means' squared shift."""
+        shifts = np.empty(len(averages.counts))
+        batch, running = Batch(labels, len(labels), costs), Running(*averages, shifts, *self._layout)
+        self._launch.run((rows, Packed(batch), Packed(running)), self._members)
+        return float(shifts.sum())
+
+
+class KernelBatchSteps(ArrayBatchSteps):
+    """Its block has an index of its own, which `over` overwrites, so that one assigner serves every batch."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        library: Library,
+        block: Block,
+        shift_scale: ShiftScale,
+        fixed_point: FixedPointScale,
+        k: int,
+    ) -> None:
+        if block.index is not None:
+            block = replace(block, index=block.index.copy())
+        super().__init__(backend, block, shift_scale, fixed_point, k)
+        assert isinstance(backend.device, HostDevice)
+        self._library, self._rows = library, rows_of(block)
+        self._absorber = Absorber(backend.device, library, "absorb_rows", block, k)
+
+    @cached_property
+    def _assigner(self) -> Assigner:
+        return self.backend.assigner(self.block, self.shift_scale, self.k, reused=False)  # it keeps nothing of a row
+
+    def over(self, block: Block) -> Self:
+        if block.values is self.block.values and block.index is not None and self.block.index is not None:
+            self.block.index[:] = block.index
+            return self
+        return type(self)(self.backend, self._library, block, self.shift_scale, self.fixed_point, self.k)
+
+    def nearest(self, centers: np.ndarray) -> np.ndarray:
+        return self._assigner.assign(centers, ONE_SEGMENT)
+
+    def absorb(self, labels: np.ndarray, before: Averages) -> Absorbed:
+        squares = np.empty(len(labels))
+        shift = self._absorber.run(self._rows, labels, before, squares)
+        costs = self.block.metric.costs(squares)
+        return Absorbed(before, costs, self._sse(costs), shift)
+
+
+def batch_steps(
+    backend: Backend, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int
+) -> BatchSteps:
+    library = MINIBATCH_KERNELS.get(TYPICAL_STEPS * assignment_work(block.n_rows, block.n_features, 1))
+    if library is None:
+        return ArrayBatchSteps(backend, block, shift_scale, fixed_point, k)
+    return KernelBatchSteps(backend, library, block, shift_scale, fixed_point, k)
+
+
+def absorb_twice(steps: BatchSteps, centers: np.ndarray) -> list[np.ndarray | float]:
+    """For a check: all that a first step and a later one give."""
+    averages, results = Averages(centers.copy(), centers[None].copy(), np.zeros(len(centers))), []
+    for _ in range(2):
+        averages, *figures = steps.absorb(steps.nearest(averages.centers), averages)
+        results += [*map(np.copy, averages), *figures]
+    return results
+
+
+def _check(library: Library) -> None:
+    random, k = np.random.default_rng(0), 5
+    rows = random.normal(size=(150, 21)).astype(np.float32)
+    block, backend = Block(np, rows, rows.dtype, np.array([0, 150]), weights=random.random(150)), ArrayBackend(HOST)
+    with HOST.activate():
+        magnitudes = backend.magnitudes(block)
+        scales = (
+            shift_scale_of(block, magnitudes.largest, np.asarray),
+            FixedPointScale.covering(block, magnitudes, None),
+        )
+        expected = absorb_twice(ArrayBatchSteps(backend, block, *scales, k), block.read(slice(k)))
+        found = absorb_twice(KernelBatchSteps(backend, library, block, *scales, k), block.read(slice(k)))
+    if not all(map(np.array_equal, found, expected)):
+        raise RuntimeError(f"the mini-batch step for {library.target.cpu} disagrees with array code")
+
+
+MINIBATCH_KERNELS = LazyKernels(KernelSet(("backends.cpu.minibatch_kernels.absorb_rows",), _check))
