@@ -95,5 +95,6 @@ def typed(value: Any, kind: Any, xp: Any) -> Any:
     if get_origin(kind) is list:
         return [typed(part, get_args(kind)[0], xp) for part in value]
     if hasattr(kind, "_fields"):
-        return kind(**{name: typed(value[name], hint, xp) for name, hint in get_type_hints(kind).items()})
+        fields = kind._field_defaults | value  # a field that is newer than the checkpoint has a default
+        return kind(**{name: typed(fields[name], hint, xp) for name, hint in get_type_hints(kind).items()})
     return value
