@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -104,7 +103,7 @@ class RowSource(ABC):
         """What a message should add to the number of this row."""
         return ""
 
-    def files(self) -> list[tuple[Path, object]] | None:
+    def files(self) -> list[tuple[Any, object]] | None:
         """The files whose contents alone decide the rows, each with the choice of its columns. None if unknown."""
         return None
 
@@ -169,7 +168,7 @@ class JoinedSource(RowSource):
         for part in self._parts:
             part.check_exact()
 
-    def files(self) -> list[tuple[Path, object]] | None:
+    def files(self) -> list[tuple[Any, object]] | None:
         found = [part.files() for part in self._parts]
         return None if None in found else [file for files in found for file in files or ()]
 

@@ -1,1 +1,1 @@
-"""File names, safe writes and images."""
+"""File names and URLs, safe writes, object stores and images."""

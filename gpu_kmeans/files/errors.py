@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+
+from gpu_kmeans.files.downloads import ChangedError
+from gpu_kmeans.files.paths import FilePath
+from gpu_kmeans.files.remote import RemotePath
 
 
 @contextmanager
-def unchanged(path: Path, stamp: tuple[int, int] | None = None) -> Iterator[None]:
+def unchanged(path: FilePath, stamp: tuple[int, object] | None = None) -> Iterator[None]:
     """Raise a ValueError if the file is written to during the block, or has been since it had `stamp`."""
     stamp = stamp or stamp_of(path)
 
     def check() -> None:
         if stamp_of(path) != stamp:
-            raise ValueError("it has changed since it was opened")
+            raise ChangedError
 
     check()
     try:
@@ -24,7 +27,7 @@ def unchanged(path: Path, stamp: tuple[int, int] | None = None) -> Iterator[None
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def naming(path: FilePath) -> Iterator[None]:
     """Name the file in whatever goes wrong with it."""
     try:
         yield
@@ -36,7 +39,9 @@ def naming(path: Path) -> Iterator[None]:
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 
-def stamp_of(path: Path) -> tuple[int, int]:
-    """The size and the time of the last write."""
+def stamp_of(path: FilePath) -> tuple[int, object]:
+    """The size and the time of the last write. A remote path keeps its first, and checks each range as it comes."""
+    if isinstance(path, RemotePath):
+        return path.stat().st_size, path.stat().version
     status = path.stat()
     return status.st_size, status.st_mtime_ns

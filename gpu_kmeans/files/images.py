@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
 
-from gpu_kmeans.files.paths import PathLike, atomic_output, check_output
+from gpu_kmeans.files.paths import PathLike, as_path, atomic_output, check_output
 
 _PNG_UNITS = 100_000  # a PNG holds its gamma and chromaticities as whole numbers of these parts
 _SRGB_GAMMA = 0.45455
@@ -28,9 +28,11 @@ def read_image(source: PathLike | Image.Image | np.ndarray) -> Image.Image:
         return _as_seen(_from_array(source))
     if isinstance(source, Image.Image):
         return _as_seen(source)
+    source = as_path(source)
     try:
-        with Image.open(source) as image:
-            return _as_seen(_with_exact_transparency(image, source))
+        content = source if isinstance(source, Path) else io.BytesIO(source.read_bytes())
+        with Image.open(content) as image:
+            return _as_seen(_with_exact_transparency(image, content))
     except UnidentifiedImageError as error:
         raise ValueError(f"{source}: it is not an image in a known format") from error
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
@@ -55,7 +57,7 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray((pixels if white == 255 else np.rint(pixels * np.float32(255 / white))).astype(np.uint8))
 
 
-def _with_exact_transparency(image: Image.Image, source: PathLike) -> Image.Image:
+def _with_exact_transparency(image: Image.Image, source: Path | io.BytesIO) -> Image.Image:
     """A PNG names its transparent colour at its own bit depth, and Pillow changes the depth of its pixels alone."""
     if not isinstance(image, PngImagePlugin.PngImageFile) or "transparency" not in image.info:
         return image
@@ -64,7 +66,7 @@ def _with_exact_transparency(image: Image.Image, source: PathLike) -> Image.Imag
         image.info["transparency"] = transparent * _GREY_FACTORS[layout]
     if layout != "RGB;16B":
         return image
-    with PngImagePlugin.PngImageFile(source) as low_bytes:
+    with Image.open(source) as low_bytes:
         low_bytes.tile = [tile._replace(args="RGB;16L") for tile in low_bytes.tile]
         values = np.asarray(image).astype(np.uint16) << 8 | np.asarray(low_bytes)
     del image.info["transparency"]
@@ -131,8 +133,9 @@ def _with_srgb_curve(image: Image.Image, gamma: float) -> Image.Image:
 
 
 def check_png_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
+    path = as_path(path)
     check_output(path, inputs)
-    if Path(path).suffix.lower() != ".png":
+    if path.suffix.lower() != ".png":
         raise ValueError(f"cannot write {path}: the result is an indexed PNG, so the name must end in .png")
 
 

@@ -8,13 +8,17 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
+from gpu_kmeans.files.errors import naming
 from gpu_kmeans.files.npy import read_npy_header
-from gpu_kmeans.files.paths import PathLike, atomic_output
+from gpu_kmeans.files.paths import PathLike, as_path, atomic_output, is_name
 from gpu_kmeans.version import __version__
+
+FileOrName: TypeAlias = PathLike | BinaryIO
 
 DOCUMENT = "model.json"
 _ZIP_START, _PICKLE_START = b"PK\x03\x04", b"\x80"
@@ -27,11 +31,27 @@ _FREE_BYTES, _EXPANSION, _LABEL_EXPANSION = 1 << 22, 64, 1032
 
 
 def write_archive(
-    path: PathLike, document: Mapping[str, Any], arrays: Mapping[str, np.ndarray], *, quick: bool = False
+    target: FileOrName, document: Mapping[str, Any], arrays: Mapping[str, np.ndarray], *, quick: bool = False
 ) -> None:
     """Members carry no date, so that the same contents give the same bytes. `quick` skips indenting and deflating."""
+    if is_name(target):
+        with atomic_output(target) as temporary:
+            _write_members(temporary, document, arrays, quick)
+        return
+    stream = _binary(target, "write")
+    content = io.BytesIO()  # `zipfile` seeks backwards, which a pipe or an upload cannot
+    _write_members(content, document, arrays, quick)
+    rest = content.getvalue()
+    while rest:  # an unbuffered file may take a part
+        count = stream.write(rest)
+        rest = rest[count:] if isinstance(stream, io.RawIOBase) else b""
+
+
+def _write_members(
+    file: Path | BinaryIO, document: Mapping[str, Any], arrays: Mapping[str, np.ndarray], quick: bool
+) -> None:
     text = json.dumps(document, indent=None if quick else 1)
-    with atomic_output(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(DOCUMENT), text, _method(len(text)))
         for name, array in arrays.items():
             member = zipfile.ZipInfo(f"{name}.npy")
@@ -39,6 +59,17 @@ def write_archive(
                 member.compress_type = zipfile.ZIP_DEFLATED if name == "labels" else _method(array.nbytes)
             with archive.open(member, "w", force_zip64=True) as stream:
                 np.lib.format.write_array(stream, array, allow_pickle=False)
+
+
+def _binary(file: Any, method: str) -> BinaryIO:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, method):
+        raise TypeError(f"expected a path, a URL or a file that is open in binary mode, not {type(file).__name__}")
+    return file
+
+
+def name_of(source: FileOrName) -> str:
+    """What messages call it."""
+    return str(as_path(source)) if is_name(source) else "the file object"
 
 
 def _method(n_bytes: int) -> int:
@@ -90,10 +121,17 @@ def _check_header(member: zipfile.ZipInfo, start: io.BytesIO) -> None:
         raise ValueError(f"{member.filename} has {member.file_size:,} bytes, which do not fit its shape {shape}")
 
 
+def is_whole(path: PathLike) -> bool:
+    """Whether the archive was written to its end."""
+    with _seekable(path) as stream:
+        return zipfile.is_zipfile(stream)
+
+
 @contextmanager
-def open_archive(path: PathLike, what: str = "saved model") -> Iterator[Archive]:
-    with open(path, "rb") as stream:
-        start = stream.read(len(_ZIP_START))
+def open_archive(source: FileOrName, what: str = "saved model") -> Iterator[Archive]:
+    path = name_of(source)
+    with _seekable(source) as stream:
+        start, size = stream.read(len(_ZIP_START)), stream.seek(0, os.SEEK_END)
         if start != _ZIP_START:
             hint = "it is empty" if not start else "it was not written by save"
             hint = "it looks like a pickle, which load never opens" if start[:1] == _PICKLE_START else hint
@@ -102,10 +140,21 @@ def open_archive(path: PathLike, what: str = "saved model") -> Iterator[Archive]
             if not zipfile.is_zipfile(stream):
                 raise EOFError("its end is missing")
             members = zipfile.ZipFile(stream)
-            if sum(member.compress_size for member in members.infolist()) > os.fstat(stream.fileno()).st_size:
+            if sum(member.compress_size for member in members.infolist()) > size:
                 raise EOFError("its members claim more bytes than it has")
         with members:
             yield Archive(path, members, what)
+
+
+def _seekable(source: FileOrName) -> BinaryIO:
+    """All but a local file are read first, so that a failing network is not taken for damage."""
+    if not is_name(source):
+        return io.BytesIO(_binary(source, "read").read())
+    path = as_path(source)
+    if isinstance(path, Path):
+        return path.open("rb")
+    with naming(path):
+        return io.BytesIO(path.read_bytes())
 
 
 class DamagedFileError(ValueError):

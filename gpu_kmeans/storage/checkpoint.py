@@ -1,9 +1,8 @@
-"""A fit's progress on disk: when it is saved, and how it is resumed. docs/contributing/formats.md has the format."""
+"""A fit's stored progress: when it is saved, and how it is resumed. docs/contributing/formats.md has the format."""
 
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from pathlib import Path
 from time import monotonic
 from typing import Any, TypeAlias
 
@@ -13,11 +12,11 @@ from sklearn.utils import check_random_state
 from gpu_kmeans.algorithms.tree import Tree
 from gpu_kmeans.datasets.progress import Progress, Stage, State
 from gpu_kmeans.datasets.protocol import Dataset
-from gpu_kmeans.files.paths import PathLike
+from gpu_kmeans.files.paths import FilePath, PathLike
 from gpu_kmeans.inputs.exchange import Unwrapped
 from gpu_kmeans.reporting import warn_user
 from gpu_kmeans.storage.archive import check_version, entries_checked, open_archive, write_archive
-from gpu_kmeans.storage.checkpoint_folder import checkpoint_path, claimed
+from gpu_kmeans.storage.checkpoint_folder import NAME, CheckpointFolder, InUseError, claimed, folder_path
 from gpu_kmeans.storage.fingerprint import Fingerprint, MismatchError
 from gpu_kmeans.storage.states import Packer, typed, unpack
 from gpu_kmeans.version import __version__
@@ -50,10 +49,10 @@ def fit_resumably(
 ) -> None:
     """Set the estimator's fitted attributes, by as much of `fit` as its checkpoint leaves to do."""
     given = check_random_state(estimator.random_state)
-    with claimed(estimator.checkpoint) as path:
+    with claimed(estimator.checkpoint) as folder:
         # The fit draws from a copy, so that after an interrupt the same call starts from the same random state.
         generator = copy.deepcopy(given)
-        checkpoint = Checkpoint(path, fingerprint, generator)
+        checkpoint = Checkpoint(folder, fingerprint, generator)
         if not checkpoint.restore(estimator, rows):
             with load() as data, checkpoint.following(data) as followed:
                 fit(followed, rows, generator)
@@ -64,9 +63,11 @@ def fit_resumably(
 
 def saved_facts(folder: PathLike) -> dict[str, str]:
     """The parameters, in words, of the fit that has its checkpoint in `folder`. Empty if none can be read."""
-    path = checkpoint_path(folder)
-    with suppress(OSError, ValueError, KeyError, TypeError), open_archive(path, "checkpoint") as archive:
-        return dict(archive.document()["fit"]["facts"])
+    path = folder_path(folder)
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if (latest := CheckpointFolder(path).latest) is not None:
+            with open_archive(latest, "checkpoint") as archive:
+                return dict(archive.document()["fit"]["facts"])
     return {}  # the fit itself says what is wrong with a damaged one
 
 
@@ -75,8 +76,9 @@ class Checkpoint(Progress):
 
     kept = True
 
-    def __init__(self, path: Path, fingerprint: Fingerprint, generator: np.random.RandomState) -> None:
-        self._path, self._generator, self.resumed = path, generator, path.exists()
+    def __init__(self, folder: CheckpointFolder, fingerprint: Fingerprint, generator: np.random.RandomState) -> None:
+        self._folder, self._generator, self.resumed = folder, generator, folder.latest is not None
+        self._path = path = folder.latest or folder.path / NAME  # for messages
         self._opened, self._unsaved, self._warned, self._due = 0, False, False, np.inf
         self._xp: Any = np
         if not self.resumed:
@@ -129,7 +131,10 @@ class Checkpoint(Progress):
             result.pop("labels", None)  # they are lazy, and any that are here are an earlier fit's
         self._content = self._content | {"stages": [], "result": result, "random": self._random()}
         self._unsaved = True
-        self._save()
+        try:
+            self._save()
+        except InUseError as error:
+            warn_user(f"The result was not saved, since {error}.", RuntimeWarning)
 
     def stage(self, name: str, kind: type[State]) -> Stage[State]:
         entries, slot = self._content["stages"], self._opened
@@ -169,7 +174,8 @@ class Checkpoint(Progress):
         start, packer = monotonic(), Packer()
         header = {"format": FORMAT, "version": VERSION, "written_by": __version__}
         try:
-            write_archive(self._path, header | packer.pack(self._content), packer.arrays, quick=True)
+            with self._folder.saving() as path:
+                write_archive(path, header | packer.pack(self._content), packer.arrays, quick=True)
             self._unsaved = self._warned = False
         except (OSError, ValueError) as error:
             if not self._warned:
@@ -190,7 +196,7 @@ class _KeptStage(Stage[State]):
         self._checkpoint.enter(self._slot, self._name, state)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: FilePath) -> dict[str, Any]:
     try:
         with open_archive(path, "checkpoint") as archive:
             document = archive.document()

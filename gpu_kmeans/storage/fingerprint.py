@@ -18,6 +18,8 @@ from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.datasets.source import RowSource
 from gpu_kmeans.datasets.windows import StreamedRows
+from gpu_kmeans.files.paths import FilePath
+from gpu_kmeans.files.remote import RemotePath
 from gpu_kmeans.inputs.checks import check_weights, host_centers
 from gpu_kmeans.inputs.checksums import row_checksums, value_checksums
 from gpu_kmeans.inputs.exchange import Unwrapped, unwrap
@@ -136,15 +138,18 @@ def _settled_stamp(values: Any) -> str | None:
     files = values.files() if isinstance(values, RowSource) else None
     if files is None:
         return None
-    stamps = []
-    for path, columns in files:
-        status = path.stat()
-        if time.time() - max(status.st_mtime, status.st_ctime) < SETTLING_SECONDS:
-            return None
-        stamps.append(
-            (str(path.resolve()), columns, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        )
-    return _short(stamps)
+    stamps = [_file_stamp(path, columns) for path, columns in files]
+    return None if None in stamps else _short(stamps)
+
+
+def _file_stamp(path: FilePath, columns: object) -> tuple[object, ...] | None:
+    if isinstance(path, RemotePath):
+        entry = path.stat()
+        return None if entry.version is None else (str(path), columns, entry.st_size, entry.version)
+    status = path.stat()
+    if time.time() - max(status.st_mtime, status.st_ctime) < SETTLING_SECONDS:
+        return None
+    return str(path.resolve()), columns, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _describe_weights(sample_weight: Any, n_rows: int) -> str:

@@ -267,9 +267,7 @@ def test_checkpoints_of_earlier_releases_open(name, resume):
     assert model.inertia_ == pytest.approx(expected["inertia"], rel=1e-12)
 
 
-@pytest.mark.parametrize(
-    "url", ["memory://bucket/run", Path("s3://bucket/run"), "dbfs:/run", "cache::gs://b", "file:///r"]
-)
+@pytest.mark.parametrize("url", [Path("s3://bucket/run"), "dbfs:/run", Path("cache::gs://b")])
 def test_a_url_is_not_taken_for_a_local_folder(url, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ValueError, match="it is a URL"):
