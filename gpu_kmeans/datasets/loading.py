@@ -10,8 +10,9 @@ from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.metric import DistanceFunction
 from gpu_kmeans.backends.protocol import Backend
-from gpu_kmeans.backends.sparse.backend import SparseBackend
+from gpu_kmeans.backends.sparse.selection import sparse_backend
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
+from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.errors import RowError
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.placement import default_limit, limited, place
@@ -66,7 +67,7 @@ def load_dataset(
     backend = limited(backend, n_rows, memory_limit)
     block: Block
     if is_compressed(values):
-        backend = SparseBackend(backend)
+        backend = sparse_backend(backend, assignment_work(n_rows, count_values(values) // n_rows, n_clusters))
         entries, columns, starts = map(backend.device.upload, (values.data, values.indices, values.indptr))
         block = SparseBlock(
             backend.device.xp, Compressed(entries, columns, starts, values.shape[1]), precision, np.array([0, n_rows])
