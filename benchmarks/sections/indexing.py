@@ -52,7 +52,8 @@ def shortlist(bench: Bench) -> Iterator[Case]:
 
     With `--embeddings`, at k=1,024: 20 iterations from drawn rows, beside the flat mode. The baseline is our Lloyd from
     the same rows. Recall is that of the 10 nearest neighbours of 1,000 held-out rows, in the 8 nearest lists.
-    At k=16,384: 10 iterations from two levels, beside the hierarchical mode with its defaults.
+    At k=16,384: 5 iterations from two levels, beside the hierarchical mode, which takes as many at its fine level.
+    It then labels the rows exactly by `assign`, or roughly by `assign_training_points`.
     """
     workload = bench.scaled(MANY_CENTERS)
     sets = [(str(workload), workload.generate(bench.xp))]
@@ -63,19 +64,20 @@ def shortlist(bench: Bench) -> Iterator[Case]:
             sets.append((f"embeddings, {len(X):,} x {X.shape[1]}, k={workload.clusters}", bench.xp.asarray(X)))
     for name, X in sets:
         k = workload.clusters
-        ours = our_fit(bench, X, k, algorithm="shortlist", max_iter=10)
+        ours = our_fit(bench, X, k, algorithm="shortlist", max_iter=5)
         if bench.on_gpu:
-            yield Case(name, ours, [peer.fit(bench.xp, X, X[:k], 10) for peer in installed()])
+            yield Case(name, ours, [peer.fit(bench.xp, X, X[:k], 5) for peer in installed()])
         else:
-            yield Case(name, ours, [_two_level_peer(X, k)], Targets(1, sse_ratio=1))
+            yield Case(name, ours, [_two_level_peer(X, k, "assign")], Targets(1, sse_ratio=1))
+            yield Case(f"{name}, its rough labels", ours, [_two_level_peer(X, k, "assign_training_points")])
 
 
-def _two_level_peer(X: np.ndarray, k: int) -> Entry:
+def _two_level_peer(X: np.ndarray, k: int, labelling: str) -> Entry:
     def run(seed: int) -> Any:
         options = {"hierarchical": True, "sampling_fraction": 1.0, "seed": seed}
         model = import_module("superkmeans").SuperKMeans(k, X.shape[1], **options)
         centers = model.train(X)
-        return centers, model.assign_training_points(X, centers).astype(np.int32)
+        return centers, getattr(model, labelling)(X, centers).astype(np.int32)
 
     return Entry("SuperKMeans", run, lambda found: judge_labels(np, X, *found), None)
 

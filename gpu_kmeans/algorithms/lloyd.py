@@ -52,9 +52,19 @@ class Clustering(NamedTuple):
         return records[::-1]
 
 
-def lloyd(data: Dataset, centers: Array, stop: Stopping, on_step: Callable[[Step], None] | None = None) -> Clustering:
-    """Improve (segments, k, features) `centers` until each segment stops. The labels are those of the final centres."""
-    state = data.lloyd_state(centers.shape[1])
+def lloyd(
+    data: Dataset,
+    centers: Array,
+    stop: Stopping,
+    on_step: Callable[[Step], None] | None = None,
+    *,
+    state: LloydState | None = None,
+) -> Clustering:
+    """Improve (segments, k, features) `centers` until each segment stops. The labels are those of the final centres.
+
+    A `state` brings its own rule for labels, such as bounds on the sizes.
+    """
+    state = state or data.lloyd_state(centers.shape[1])
     while True:  # a second time only if a kernel went wrong at some step, and array code has taken over
         final, n_iter, steps = _iterate(state, centers, stop, on_step)
         if (outcome := state.finish()) is not None:

@@ -2,19 +2,17 @@
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array, runs_of
+from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.local import LocalDataset
 
-TABLE_BYTES = 1 << 25  # of the distances that are held at once, unless the memory limit leaves less
+RUN_BYTES = 1 << 25
 
 
 def nearest_rows(data: LocalDataset, centers: Array, m: int) -> Array:
     """The (k, m) positions of one segment's rows, nearest first. The earlier of two equally near rows comes first."""
     xp, k = data.xp, centers.shape[1]
-    row_bytes = 16 * k + 8 * data.row_width  # a streamed run is read into memory
     positions, distances = xp.zeros((k, m), np.int64), xp.full((k, m), np.inf)
-    for run in runs_of(data.n_rows, max(1, int(min(TABLE_BYTES, data.spare_bytes / 4) // row_bytes))):
-        rows = data.subset(xp.arange(run.start, run.stop)).with_shift_scale(data.shift_scale)
+    for run, rows in data.in_runs(RUN_BYTES, row_bytes=16 * k):
         table = rows.pairwise(centers)  # (rows, k)
         if run.start < m:  # nothing is known yet to be too far
             last = min(m, len(table)) - 1

@@ -12,7 +12,7 @@ from gpu_kmeans.datasets.members import cluster_sums
 from gpu_kmeans.datasets.protocol import Dataset, Generators
 
 LEAST_CLUSTERS = 2048
-ITERATIONS = 10  # at each level
+ITERATIONS = 5  # at each level
 # Shares are rounded to this part of the mean share. Coarse clusters with equal shares are clustered in the same passes.
 STEPS_PER_SHARE = 8
 

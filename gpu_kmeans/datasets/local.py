@@ -1,6 +1,6 @@
 """Rows of one process. Here they are resident, so each pass is one call of the backend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -68,6 +68,12 @@ class LocalDataset(BaseDataset):
     def centered_on(self, centers: np.ndarray, mean_costs: np.ndarray, *, reused: bool) -> Self:
         data = replace(self, block=compacted(self.backend.device, self.block)) if reused else self
         return BaseDataset.centered_on(data, centers, mean_costs, reused=reused)
+
+    def in_runs(self, most_bytes: int, row_bytes: int) -> Iterator[tuple[slice, "LocalDataset"]]:
+        """One segment's rows a run at a time, each resident and with room for `row_bytes` of scratch a row."""
+        room = min(most_bytes, self.spare_bytes / 4)
+        for run in runs_of(self.n_rows, max(1, int(room // (row_bytes + 8 * self.row_width)))):
+            yield run, self.subset(self.xp.arange(run.start, run.stop)).with_shift_scale(self.shift_scale)
 
     def restricted_to(self, shortlists: Array) -> "LocalDataset":
         """The same single segment, whose rows may only go to the centres on their (rows, m) `shortlists`."""

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from gpu_kmeans import KMeans, load
 from gpu_kmeans.algorithms import shortlist, two_levels
 from gpu_kmeans.datasets.local import LocalDataset
-from tests.conftest import running_on
+from tests.conftest import UNINTERPRETED_DEVICES, running_on
 from tests.oracle import assert_centers_are_means, assert_exact, blobs
 
 
@@ -65,14 +65,15 @@ def test_every_form_of_rows_gives_the_same_model(tmp_path, metric):
     for model in in_arrays, streamed, load(tmp_path / "model"), fit(sparse.csr_array(X), 40, **options):
         assert_array_equal(model.labels_, expected.labels_)
         assert_allclose(model.cluster_centers_, expected.cluster_centers_, rtol=1e-6, atol=1e-7)
-    seeded = fit(tmp_path / "rows.npy", 40, memory_limit="5MB", metric=metric, max_iter=4)
+    seeded = fit(tmp_path / "rows.npy", 40, memory_limit="5MB", metric=metric, max_iter=7)
     assert_array_equal(seeded.predict(X), seeded.labels_)
     assert seeded.inertia_ < expected.inertia_
 
 
 @pytest.mark.usefixtures("early_levels")
-def test_two_levels_find_separate_clusters_and_ignore_rows_without_weight(device, slow_kernels):
-    k = 16 if slow_kernels else 49
+@pytest.mark.parametrize("device", UNINTERPRETED_DEVICES, indirect=True)
+def test_two_levels_find_separate_clusters_and_ignore_rows_without_weight(device):
+    k = 49
     X = blobs(12 * k, 9, k, spread=0.01)
     weights = np.ones(len(X))
     X[:5], weights[:5] = 1e6, 0

@@ -48,7 +48,7 @@ def test_ties_go_to_the_lower_number_far_from_the_origin(device):
 
 @pytest.mark.parametrize("m", [1, 9, 60])
 def test_representatives_are_merged_across_runs(monkeypatch, m):
-    monkeypatch.setattr(representatives, "TABLE_BYTES", 7 * (16 * 4 + 8 * 2))
+    monkeypatch.setattr(representatives, "RUN_BYTES", 7 * (16 * 4 + 8 * 2))
     X = np.random.default_rng(1).integers(5, size=(60, 2)).astype(float)
     expected = squared_distances(X, X[:4]).T.argsort(axis=1, kind="stable")[:, :m]
     assert_array_equal(KMeans.from_centers(X[:4]).representatives(X, m), expected)
