@@ -1,6 +1,6 @@
 """A sample of rows and a model's centres on one plane, for drawing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,14 @@ from sklearn.utils import _safe_indexing
 from gpu_kmeans.datasets.loading import is_compressed
 from gpu_kmeans.datasets.source import RowSource
 from gpu_kmeans.inputs.exchange import to_numpy, unwrap
+from gpu_kmeans.layout import shortened
+from gpu_kmeans.text import printable
 
 POWER_ITERATIONS = 12
 # Centres whose spread in a direction is under this share of their widest do not span it.
 FLAT = 1e-6
+# An axis names up to this many columns, of those with over this share of the heaviest one's weight.
+NAMED_COLUMNS, LEAST_WEIGHT, LONGEST_NAME, LONGEST_TITLE = 3, 0.25, 40, 60
 
 
 class Plane(NamedTuple):
@@ -54,13 +58,17 @@ def along_columns(rows: Any, centers: np.ndarray, columns: Sequence[int], names:
     chosen = rows[:, columns]
     chosen, centers = chosen.toarray() if scipy.sparse.issparse(chosen) else chosen, centers[:, columns]
     if len(columns) == 2:
-        return Plane(chosen, centers, (names[columns[0]], names[columns[1]]))
+        return Plane(chosen, centers, (printable(names[columns[0]]), printable(names[columns[1]])))
     heights = np.random.default_rng(0).uniform(-1, 1, (len(chosen), 1))
-    return Plane(np.hstack([chosen, heights]), np.hstack([centers, np.zeros_like(centers)]), (names[columns[0]], ""))
+    titles = printable(names[columns[0]]), ""
+    return Plane(np.hstack([chosen, heights]), np.hstack([centers, np.zeros_like(centers)]), titles)
 
 
-def projected(rows: Any, centers: np.ndarray, sizes: np.ndarray) -> Plane:
-    """The plane in which the clusters lie farthest apart. Where they span less, the rows' own spread fills in."""
+def projected(rows: Any, centers: np.ndarray, sizes: np.ndarray, columns: Mapping[str, slice]) -> Plane:
+    """The plane in which the clusters lie farthest apart. Where they span less, the rows' own spread fills in.
+
+    `columns` gives the features of each column that may name an axis.
+    """
     mean = np.asarray(rows.mean(axis=0)).ravel()
     if scipy.sparse.issparse(rows):
         origin, variance = mean, rows.multiply(rows).sum() / rows.shape[0] - mean @ mean
@@ -74,9 +82,27 @@ def projected(rows: Any, centers: np.ndarray, sizes: np.ndarray) -> Plane:
         basis = np.vstack([basis, _widest_direction(rows, origin, basis)])
     basis = basis * np.sign(basis[[0, 1], np.abs(basis).argmax(axis=1)])[:, None]
     points = rows @ basis.T - basis @ origin
-    first, second = points.var(axis=0) / (variance or np.inf)
-    titles = f"direction 1 ({first:.0%} of the variance)", f"direction 2 ({second:.0%})"
-    return Plane(points, (centers - mean) @ basis.T, titles)
+    shares = points.var(axis=0) / (variance or np.inf)
+    first, second = (
+        f"{_heaviest(basis[axis], columns) or f'direction {axis + 1}'}\n({shares[axis]:.0%} of the variance)"
+        for axis in range(2)
+    )
+    return Plane(points, (centers - mean) @ basis.T, (first, second))
+
+
+def _heaviest(direction: np.ndarray, columns: Mapping[str, slice]) -> str:
+    """The columns that weigh most in a unit vector, and whether those of one number rise or fall along it."""
+    weights = {name: float(np.square(direction[run]).sum()) for name, run in columns.items()}
+    names = sorted(weights, key=weights.__getitem__, reverse=True)[:NAMED_COLUMNS]
+    words = []
+    for name in names:
+        own = direction[columns[name]]
+        if weights[name] > LEAST_WEIGHT * weights[names[0]]:
+            trend = "" if len(own) > 1 else "higher " if own[0] > 0 else "lower "
+            words.append(trend + shortened(name, LONGEST_NAME))
+    while len(", ".join(words)) > LONGEST_TITLE:
+        words.pop()
+    return ", ".join(words)
 
 
 def _widest_direction(rows: Any, origin: np.ndarray, taken: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from gpu_kmeans.segmentation import segment
 from tests import fake_cupy
 from tests.conftest import running_on
 from tests.oracle import blobs, col
+from tests.profiles.helpers import customers
 
 matplotlib.use("Agg")
 X = blobs(200, 5, 3).round()
@@ -110,8 +111,35 @@ def test_convergence_draws_the_history(model):
 def test_the_choice_of_k_is_marked():
     choice = choose_k(X, range(1, 5), random_state=0)
     panels = plot.choice_of_k(choice)
-    np.testing.assert_array_equal(panels[1].lines[0].get_ydata(), choice.silhouette)
+    np.testing.assert_array_equal(panels[1].lines[0].get_ydata(), choice.elbow)
     assert [line.get_xdata()[0] for line in panels[0].lines[1:] if line.get_linestyle() == "-"] == [3]
+
+
+def test_the_limits_that_decide_k_are_drawn():
+    panels = plot.choice_of_k(choose_k(np.random.default_rng(0).normal(size=(99, 4)), range(1, 5), random_state=0))
+    assert [list(ax.lines[-1].get_ydata()) for ax in panels[1:3]] == [[3, 3], [0.6, 0.6]]
+
+
+def test_a_projections_axes_name_the_heaviest_columns():
+    frame = customers()[["plan", "tenure", "charges"]].assign(noise=np.arange(300) // 3 % 2 + 0.5)
+    ax = plot.clusters(segment(frame, 3, categorical="plan").model, frame)
+    titles = f"{ax.get_xlabel()} {ax.get_ylabel()}"
+    assert ["higher tenure" in titles, "charges" in titles, "plan" in titles, "noise" in titles] == [True] * 3 + [False]
+    share = drawn(ax)[0][:, 0].var() / 4  # each of the four columns has a variance of 1
+    assert ax.get_xlabel().endswith(f"({share:.0%} of the variance)")
+
+
+def test_a_profile_is_coloured_by_the_distance_from_the_mean():
+    frame = customers()
+    result = segment(frame, 3, categorical="plan", describe="churn")
+    ax = plot.profile(result.profile())
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    assert labels[:3] == ["churn: Yes", "tenure", "charges"]
+    assert sorted(labels[3:]) == ["plan: free", "plan: monthly", "plan: yearly"]
+    means = frame["tenure"].groupby(result.labels).mean()
+    expected = (means - frame["tenure"].mean()) / frame["tenure"].std(ddof=0)
+    np.testing.assert_allclose(ax.collections[0].get_array()[1], [*expected, 0], atol=1e-5)
+    assert [text.get_text() for text in ax.texts[4:7]] == [f"{mean:.1f}" for mean in means]
 
 
 def test_the_dendrogram_stands_on_the_sse_at_each_k():

@@ -97,4 +97,4 @@ def choose_k(
         click.echo(f"\n{choice}")
         n_rows, n_features = prepared.matrix.shape
         if parameters["algorithm"] == "breathing" and not breathes_by_default(n_rows, n_features, int(choice.ks[-1])):
-            click.echo("On data of this size, fit needs --algorithm breathing to match these scores.")
+            report.say("On data of this size, fit needs --algorithm breathing to match these scores.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -58,15 +59,29 @@ _OWN_OPTIONS = (
 )
 
 
+def _parse_k(context: click.Context, option: click.Parameter, text: str) -> int | str:
+    if text != "auto" and not (text.isdecimal() and int(text) > 0):
+        raise click.BadParameter(f"{text!r} is neither a number from 1 nor auto.")
+    return text if text == "auto" else int(text)
+
+
 @options.reading_options
 @options.run_options
 @options.search_options
 @options.option_group("parameters", *_OWN_OPTIONS)
+@options.reporting_options
 @options.missing_option
 @options.column_options
 @click.command()
 @files_argument
-@click.option("-k", "n_clusters", type=click.IntRange(1), required=True, metavar="K", help="The number of clusters.")
+@click.option(
+    "-k",
+    "n_clusters",
+    callback=_parse_k,
+    required=True,
+    metavar="K",
+    help="The number of clusters, or auto for the best of 2 to 12, as choose-k finds it.",
+)
 @click.option(
     "--algorithm",
     type=click.Choice(list(ESTIMATORS)),
@@ -77,16 +92,22 @@ _OWN_OPTIONS = (
 @options.out_option
 @click.option("--model", type=Path, metavar="FILE", help="Save the model, with its columns and scaling, for predict.")
 @click.option("--plot", type=Path, metavar="FILE", help="Draw the clusters: .png, .svg or .pdf.")
+@click.option(
+    "--plot-profile", type=Path, metavar="FILE", help="Draw the clusters against the columns that tell them apart."
+)
 @options.scheduler_option
+@options.full_option
 @options.json_option
 def fit(
     files: tuple[Path, ...],
-    n_clusters: int,
+    n_clusters: int | str,
     algorithm: str,
     out: Path | None,
     model: Path | None,
     plot: Path | None,
+    plot_profile: Path | None,
     scheduler: str | None,
+    full: bool,
     as_json: bool,
     reading: Keywords,
     preparing: Keywords,
@@ -94,8 +115,9 @@ def fit(
 ) -> None:
     """Cluster the rows of a table.
 
-    FILE is delimited text (which may be gzipped), Parquet or .npy. Parquet and .npy can come in shards, as several
-    names, a folder or a glob, and need not fit in memory.
+    FILE is delimited text, a workbook, JSON Lines, Parquet, Arrow, .npy, .npz, HDF5, safetensors, .fvecs, .bvecs,
+    .fbin or .u8bin. FILE:NAME picks one of several arrays. Binary formats can come in shards, as several names, a
+    folder or a glob, and need not fit in memory.
     """
     from gpu_kmeans.cli import report
     from gpu_kmeans.files.figures import check_figure_output
@@ -106,25 +128,33 @@ def fit(
     estimator, show_progress = _estimator(algorithm, n_clusters, parameters), parameters["verbose"]
     if scheduler is not None and algorithm == "minibatch":
         raise click.UsageError("--scheduler does not go with --algorithm minibatch")
+    options.check_needs_out(out, keep=preparing.get("keep"))
     inputs = report.inputs(files, parameters)
-    check_distinct(out, model, plot)
+    check_distinct(out, model, plot, plot_profile)
     results = [] if out is None else check_results_output(out, inputs)
-    for path, check in ((model, check_output), (plot, check_figure_output)):
+    for path, check in ((model, check_output), (plot, check_figure_output), (plot_profile, check_figure_output)):
         if path is not None:
             check(path, inputs)
-    report.check_apart(files, *results, model, plot)
+    report.check_apart(files, *results, model, plot, plot_profile)
+    if not as_json:
+        warnings.filterwarnings("ignore", "No k stands out")  # the report says so
     with stoppable(parameters.get("checkpoint")), connected(scheduler) as client:
-        result = segment(report.read(files, reading, parameters), estimator, client=client, **preparing)
-        for path, writer in ((model, result.save_model), (out, result.write), (plot, result.plot)):
-            report.write(path, writer, show_progress)
+        table = report.read(files, reading, parameters)
+        report.check_fits(out, table, preparing)
+        result = segment(table, estimator, client=client, **preparing)
+        report.write(model, result.save_model, show_progress)
+        report.write(out, result.write, show_progress)
+        report.write(plot, result.plot, show_progress)
+        report.write(plot_profile, result.plot_profile, show_progress)
     if as_json:
         report.print_json(result.summary())
     else:
         report.print_columns(result.prepared)
         report.print_fit(result)
+        report.print_profile(result, full)
 
 
-def _estimator(algorithm: str, n_clusters: int, parameters: Keywords) -> Any:
+def _estimator(algorithm: str, n_clusters: int | str, parameters: Keywords) -> Any:
     """The estimator for these options. One that it would ignore or refuse is a mistake, found before any reading."""
     import gpu_kmeans
     from gpu_kmeans.storage.checkpoint import saved_facts

@@ -42,6 +42,7 @@ def _progress(context: click.Context, option: click.Parameter, wanted: bool | No
 
 reading_options = option_group(
     "reading",
+    click.Option(["--sheet"], metavar="NAME", help="A workbook's sheet, by name or position.  [default: its only one]"),
     click.Option(["--delimiter"], metavar="CHAR", help="What separates cells: one character, tab, space or none."),
     click.Option(["--decimal"], type=click.Choice([".", ","]), help="The decimal mark."),
     click.Option(["--header/--no-header"], default=None, help="Whether the table's first line names its columns."),
@@ -53,6 +54,14 @@ reading_options = option_group(
 )
 """Keywords of `read_table`."""
 
+_describe = click.Option(
+    ["--describe"],
+    multiple=True,
+    metavar="LIST",
+    help="Columns to report for each cluster and not to cluster, such as churn.",
+)
+describe_option = option_group("preparing", _describe)
+
 column_options = option_group(
     "preparing",
     click.Option(
@@ -62,10 +71,36 @@ column_options = option_group(
         help="Columns to cluster, by name or position: age,income or 2-5.  [default: numeric ones, without ids]",
     ),
     click.Option(["--exclude"], multiple=True, metavar="LIST", help="Columns to leave out."),
+    click.Option(
+        ["--categorical"],
+        multiple=True,
+        metavar="LIST",
+        help="Columns of categories to cluster too, or auto for text and Boolean ones with up to 20 values. "
+        "Each counts as much as one number, and --scale is implied.",
+    ),
+    _describe,
     click.Option(["--weights"], metavar="COLUMN", help="The column that holds each row's weight."),
     click.Option(["--scale"], is_flag=True, help="Bring every column to mean 0 and variance 1 before clustering."),
 )
 """Keywords of `prepare` and `segment`, together with `missing_option`."""
+
+reporting_options = option_group(
+    "preparing",
+    click.Option(
+        ["--examples"],
+        type=click.IntRange(0),
+        metavar="N",
+        help="Show the N rows nearest to each centre, by their id and text.  [default: 3 for embeddings, else 0]",
+    ),
+    click.Option(
+        ["--keep"],
+        multiple=True,
+        callback=lambda context, option, names: names or None,
+        metavar="LIST",
+        help="The columns that --out gets beside cluster and distance.  [default: all]",
+    ),
+)
+"""Keywords of `segment` and `predict_table`."""
 
 missing_option = option_group(
     "preparing",
@@ -118,14 +153,23 @@ search_options = option_group(
 )
 """Parameters of every estimator and of `choose_k`."""
 
+
+def check_needs_out(out: object, **given: object) -> None:
+    """Refuse an option that only shapes the file of --out, if there is none."""
+    for name, value in given.items():
+        if out is None and value is not None:
+            raise click.UsageError(f"--{name} needs --out")
+
+
 out_option = click.option(
     "--out",
     type=Path,
     metavar="FILE",
-    help="Write the rows with their cluster and distance: .csv, .tsv or .parquet, or .npy for labels alone. "
+    help="Write the rows with their cluster and distance: .csv, .tsv, .xlsx or .parquet, or .npy for labels alone. "
     "With {} in the name, each shard gets its own file.",
 )
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on the Dask cluster whose scheduler is here, such as tcp://node:8786."
 )
+full_option = click.option("--full", is_flag=True, help="Print the whole report, even if it is longer than a screen.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")

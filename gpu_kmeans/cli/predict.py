@@ -24,6 +24,8 @@ _columns_option = options.option_group(
 
 @options.reading_options
 @options.query_options
+@options.reporting_options
+@options.describe_option
 @options.missing_option
 @_columns_option
 @click.command()
@@ -31,12 +33,14 @@ _columns_option = options.option_group(
 @files_argument
 @options.out_option
 @options.scheduler_option
+@options.full_option
 @options.json_option
 def predict(
     model: Path,
     files: tuple[Path, ...],
     out: Path | None,
     scheduler: str | None,
+    full: bool,
     as_json: bool,
     reading: Keywords,
     preparing: Keywords,
@@ -44,25 +48,30 @@ def predict(
 ) -> None:
     """Assign new rows to a saved model's clusters.
 
-    MODEL comes from `fit --model`, or from `save` in Python. FILE's columns are matched by name, and scaled as
-    they were in the fit.
+    MODEL comes from `fit --model`, or from `save` in Python. FILE's columns are matched by name, and encoded and
+    scaled as they were in the fit. It warns if the rows lie far from what was fitted.
     """
     import gpu_kmeans
     from gpu_kmeans.cli import report
     from gpu_kmeans.segmentation import predict_table
     from gpu_kmeans.tables.writing import check_results_output
 
+    options.check_needs_out(out, keep=preparing.get("keep"))
     if out is not None:
         report.check_apart(files, *check_results_output(out, report.inputs(files, parameters), [model]))
     # A limit that suited the machine of the fit says nothing about this one.
     fitted = gpu_kmeans.load(model, **{"memory_limit": None} | parameters)
     with connected(scheduler) as client:
-        result = predict_table(fitted, report.read(files, reading, parameters), client=client, **preparing)
+        table = report.read(files, reading, parameters)
+        report.check_fits(out, table, preparing)
+        result = predict_table(fitted, table, client=client, **preparing)
     report.write(out, result.write, parameters["verbose"])
     if as_json:
         report.print_json(result.summary())
         return
     report.print_columns(result.prepared, with_reasons=False)
-    report.print_prediction(result)
-    if out is None:
+    report.print_prediction(result, full)
+    if preparing["describe"] or preparing.get("examples"):
+        report.print_profile(result, full)
+    elif out is None:
         report.print_first_rows(result)

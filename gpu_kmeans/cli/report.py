@@ -3,44 +3,50 @@
 from __future__ import annotations
 
 import json
+import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
-import rich.table
-from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from gpu_kmeans.cli.options import Keywords
 from gpu_kmeans.files.paths import check_not_gathered
 from gpu_kmeans.inputs.checks import parse_bytes
+from gpu_kmeans.layout import aligned, shortened, wrapped
+from gpu_kmeans.preparation import Prepared, kept_columns
+from gpu_kmeans.profiles.grouping import embedding_columns
+from gpu_kmeans.profiles.profile import largest
+from gpu_kmeans.tables.array_names import split_name
 from gpu_kmeans.tables.columns import RESULT_COLUMNS
 from gpu_kmeans.tables.reading import gathered_formats, input_files, read_tables
-from gpu_kmeans.text import printable
+from gpu_kmeans.tables.writing import check_table_fits
+from gpu_kmeans.text import counted, printable
 
 if TYPE_CHECKING:
     from gpu_kmeans.palette import Quantization
-    from gpu_kmeans.preparation import Prepared
     from gpu_kmeans.segmentation import Segmentation
     from gpu_kmeans.tables.table import Table
 
 # Beyond these a person reads nothing, and --json has it all.
-_MOST_NAMES = 30
-_MOST_CLUSTERS = 1000
-_FEATURES_OF_A_WIDE_TABLE = 6
+_MOST_NAMES = 20
+_MOST_REASONS = 6
 _MOST_ROWS = 20
 _LONGEST_ID = 40
-_GAP = 2
+_THE_REST = "--full prints the rest, and --json holds it."
 
 
 def step(doing: str, show: bool) -> AbstractContextManager[Any]:
     """A spinner for work that has no measure of progress."""
-    return Console(stderr=True).status(Text(printable(doing))) if show else nullcontext()
+    if not show:
+        return nullcontext()
+    from rich.console import Console
+    from rich.text import Text
+
+    return Console(stderr=True).status(Text(printable(doing)))
 
 
 def inputs(names: Sequence[Path], parameters: Keywords) -> list[Path]:
@@ -50,7 +56,14 @@ def inputs(names: Sequence[Path], parameters: Keywords) -> list[Path]:
 
 def check_apart(names: Sequence[Path], *outputs: Path | None) -> None:
     """Refuse an output that the same command would read as a shard the next time."""
-    check_not_gathered([path for path in outputs if path is not None], names, gathered_formats(names))
+    files = [split_name(name)[0] for name in names]
+    check_not_gathered([path for path in outputs if path is not None], files, gathered_formats(names))
+
+
+def check_fits(out: Path | None, table: Table, preparing: Keywords) -> None:
+    """Refuse before the work an output that could not hold the table."""
+    if out is not None:
+        check_table_fits(out, table, kept_columns(table, preparing.get("keep")))
 
 
 def read(names: Sequence[Path], reading: Keywords, parameters: Keywords) -> Table:
@@ -80,39 +93,58 @@ def print_columns(prepared: Prepared, *, with_reasons: bool = True) -> None:
     features, n_rows = prepared.features, len(prepared.matrix)
     dropped = prepared.table.n_rows - n_rows
     gaps = [f"{dropped:,} dropped for missing values"] if dropped else []
-    gaps += [f"{_counted(prepared.n_filled, 'value')} filled with the column's mean"] if prepared.n_filled else []
-    click.echo(f"Rows: {n_rows:,}" + (f" ({'; '.join(gaps)})" if gaps else ""))
-    used = [
-        name if width == 1 else f"{name} ({width} numbers)"
-        for name, width in zip(features.columns, features.widths, strict=True)
-    ]
-    click.echo(f"Columns{'' if features.scales is None else ' (scaled)'}: {_listing(used)}")
+    gaps += [f"{counted(prepared.n_filled, 'value')} filled with the column's mean"] if prepared.n_filled else []
+    say(f"Rows: {n_rows:,}" + (f" ({'; '.join(gaps)})" if gaps else ""))
+    if numeric := [name if width == 1 else f"{name} ({width} numbers)" for name, width in features.numeric.items()]:
+        say(f"Columns{'' if features.scales is None else ' (scaled)'}: {_listing(numeric)}")
+    if features.categories:
+        say(f"Categorical: {_listing(list(features.categorical))}")
+    if not with_reasons:
+        return
     by_reason = defaultdict(list)
-    for name, reason in prepared.left_out.items() if with_reasons else ():
+    for name, reason in prepared.left_out.items():
         by_reason[reason].append(name)
-    for reason, names in by_reason.items():
-        click.echo(f"Left out ({printable(reason)}): {_listing(names)}")
+    for reason, names in list(by_reason.items())[:_MOST_REASONS]:
+        say(f"Left out ({reason}): {_listing(names)}")
+    if others := [name for names in list(by_reason.values())[_MOST_REASONS:] for name in names]:
+        say(f"Left out (--json says why): {_listing(others)}")
+    if not embedding_columns(prepared) and (possible := prepared.possible_categories()):
+        which = possible[0] if len(possible) == 1 else f"{len(possible)} of these columns"
+        say(f"To cluster on {which} too, give --categorical auto.")
 
 
 def print_fit(result: Segmentation) -> None:
     model = result.model
-    work = _counted(model.n_iter_, "iteration")
+    if result.choice is not None:
+        say(f"{result.choice.verdict} Going on with k = {result.choice.best}.")
+    work = counted(model.n_iter_, "iteration")
     if hasattr(model, "tree_"):
-        work = _counted(len(result.sizes) - 1, "split")
+        work = counted(len(result.sizes) - 1, "split")
     elif hasattr(model, "n_steps_"):
-        work = _counted(model.n_steps_, "mini-batch step")
-    click.echo(f"{_sse(result)}, after {work} on {model.device_}")
-    print_clusters(result)
+        work = counted(model.n_steps_, "mini-batch step")
+    say(f"{_sse(result)}, after {work} on {model.device_}")
 
 
-def print_prediction(result: Segmentation) -> None:
-    """How the rows fall into the model's clusters."""
+def print_profile(result: Segmentation, full: bool) -> None:
+    click.echo()
+    click.echo(result.profile().to_text(full=full, rest=_THE_REST))
+
+
+def print_prediction(result: Segmentation, full: bool) -> None:
+    """How the rows fall into the model's clusters, beside the fit's rows if the model knows them."""
     click.echo(f"{_sse(result)}\n")
-    sizes = result.sizes[:_MOST_CLUSTERS]
-    shares = ["share", *(f"{share:.1%}" for share in sizes / result.sizes.sum())]
-    print_table([*_size_columns(sizes), shares])
-    if len(sizes) < len(result.sizes):
-        click.echo(f"\nThis is a part: --json gives all {len(result.sizes):,} clusters.")
+    sizes, drift = result.sizes, result.drift
+    shown = largest(sizes, len(sizes) if full else _MOST_ROWS)
+    columns = {"cluster": list(map(str, shown)), "size": [f"{size:,}" for size in sizes[shown]]}
+    columns["share"] = _percentages(sizes, shown)
+    if drift is not None:
+        columns["fit's share"] = _percentages(np.array(drift.fit.sizes), shown)
+        for heading, rows in (("mean distance", drift.now), ("fit's distance", drift.fit)):
+            columns[heading] = [f"{rows.distances[at]:#.4g}".rstrip(".") if rows.sizes[at] else "-" for at in shown]
+    print_table([[heading, *cells] for heading, cells in columns.items()])
+    if len(shown) < len(sizes):
+        click.echo()
+        say(f"This is a part: the largest {len(shown)} of {len(sizes):,} clusters. {_THE_REST}")
 
 
 def print_first_rows(result: Segmentation) -> None:
@@ -121,7 +153,9 @@ def print_first_rows(result: Segmentation) -> None:
     rows, first = range(len(kept)), table.names[0]
     columns = [["row", *(str(row + 1) for row in rows)]]
     if first in result.prepared.left_out:
-        columns.append([printable(first), *(printable(str(table.cell(row, first)))[:_LONGEST_ID] for row in rows)])
+        columns.append(
+            [shortened(str(cell), _LONGEST_ID) for cell in (first, *(table.cell(row, first) for row in rows))]
+        )
     results = (list(map(str, result.labels[:_MOST_ROWS])), _formatted(np.nan_to_num(result.distances[:_MOST_ROWS])))
     for name, cells in zip(RESULT_COLUMNS, results, strict=True):
         columns.append([name, *np.where(kept, cells, "-").tolist()])
@@ -131,60 +165,41 @@ def print_first_rows(result: Segmentation) -> None:
         click.echo(f"\nThese are the first {len(kept)} of {table.n_rows:,} rows: --out FILE writes them all.")
 
 
-def print_clusters(result: Segmentation) -> None:
-    """Each cluster's size and centre, in as many tables as the terminal's width asks for."""
-    names, sizes = result.prepared.features.names, result.sizes[:_MOST_CLUSTERS]
-    shown = names if len(names) <= _MOST_NAMES else names[:_FEATURES_OF_A_WIDE_TABLE]
-    centers = result.centers[: len(sizes)]
-    lead = _size_columns(sizes)
-    room = Console().width - _width(lead)
-    pages: list[list[list[str]]] = [[]]
-    for index, name in enumerate(shown):
-        column = [printable(name), *_formatted(centers[:, index])]
-        if pages[-1] and _width([*pages[-1], column]) > room:
-            pages.append([])
-        pages[-1].append(column)
-    for page in pages:
-        click.echo()
-        print_table([*lead, *page])
-    if len(shown) < len(names) or len(sizes) < len(result.centers):
-        whole = f"{_counted(len(result.centers), 'centre')} of {_counted(len(names), 'feature')}"
-        click.echo(f"\nThis is a part: --json gives all {whole}.")
-
-
 def print_palette(result: Quantization) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
     channels = 4 if "transparency" in result.image.info else 3
-    columns: list[Sequence[str | Text]] = [
+    columns = [
         ["index", *map(str, range(len(result.palette)))],
         ["colour", *(f"#{color[:channels].tobytes().hex()}" for color in result.palette)],
         ["pixels", *(f"{count:,}" for count in result.counts)],
         ["share", *(f"{share:.1%}" for share in result.counts / result.counts.sum())],
     ]
-    if Console().color_system:
-        columns.append(["", *(Text("████", f"#{color[:3].tobytes().hex()}") for color in result.palette)])
-    print_table(columns)
+    heading, *lines = aligned(columns)
+    click.echo(heading)
+    console = Console()
+    for line, color in zip(lines, result.palette, strict=True):
+        swatch = Text("  ████" if console.color_system else "", f"#{color[:3].tobytes().hex()}")
+        console.print(Text(line) + swatch, soft_wrap=True)
 
 
-def print_table(columns: Sequence[Sequence[str | Text]]) -> None:
-    """Print columns whose first cell is their heading. No cell is ever cut short."""
-    table = rich.table.Table(box=None, pad_edge=False)
-    for column in columns:
-        table.add_column(column[0], justify="right")
-    for row in list(zip(*columns, strict=True))[1:]:
-        table.add_row(*row)
-    Console(width=_width(columns), markup=False, emoji=False, highlight=False).print(table)
+def print_table(columns: Sequence[Sequence[str]]) -> None:
+    """Print columns whose first cell is their heading."""
+    click.echo("\n".join(aligned(columns)))
+
+
+def say(text: str) -> None:
+    """Print a line, wrapped to the terminal's width."""
+    click.echo("\n".join(wrapped(text, shutil.get_terminal_size().columns, indent="  ")))
 
 
 def _sse(result: Segmentation) -> str:
     return f"SSE: {result.sse:.6g}{'' if result.prepared.features.scales is None else ' in scaled units'}"
 
 
-def _size_columns(sizes: np.ndarray) -> list[list[str]]:
-    return [["cluster", *map(str, range(len(sizes)))], ["size", *(f"{size:,}" for size in sizes)]]
-
-
-def _width(columns: Iterable[Sequence[str | Text]]) -> int:
-    return sum(max(cell_len(str(cell)) for cell in column) + _GAP for column in columns)
+def _percentages(sizes: np.ndarray, shown: Sequence[int]) -> list[str]:
+    return [f"{share:.1%}" for share in sizes[shown] / sizes.sum()]
 
 
 def _formatted(values: np.ndarray) -> list[str]:
@@ -200,8 +215,4 @@ def _formatted(values: np.ndarray) -> list[str]:
 
 def _listing(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(printable, names[:_MOST_NAMES])) + more
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return ", ".join(names[:_MOST_NAMES]) + more

@@ -22,9 +22,9 @@ from gpu_kmeans.tables.units import PLAIN, Quantity
 
 Reading: TypeAlias = NumberStyle | Literal["vectors", "booleans"] | None
 
-_TRUE = ("true", "yes", "t", "y", "wahr", "vrai", "verdadero", "verdadeiro", "vero")
-_FALSE = ("false", "no", "f", "n", "falsch", "faux", "falso")
-_BOOLEANS = Column(1, "true or false")
+TRUE_WORDS = ("true", "yes", "t", "y", "wahr", "vrai", "verdadero", "verdadeiro", "vero")
+FALSE_WORDS = ("false", "no", "f", "n", "falsch", "faux", "falso")
+BOOLEANS = Column(1, "true or false")
 # Capitals that are units even when they touch a whole number. Others make a code, such as the seat 12A.
 _CAPITAL_UNITS = {"K", "M", "W", "V", "L", "KB", "MB", "GB", "TB", "KG", "KM", "HP"}
 _MOST_UNITS = 8  # More kinds of word after a number are names, as in addresses and postcodes.
@@ -76,7 +76,7 @@ def judge_typed(sample: pa.Array) -> Column:
     if vectors.is_numeric(kind):
         return Column(1)
     if pa.types.is_boolean(kind):
-        return _BOOLEANS
+        return BOOLEANS
     if vectors.is_vector(kind):
         return _judge_vectors(sample, pa.types.is_floating(vectors.element_type(kind)))
     if pa.types.is_temporal(kind):
@@ -115,8 +115,12 @@ def judge_text(sample: pa.Array) -> tuple[Column, Reading]:
     others = cells.filter(pc.invert(pc.match_substring_regex(pc.utf8_trim_whitespace(cells), ANY_NUMBER.pattern)))
     texts = [text.strip() for text in others.to_pylist()]
     words = {text.lower() for text in texts}
-    if 2 * len(texts) > len(cells) and words <= {*_TRUE, *_FALSE} and words not in ({"t"}, {"f"}, {"y"}, {"n"}):
-        return _BOOLEANS, "booleans"
+    if (
+        2 * len(texts) > len(cells)
+        and words <= {*TRUE_WORDS, *FALSE_WORDS}
+        and words not in ({"t"}, {"f"}, {"y"}, {"n"})
+    ):
+        return BOOLEANS, "booleans"
     quantities = _quantities(texts)
     n_plain = len(cells) - len(texts)
     if 2 * (n_plain + len(quantities)) >= len(cells):
@@ -134,7 +138,7 @@ def read_text(cells: pa.Array, reading: Reading, width: int) -> np.ndarray:
     if reading == "vectors":
         return vectors.vector_matrix(vectors.parse_vectors(cells), width)
     words = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
-    true, false = (pc.is_in(words, pa.array(each)) for each in ((*_TRUE, "1"), (*_FALSE, "0")))
+    true, false = (pc.is_in(words, pa.array(each)) for each in ((*TRUE_WORDS, "1"), (*FALSE_WORDS, "0")))
     return vectors.to_floats(pc.if_else(pc.or_(true, false), true, None))[:, None]
 
 

@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from gpu_kmeans.tables.categories import (
+    FEW_VALUES,
+    Encoded,
+    encode_columns,
+    require_encoded,
+    sampled_value_counts,
+)
 from gpu_kmeans.tables.column_names import ColumnName
 from gpu_kmeans.tables.identifiers import check_possible_labels, why_label
 from gpu_kmeans.tables.table import EMPTY, Column, Table
@@ -13,15 +20,39 @@ from gpu_kmeans.tables.table import EMPTY, Column, Table
 RESULT_COLUMNS = ("cluster", "distance")
 
 _LONGEST_WORD = 30
+_AUTO = "auto"
+
+
+def choose_categorical(
+    table: Table, wanted: Sequence[str], columns: Sequence[str], barred: Sequence[str], described: Sequence[str]
+) -> dict[str, Encoded]:
+    """The columns to one-hot encode, in the table's order. None is `barred`.
+
+    "auto" in `wanted` stands for those of words with few values: among `columns` if any are listed, and otherwise
+    among all that are not `described`.
+    """
+    items = [part for item in wanted for part in ([item] if item in table.positions else item.split(","))]
+    named = [name for name in table.select(item for item in items if item.strip() != _AUTO) if name not in barred]
+    chosen = require_encoded(table, named)
+    if _AUTO in map(str.strip, items):
+        offered = table.select(columns) or [name for name in table.names if name not in described]
+        possible = sampled_value_counts(table, (name for name in offered if name not in (*barred, *named)))
+        encoded = encode_columns(table, list(possible), FEW_VALUES)
+        chosen |= {name: column for name, column in encoded.items() if len(column.values) > 1}
+    return {name: chosen[name] for name in table.names if name in chosen}
 
 
 def choose_columns(
-    table: Table, columns: Sequence[str] | None = None, exclude: Sequence[str] = (), weights: str | None = None
+    table: Table,
+    columns: Sequence[str] | None = None,
+    set_aside: Mapping[str, str] | None = None,
+    categorical: Sequence[str] = (),
 ) -> tuple[list[str], dict[str, str]]:
-    """The names to cluster, and for each other column the reason why it is left out."""
-    reasons = dict.fromkeys(table.select(exclude), "excluded")
-    if weights is not None:
-        reasons[weights] = "the weights"
+    """The numeric columns to cluster, and for each other one but the `categorical` the reason why it is left out.
+
+    `set_aside` gives the reasons that are known already.
+    """
+    reasons = dict.fromkeys(categorical, "") | dict(set_aside or {})
     if columns:
         used = [name for name in table.select(columns) if name not in reasons]
         reasons = {name: "not asked for" for name in table.names if name not in used} | reasons
@@ -31,10 +62,12 @@ def choose_columns(
             if tuple(re.sub(r"_\d+$", "", name) for name in pair) == RESULT_COLUMNS:
                 reasons = dict.fromkeys(pair, "results of an earlier run") | reasons
         used = _choose_unasked(table, reasons)
-    if not used:
+    if not used and not categorical:
         found = "; ".join(f"{name!r}: {reason}" for name, reason in list(reasons.items())[:4])
-        raise ValueError(f"there is no column of numbers to cluster ({found}): see --columns and --delimiter")
-    return used, {name: reasons[name] for name in table.names if name in reasons}
+        raise ValueError(
+            f"there is no column of numbers to cluster ({found}): see --columns, --categorical and --delimiter"
+        )
+    return used, {name: reasons[name] for name in table.names if name in reasons and name not in categorical}
 
 
 def _choose_unasked(table: Table, reasons: dict[str, str]) -> list[str]:

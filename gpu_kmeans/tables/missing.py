@@ -15,19 +15,27 @@ Missing: TypeAlias = Literal["stop", "drop", "mean"]
 
 
 def usable_rows(
-    table: Table, names: Sequence[str], values: Any, gaps: np.ndarray, missing: Missing, *, can_exclude: bool = False
+    table: Table,
+    names: Sequence[str],
+    values: Any,
+    gaps: np.ndarray,
+    missing: Missing,
+    *,
+    n_categorical: int = 0,
+    can_exclude: bool = False,
 ) -> np.ndarray:
-    """A mask of the rows to cluster, in which gaps remain only for "mean"."""
+    """A mask of the rows to cluster, in which gaps remain only for "mean". `names` and `values` are the numbers'."""
     if missing not in ("stop", "drop", "mean"):
         raise ValueError(f"missing must be 'stop', 'drop' or 'mean', not {missing!r}")
     or_exclude = ", or leave the column out with --exclude" if can_exclude else ""
-    if gaps.any() and not (gaps == values.shape[1]).all():
+    empty = gaps == values.shape[1] + n_categorical
+    if gaps.any() and not empty.all():
         _check_columns_read(table, names, values, gaps, or_exclude)
     if missing == "stop" and gaps.any():
         row = int(gaps.astype(bool).argmax())
         owners = np.repeat(names, [table.column(name).width for name in names])
         name = str(owners[np.isfinite(values[row : row + 1]).argmin()])
-        if row == 0 and gaps[0] == values.shape[1] and table.cell(row, name):
+        if row == 0 and empty[0] and table.cell(row, name):
             raise ValueError(
                 f"{describe_gap(table, row, name)}, and that row has no numbers at all: "
                 "if it holds units or more column names, give --header-rows 2, or --missing drop"
@@ -37,9 +45,9 @@ def usable_rows(
             f"{describe_gap(table, row, name)} ({count:,} {'row has' if count == 1 else 'rows have'} such a cell): "
             f"give --missing drop or --missing mean{or_exclude}"
         )
-    # A row with no number at all, such as a line of units, would be made up entirely.
-    kept = (gaps < values.shape[1]) if missing == "mean" else (gaps == 0)
-    if not kept.any() and (gaps == values.shape[1]).all():
+    # A row with no value at all, such as a line of units, would be made up entirely.
+    kept = ~empty if missing == "mean" else (gaps == 0)
+    if empty.all():
         raise ValueError(f"{describe_gap(table, 0, names[0])}, and no row has a number in {some_names(names)}")
     if not kept.any():
         raise ValueError(f"every row has a cell that is not a number: try --missing mean{or_exclude}")

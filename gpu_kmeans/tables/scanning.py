@@ -20,7 +20,7 @@ _NARROW = 16
 
 def row_blocks(values: np.ndarray) -> Iterator[slice]:
     """Runs of rows small enough that a float64 copy of one stays in the cache."""
-    step = max(1, _BLOCK_CELLS // values.shape[1])
+    step = max(1, _BLOCK_CELLS // max(1, values.shape[1]))
     return (slice(start, start + step) for start in range(0, len(values), step))
 
 

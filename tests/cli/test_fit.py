@@ -29,6 +29,7 @@ def test_json(run):
     assert sorted(result.pop("centers")) == [[1, 2], [7, 2]]
     assert result.pop("n_iter") >= 1
     assert list(result.pop("left_out")) == ["shop_id", "town"]
+    assert result.pop("profile")["all"] == {"size": 6, "share": 1, "columns": {"x": 4, "y": 2}}
     assert result == {
         "n_rows": 6,
         "n_features": 2,
@@ -37,6 +38,7 @@ def test_json(run):
         "device": "cpu",
         "sizes": [3, 3],
         "columns": ["x", "y"],
+        "categories": {},
         "scaled": False,
         "n_dropped": 0,
         "n_filled": 0,
@@ -48,15 +50,17 @@ def test_report(run):
     assert result.err == ""
     for expected in ("Columns: x, y", "Left out (an id, by its name): shop_id", "Left out (text): town", "SSE: 16,"):
         assert expected in result.out
-    rows = sorted([float(cell) for cell in line.split()[1:]] for line in result.out.splitlines()[-2:])
-    assert rows == [[3, 1, 2], [3, 7, 2]]
+    heading, *clusters, whole = (line.split() for line in result.out.split("\n\n")[1].splitlines())
+    assert (heading, whole) == (["cluster", "size", "share", "x", "y"], ["all", "6", "100.0%", "4.00", "2.00"])
+    assert sorted(row[1:] for row in clusters) == [["3", "50.0%", "1.00", "2.00"], ["3", "50.0%", "7.00", "2.00"]]
+    assert "x is low at 1.00 (4.00)" in result.out
 
 
 def test_a_wide_report_fits_the_terminal_and_cuts_no_number(run):
     np.save("wide.npy", np.full((3, 20), 123.456))
     out = run("fit wide.npy -k 1").out
-    assert out.count("123.456") == 20
-    assert max(len(line) for line in out.splitlines() if "123" in line) <= 80
+    assert out.count("123.456") == 2 * 20  # the cluster and the whole table
+    assert max(map(len, out.splitlines())) <= 80
 
 
 def test_scaled_centres_are_in_original_units(run):

@@ -59,7 +59,7 @@ def test_gaps(run, mistake, young):
 
 def test_the_report_shows_rows_unless_they_are_written(run, young):
     lines = [line.split() for line in run("predict m.kmeans people.csv").out.splitlines()]
-    assert [str(young), "2", "50.0%"] in lines
+    assert [str(young), "2", "50.0%", "50.0%", "0.000", "0.000"] in lines
     assert lines[-4][:3] == ["1", "ann", str(young)]
     assert "ann" not in run("predict m.kmeans people.csv --out o.csv").out
 
