@@ -65,8 +65,8 @@ def record_moves(
             moved[n_moved] = first + trailing_zeros(changed)
             n_moved += 1
             changed &= changed - 1
-    # The usual rows get loops of their own, without the tests for other types and numbers of digits.
-    is_plain = rows.stored_type == FLOAT32 and not present(rows.inverse_norms) and sums.n_digits == 2
+    # The usual rows get loops of their own, without the tests for other types.
+    is_plain = rows.stored_type == FLOAT32 and not present(rows.inverse_norms)
     if moves.is_first and is_plain:
         gain = _move_rows(moved, n_moved, rows, centers, labels, sums, moves, constant(0), constant(1))
     elif moves.is_first:
@@ -95,7 +95,6 @@ def _move_rows(
     Returns how much nearer the new centres are, weighted and summed.
     """
     n_features, width, gain = rows.n_features, _line_width(rows.n_features), 0.0
-    n_digits = 2 if is_plain else sums.n_digits
     cells = sums.cells + moves.replica * sums.replica_stride
     locks = moves.locks + moves.replica * sums.n_clusters
     for at in range(count):
@@ -120,14 +119,14 @@ def _move_rows(
                 to_new += _squared(load(new_center + column, LANES) - values)
                 to_old += _squared(load(old_center + column, LANES) - values)
             scaled = values * sums.value_scale * share
-            _add_digits(scaled, sums.base, n_digits, width, joined + column, left + column, leave)
+            _add_digits(scaled, sums.base, sums.n_digits, width, joined + column, left + column, leave)
         for column in range(done, width, LANES):
             values = read(rows, source, column)
             if leave:
                 to_new += _squared(load_first(new_center + column, n_features - column, LANES) - values)
                 to_old += _squared(load_first(old_center + column, n_features - column, LANES) - values)
             scaled = where(arange(LANES) == n_features - column, share * sums.base, values * sums.value_scale * share)
-            _add_digits(scaled, sums.base, n_digits, width, joined + column, left + column, leave)
+            _add_digits(scaled, sums.base, sums.n_digits, width, joined + column, left + column, leave)
         if present(moves.locks):
             exchange(locks + new, 0)
             if leave:
@@ -150,6 +149,8 @@ def _add_digits(scaled: Any, base: float, n_digits: int, width: int, joined: Int
         store(joined + cell, load(joined + cell, LANES) + whole)
         if leave:
             store(left + cell, load(left + cell, LANES) - whole)
+        if not bitmask(scaled != digit):  # float32 values seldom reach the second digit
+            break
         scaled = (scaled - digit) * base
 
 
