@@ -14,7 +14,6 @@ from gpu_kmeans.backends.protocol import Assigner, weighted_sums
 from gpu_kmeans.backends.seed_distances import SeedDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.backends.sparse.backend import SparseBackend
-from gpu_kmeans.backends.sparse_block import SparseBlock
 from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.grouping import LocalGrouping
 from gpu_kmeans.datasets.lloyd_state import BaseLloydState, ResidentLloydState
@@ -42,13 +41,6 @@ class LocalDataset(BaseDataset):
     def subset(self, positions: Array) -> "LocalDataset":
         """The rows at ascending `positions`, each in the segment that it was in."""
         return self._of_block(self.block.subset(positions))
-
-    def batch(self, positions: Array) -> "LocalDataset":
-        """The rows at `positions` as one segment, for a few passes."""
-        rows = self.select(positions, np.array([len(positions)]))
-        if isinstance(rows.block, SparseBlock):
-            rows.block.keep_gathered(self.spare_bytes)
-        return rows
 
     def repeated(self, times: int) -> "LocalDataset":
         if times == 1:

@@ -3,27 +3,39 @@
 import contextlib
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpu_kmeans.backends.block import SPAN_ROWS
 from gpu_kmeans.backends.caches import cpu_kernel_caches
 from gpu_kmeans.backends.cpu.target import Target
 
 DIGEST_BYTES = 32
-PACKAGE = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
+ALWAYS_COMPILED = f"{__package__}.compiler", f"{__package__}.handover"
+IMPORT = re.compile(rb"\nfrom (gpu_kmeans\S*) import")
 
 
 def cache_paths(target: Target, kernels: Sequence[str]) -> list[Path]:
     """Where the code of `kernels` for this target and these sources may be. The last place can be written."""
     import llvmlite
 
-    key = hashlib.sha256(repr((target, kernels, llvmlite.__version__, SPAN_ROWS)).encode())
-    modules = {PACKAGE.joinpath(*name.split(".")[:-1]).with_suffix(".py") for name in kernels}
-    for source in sorted({*Path(__file__).parent.glob("*.py"), *modules}):
-        key.update(source.read_bytes())
+    sources = _sources([*(f"gpu_kmeans.{kernel.rpartition('.')[0]}" for kernel in kernels), *ALWAYS_COMPILED])
+    key = hashlib.sha256(repr((target, kernels, llvmlite.__version__)).encode() + b"".join(sources))
     return [folder / f"kernels-{key.hexdigest()[:32]}" for folder in cpu_kernel_caches()]
+
+
+def _sources(modules: list[str]) -> list[bytes]:
+    """The text of these modules and of all that they import from the package, so other edits compile nothing."""
+    paths = [ROOT.joinpath(*module.split(".")) for module in modules]
+    found: dict[Path, bytes] = {}
+    for path in paths:  # which grows
+        for file in sorted(path.glob("*.py")) if path.is_dir() else [path.with_suffix(".py")]:
+            if file not in found:
+                found[file] = file.read_bytes()
+                paths += [ROOT.joinpath(*name.decode().split(".")) for name in IMPORT.findall(found[file])]
+    return list(found.values())
 
 
 def read_code(path: Path) -> bytes | None:
