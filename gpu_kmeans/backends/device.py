@@ -113,6 +113,10 @@ class HostDevice(_MemoryBudget):
         share = CHUNKS_PER_THREAD * min(self.chunk_bytes, max(1.0, self._most_scratch()))
         return int(max(1, min(process_threads().count, self.spare_bytes / share - 1)))
 
+    def kernel_threads(self) -> int:
+        """As many as are allowed. Kernels have no temporaries, and fit their own scratch to the limit."""
+        return process_threads().count
+
     def _most_scratch(self) -> float:
         return max(super()._most_scratch(), min(THREADED_BYTES, self.spare_bytes / 2 / CHUNKS_PER_THREAD))
 

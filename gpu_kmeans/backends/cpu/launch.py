@@ -32,7 +32,8 @@ STORED_TYPES = {
 def rows_of(block: Block) -> Packed:
     values = block.values
     stored_type = arguments.BFLOAT16 if block.bfloat16 else STORED_TYPES[values.dtype.char]
-    layout = values.view(np.uint8), values.size, values.itemsize, stored_type, block.n_features
+    data = values.view(np.uint8) if isinstance(values, np.ndarray) else None  # a streamed launch supplies the rows
+    layout = data, math.prod(values.shape), values.dtype.itemsize, stored_type, block.n_features
     return Packed(Rows(*layout, block.index, block.weights, block.inverse_norms))
 
 
