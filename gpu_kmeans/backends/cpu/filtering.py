@@ -69,7 +69,7 @@ class FilterPass:
         cycles = n_rows * (k * (width + 8) / 24 + width / 2 + 15)
         scratch = workspace_bytes(width, k, tile_rows)
         room = min(device.spare_bytes / 4, np.inf if scratch <= SMALL_SCRATCH else block.values.nbytes / 8) / scratch
-        self.n_threads = useful_threads(cycles, int(min(device.n_threads(), room)))
+        self.n_threads = useful_threads(cycles, int(min(device.kernel_threads(), room)))
         task_rows = padded(-(-n_rows // (TASKS_PER_THREAD * self.n_threads)), tile_rows)
         self.runs_on_spans = task_rows >= SPAN_ROWS or self.n_threads == 1 or (reused and cycles < SPLIT_CYCLES)
         tasks = block.span_table if self.runs_on_spans else block.cut(task_rows).table()
