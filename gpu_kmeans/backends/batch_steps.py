@@ -11,7 +11,7 @@ class Averages(NamedTuple):
     """Each cluster's mean of all the rows that it was ever given."""
 
     means: Array  # (k, features), not rounded: late steps are smaller than a float32 centre's last bit
-    centers: Array  # (1, k, features): `Block.round_centers` of the means
+    centers: Array  # (1, k, features): `Block.round_centers` of the means; if that changes nothing, maybe their view
     counts: np.ndarray  # (k,): the weight behind each mean
 
 

@@ -11,6 +11,7 @@ from gpu_kmeans.algorithms.empty_clusters import used_clusters_first
 from gpu_kmeans.algorithms.lloyd import Stopping
 from gpu_kmeans.algorithms.minibatch import Labelled, RunningMeans, Schedule, checked_on_all_rows, minibatch, seeded
 from gpu_kmeans.algorithms.restarts import Restarts, best_run
+from gpu_kmeans.backends.batch_steps import Averages
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.batches import steps_on
 from gpu_kmeans.datasets.loading import MetricArgument
@@ -216,12 +217,8 @@ class MiniBatchKMeans(BaseKMeans):
             raise ValueError("These centres were set by hand: give them to a new model as init to go on from them.")
         if self.n_clusters != len(self._counts):
             raise ValueError(f"n_clusters changed from {len(self._counts)} to {self.n_clusters}: call fit to restart.")
-        with self._querying(X, sample_weight, summed=True) as (data, centers, rows):
-            xp = data.xp
-            # Centres that the caller has overwritten win over the unrounded means behind the old ones.
-            untouched = (centers[0] == xp.asarray(self._published)).all(axis=1, keepdims=True)
-            means = xp.where(untouched, xp.asarray(self._means), centers[0])
-            self._step(data, rows, RunningMeans.at(data, means, self._counts, self._rows_since_revival))
+        with self._querying(X, sample_weight, summed=sample_weight is not None) as (data, centers, rows):
+            self._step(data, rows, self._resumed(data, centers))
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -278,6 +275,18 @@ class MiniBatchKMeans(BaseKMeans):
         centers = state.centers  # normalised once more, which can move their last bits
         labels = data.nearest(centers)
         return Labelled(state, best.history, labels, float(data.sse(centers, labels)[0]))
+
+    def _resumed(self, data: LocalDataset, centers: Array) -> RunningMeans:
+        """Centres that the caller has overwritten win over the unrounded means behind the old ones."""
+        xp, since = data.xp, self._rows_since_revival
+        is_as_rounded = not data.metric.spherical and str(self.cluster_centers_.dtype).endswith(data.precision.name)
+        if is_as_rounded and data.precision == np.float64:  # these cases spare wide centres several copies
+            return RunningMeans(Averages(centers[0], centers, self._counts.copy()), since)
+        untouched = centers[0] == xp.asarray(self._published)
+        if is_as_rounded and untouched.all():
+            return RunningMeans(Averages(xp.array(self._means, order="C"), centers, self._counts.copy()), since)
+        means = xp.where(untouched.all(axis=1, keepdims=True), xp.asarray(self._means), centers[0])
+        return RunningMeans.at(data, means, self._counts, since)
 
     def _step(self, batch: LocalDataset, rows: Unwrapped, state: RunningMeans) -> None:
         steps = steps_on(batch, batch.shift_scale, state.k)

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpu_kmeans.backends.arrays import plane_splits
 from gpu_kmeans.backends.arrays.backend import ArrayBackend
+from gpu_kmeans.backends.arrays.running_means import ONE_SEGMENT
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.copies import keeps_copy
 from gpu_kmeans.backends.cpu.arguments import LANES, Means, Packed, Sums, padded
@@ -22,6 +23,7 @@ SMALL_LEAF = 1 << 20  # up to here, one thread is quicker than Python's steps on
 LARGEST_LEAF = 1 << 23  # Ctrl-C waits for a task
 UNEVEN = 1.5  # the largest leaf may be so many times a thread's share
 TYPICAL_ITERATIONS = 8
+MOST_ITERATIONS = 1 << 62  # fits a kernel's integer
 
 
 def split_samples(samples: np.ndarray) -> np.ndarray:
@@ -46,9 +48,8 @@ def split_at_once(
     max_iter: int,
     cost_tol: np.ndarray,
 ) -> Splits | None:
-    most_rows, width = int(block.sizes.max()), block.n_features
+    most_rows, width, n_threads = int(block.sizes.max()), block.n_features, device.n_threads()
     largest, total = assignment_work(most_rows, width, 1), assignment_work(block.n_rows, width, 1)
-    n_threads = device.n_threads()
     if largest > min(LARGEST_LEAF, max(SMALL_LEAF, UNEVEN * total / n_threads)):
         return None
     tile_bytes = 4 * _tile_values(most_rows, width) * min(n_threads, block.n_segments)
@@ -75,37 +76,39 @@ def _split_leaves(
     (n_segments, k, width), n_rows = seeds.shape, block.n_rows
     cycles = assignment_work(n_rows, width, min(max_iter, TYPICAL_ITERATIONS))
     launch = Launch(library, "split_leaf", n_segments, cycles, max_threads)
-    # Each thread starts on its share of the largest leaves, so that all end together.
-    by_size = np.argsort(-block.sizes)
-    turns = np.concatenate([by_size[thread :: launch.n_threads] for thread in range(launch.n_threads)][::-1])
-    centers, figures = np.array(seeds, order="C"), np.zeros((n_segments * k, 4))
-    order, labels, recorded = np.zeros((3, n_rows), np.int32)
-    costs = np.empty(n_rows) if k == 1 else None
-    runs = (
-        turns,
-        block.offsets.astype(np.int64, copy=False),
-        k,
-        min(max_iter, 2**62),
-        cost_tol,
-        block.metric.cost_factor,
+    order, costs, figures = (
+        np.empty(n_rows, np.int32),
+        np.empty(n_rows) if k == 1 else None,
+        np.empty((n_segments * k, 3)),
     )
-    leaves = Leaves(*runs, centers, order, costs, figures, labels, recorded)
-    most_rows = int(block.sizes[by_size[0]]) if k == 2 else 0
-    own = [_scratch(block, fixed_point, k, most_rows) for _ in range(launch.n_threads)]
-    launch.run((rows_of(block), Packed(leaves)), own)
-    sizes, weights, sse, n_iter = figures.T.copy()
-    if not n_iter.all():
+    leaves = leaves_of(block, launch.n_threads, seeds, max_iter, cost_tol)
+    most_rows = int(block.sizes.max()) if k == 2 else 0
+    own = [leaf_scratch(block, fixed_point, k, most_rows) for _ in range(launch.n_threads)]
+    launch.run((rows_of(block), Packed(leaves._replace(order=order, costs=costs, figures=figures))), own)
+    if not leaves.n_iter.all():
         return None
-    return Splits(centers, order, costs, sizes.astype(np.int64), weights, sse, n_iter.astype(np.int64))
+    sizes, weights, sse = figures.T.copy()
+    return Splits(leaves.centers, order, costs, sizes.astype(np.int64), weights, sse, leaves.n_iter.repeat(k))
 
 
-def _scratch(block: Block, fixed_point: FixedPointScale, k: int, most_rows: int) -> tuple[Packed, ...]:
+def leaves_of(block: Block, n_threads: int, seeds: np.ndarray, max_iter: int, cost_tol: np.ndarray) -> Leaves:
+    """Each thread starts on its share of the largest leaves, so that all end together."""
+    turns = np.argsort(-block.sizes)
+    if n_threads > 1:
+        turns = np.concatenate([turns[thread::n_threads] for thread in range(n_threads)][::-1])
+    offsets, n_iter = block.offsets.astype(np.int64, copy=False), np.zeros(len(turns), np.int64)
+    runs = turns, offsets, seeds.shape[1], min(max_iter, MOST_ITERATIONS), cost_tol, block.metric.cost_factor
+    labels, recorded = np.zeros((2, block.n_rows), np.int32)
+    return Leaves(*runs, np.array(seeds, order="C"), n_iter, labels, recorded, ONE_SEGMENT, None, None, None)
+
+
+def leaf_scratch(block: Block, fixed_point: FixedPointScale, k: int, tile_rows: int) -> tuple[Packed, ...]:
     """One thread's sums, and its other arguments."""
     width = block.n_features
     line = padded(width + 1, LANES)
     cells = np.empty(k * fixed_point.n_digits * line, np.int64)
     scales = 2.0**fixed_point.bits, fixed_point.value_scale, fixed_point.weight_scale
-    lines, floats = np.empty((5, line)), np.empty(line + _tile_values(most_rows, width), np.float32)
+    lines, floats = np.zeros((5, line)), np.empty(line + _tile_values(tile_rows, width), np.float32)
     return (
         Packed(Sums(cells, 1, len(cells), k, fixed_point.n_digits, *scales)),
         Packed(Means(lines[0], width, block.precision == np.float32, block.spherical, lines[1])),

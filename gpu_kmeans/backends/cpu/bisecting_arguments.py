@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpu_kmeans.backends.cpu.arguments import Float32s, Float64s, Int32s, Int64s
+from gpu_kmeans.backends.cpu.arguments import Flags, Float32s, Float64s, Int32s, Int64s
 
 LEAF_TILE = 32  # rows of a leaf that are scored at once
 
@@ -12,7 +12,7 @@ class Samples(NamedTuple):
     count: int
     n_features: int
     seeds: Float64s  # (segments, 2, features): the result
-    normals: Float64s  # scratch: (features, planes)
+    normals: Float64s  # scratch: (features, planes), and at least two lines
     sides: Float64s  # scratch: (count, planes)
 
 
@@ -26,17 +26,20 @@ class Leaves(NamedTuple):
     cost_tol: Float64s  # (segments,)
     cost_factor: float
     centers: Float64s  # (segments, k, features): the seeds, and then the result
+    n_iter: Int64s  # (segments,): stays 0 where the kernel gives up
+    labels: Int32s  # (rows,), counted within the segment
+    recorded: Int32s  # scratch: (rows,)
+    active: Flags  # true, for the update
+    # These are for dense rows only.
     order: Int32s  # (rows,)
     costs: Float64s  # (rows,), or None
-    figures: Float64s  # (segments * k, 4): size, weight, SSE and iterations, which stay 0 if a cluster fell empty
-    labels: Int32s  # scratch: (rows,), counted within the segment
-    recorded: Int32s  # scratch: (rows,)
+    figures: Float64s  # (segments * k, 3): size, weight and SSE
 
 
 class LeafScratch(NamedTuple):
     """One thread's."""
 
-    tiles: Float32s  # (tiles, features + 1, LEAF_TILE), and LANES more lines
-    origin: Float64s  # (features padded to LANES,)
-    normal: Float32s  # likewise
+    tiles: Float32s  # (tiles, features + 1, LEAF_TILE), and LANES more lines; none for compressed rows
+    vector: Float64s  # (features padded to LANES,): the tiles' origin, or for compressed rows the plane's normal
+    normal: Float32s  # likewise long: the plane's normal, for the tiles
     moved_centers: Float64s  # (k, features)

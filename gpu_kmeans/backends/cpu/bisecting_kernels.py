@@ -7,8 +7,9 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpu_kmeans.backends.arrays.plane_splits import GRID, LEAST_RANGE, PLANES, TIED_GAIN, TURNS
 from gpu_kmeans.backends.block import SPAN_ROWS
-from gpu_kmeans.backends.cpu.arguments import LANES, Centers, Float64s, Labels, Means, Moves, Output, Rows, Sums
+from gpu_kmeans.backends.cpu.arguments import LANES, Centers, Float64s, Labels, Means, Moves, Rows, Sums
 from gpu_kmeans.backends.cpu.bisecting_arguments import LEAF_TILE, LeafScratch, Leaves, Samples
+from gpu_kmeans.backends.cpu.leaf_update import EMPTY, RUNNING, SETTLED, STOPPED, clear_sums, update_leaf
 from gpu_kmeans.backends.cpu.memory import load, load_first, null, on_stack, present, store, store_first, transpose
 from gpu_kmeans.backends.cpu.reading import prefetch_row, read, source_of, squared_distance
 from gpu_kmeans.backends.cpu.simd import (
@@ -29,7 +30,7 @@ from gpu_kmeans.backends.cpu.simd import (
     view,
     where,
 )
-from gpu_kmeans.backends.cpu.summing import ROUNDER, move_centers, record_moves
+from gpu_kmeans.backends.cpu.summing import ROUNDER, record_moves
 
 F32 = np.float32
 BLOCK = LANES * LANES
@@ -137,20 +138,16 @@ def _multiply(
 @compiled
 def split_leaf(task: int, rows: Rows, leaves: Leaves, sums: Sums, means: Means, scratch: LeafScratch) -> None:
     """Kernel: `lloyd` on one segment, with that function's steps and stops. It gives up if a cluster falls empty."""
-    segment, k, width = leaves.turns[task], leaves.k, rows.n_features
+    segment, k = leaves.turns[task], leaves.k
     start, stop = leaves.offsets[segment], leaves.offsets[segment + 1]
-    active, by_span = on_stack(np.uint8, 1), on_stack(np.float64, 2)
-    active[0] = 1
-    centers = Centers(leaves.centers + segment * k * width, k, active)
-    for cell in range(0, sums.replica_stride, LANES):
-        store(sums.cells + cell, splat(0, LANES))
+    centers = Centers(leaves.centers + segment * k * rows.n_features, k, leaves.active)
+    clear_sums(sums)
     scale = _pack(rows, start, stop, centers.values, scratch) if k == 2 else 0.0
-
-    n_iter, is_settled = 0, False
-    while True:
+    by_span, n_iter, verdict = on_stack(np.float64, 2), 0, RUNNING
+    while verdict != SETTLED:
         if k == 2:
             _label(rows, start, stop, centers.values, scale, leaves, scratch)
-        if is_settled or n_iter == leaves.max_iter:
+        if verdict == STOPPED:
             break
         moves = Moves(leaves.recorded, np.int64(n_iter == 0), by_span, constant(0), null(leaves.labels))
         moved = gain = 0.0
@@ -159,19 +156,12 @@ def split_leaf(task: int, rows: Rows, leaves: Leaves, sums: Sums, means: Means, 
             record_moves(constant(0), first, last, rows, centers, Labels(leaves.labels), sums, moves)
             moved += by_span[0]
             gain += by_span[1]
-        shift = update_gain = 0.0
-        for cluster in range(k):
-            move_centers(cluster, centers, sums, Output(scratch.moved_centers), means)
-            shift += means.figures[cluster]
-            update_gain += means.figures[k + cluster]
-            if means.figures[2 * k + cluster]:
-                return
-        for cell in range(k * width):
-            centers.values[cell] = scratch.moved_centers[cell]
-        is_small_gain = abs((gain + update_gain) * leaves.cost_factor) < leaves.cost_tol[segment]
-        is_settled = moved == 0 or shift <= 0 or (n_iter > 0 and is_small_gain)
         n_iter += 1
-    _measure(rows, start, stop, centers.values, leaves, leaves.figures + segment * k * 4, n_iter)
+        verdict = update_leaf(segment, n_iter, moved, gain, leaves, centers, sums, means, scratch)
+        if verdict == EMPTY:
+            return
+    leaves.n_iter[segment] = n_iter
+    _measure(rows, start, stop, centers.values, leaves, leaves.figures + segment * k * 3)
 
 
 @compiled_apart
@@ -186,7 +176,7 @@ def _pack(rows: Rows, start: int, stop: int, seeds: Float64s, scratch: LeafScrat
             load_first(seeds + column, width - column, LANES),
             load_first(seeds + width + column, width - column, LANES),
         )
-        store(scratch.origin + column, (one + other) * 0.5)
+        store(scratch.vector + column, (one + other) * 0.5)
         apart += (one - other) * (one - other)
     scale = 1 / np.sqrt(max(lane_sum(apart), LEAST_SQUARE))
     block, sources = on_stack(F32, BLOCK), on_stack(np.int64, LANES)
@@ -200,7 +190,7 @@ def _pack(rows: Rows, start: int, stop: int, seeds: Float64s, scratch: LeafScrat
                 sources[lane] = source_of(rows, min(first + group + lane, stop - 1))
                 prefetch_row(rows, source_of(rows, min(first + group + lane + ROWS_AHEAD, stop - 1)))
             for column in range(0, width, LANES):
-                origin = load(scratch.origin + column, LANES)
+                origin = load(scratch.vector + column, LANES)
                 for lane in range(LANES):
                     store(block + lane * LANES, convert((read(rows, sources[lane], column) - origin) * scale, F32))
                 transpose(
@@ -227,7 +217,7 @@ def _label(
     width = rows.n_features
     first_square = second_square = splat(0.0, LANES)
     for column in range(0, width, LANES):
-        origin = load(scratch.origin + column, LANES)
+        origin = load(scratch.vector + column, LANES)
         one = (load_first(centers + column, width - column, LANES) - origin) * scale
         other = (load_first(centers + width + column, width - column, LANES) - origin) * scale
         store(scratch.normal + column, convert(other - one, F32))
@@ -252,7 +242,7 @@ def _label(
 
 
 @compiled_apart
-def _measure(rows: Rows, start: int, stop: int, centers: Float64s, leaves: Leaves, out: Float64s, n_iter: int) -> None:
+def _measure(rows: Rows, start: int, stop: int, centers: Float64s, leaves: Leaves, out: Float64s) -> None:
     """Fill in a segment's order, costs and figures, a cluster at a time. Sums go row by row."""
     at = start
     for cluster in range(leaves.k):
@@ -271,5 +261,4 @@ def _measure(rows: Rows, start: int, stop: int, centers: Float64s, leaves: Leave
             sse += cost * weight
             if present(leaves.costs):
                 leaves.costs[leaves.order[slot]] = cost
-        out[4 * cluster], out[4 * cluster + 1], out[4 * cluster + 2] = at - first, total, sse
-        out[4 * cluster + 3] = n_iter
+        out[3 * cluster], out[3 * cluster + 1], out[3 * cluster + 2] = at - first, total, sse

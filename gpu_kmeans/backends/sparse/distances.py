@@ -1,5 +1,6 @@
 """Float64 distances from compressed rows to their centres. The cost follows the stored values, not the columns."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -7,15 +8,11 @@ import numpy as np
 
 from gpu_kmeans.backends.arrays.scoring import direct_distances
 from gpu_kmeans.backends.block import Array, Positions, runs_of
-from gpu_kmeans.backends.norms import squared_norms
+from gpu_kmeans.backends.cpu.sparse_arguments import CANCELLATION, LENGTH_RUN
+from gpu_kmeans.backends.norms import ordered_sum, squared_norms
 from gpu_kmeans.backends.protocol import Device
 from gpu_kmeans.backends.sparse.product import SparseProduct
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
-
-# A distance under this share of the centre's squared length loses digits in the expanded form.
-CANCELLATION = 2.0**-6
-# A centre's squares are added in runs of so many, and those sums pairwise, so the error hardly grows with the columns.
-LENGTH_RUN = 1024
 
 
 class CenterSums:
@@ -23,7 +20,8 @@ class CenterSums:
 
     def __init__(self, xp: Any, centers: Array, lengths: Array) -> None:
         self.centers, self.flat, self.lengths, self._xp = centers, centers.reshape(len(lengths), -1), lengths, xp
-        self._totals, self._totalled = xp.empty((3, len(self.flat))), xp.zeros(len(self.flat), bool)
+        self._counts, self._totals = xp.empty(len(lengths)), xp.empty((2, len(lengths)))
+        self._counted, self._totalled = xp.zeros((2, len(lengths)), bool)
 
     @cached_property
     def unit(self) -> Array:
@@ -32,19 +30,30 @@ class CenterSums:
         return self._xp.ldexp(np.float64(2.0**-50), exponents)  # CuPy's `exp2` calls `pow`, which need not be exact
 
     def terms(self, values: Array, unit: Array) -> list[Array]:
-        """Whether each value is not zero, its square in whole units, and the rest of its square."""
+        """Each value's square in whole units, and the rest of its square."""
         squares = values * values
         whole = self._xp.trunc(squares / unit) * unit
-        return [(values != 0) * 1.0, whole, squares - whole]
+        return [whole, squares - whole]
+
+    def counts(self, labels: Array) -> Array:
+        """How many values of each centre named are not zero."""
+        return self._cached(self._counts, self._counted, labels, lambda part: (self.flat[part] != 0).sum(axis=1))
 
     def totals(self, labels: Array) -> Array:
-        """The sums of `terms` for the centres named, as (3, labels). Only those are worked out."""
-        missing = self._xp.unique(labels[~self._totalled[labels]])
+        """The sums of `terms` for the centres named, as (2, labels)."""
+
+        def add(part: Array) -> Array:
+            return self._xp.stack([term.sum(axis=1) for term in self.terms(self.flat[part], self.unit[part][:, None])])
+
+        return self._cached(self._totals, self._totalled, labels, add)
+
+    def _cached(self, table: Array, is_known: Array, labels: Array, work: Callable[[Array], Array]) -> Array:
+        """Only the centres named are worked out."""
+        missing = self._xp.unique(labels[~is_known[labels]])
         for part in (missing[run] for run in runs_of(len(missing), 4)):
-            terms = self.terms(self.flat[part], self.unit[part][:, None])
-            self._totals[:, part] = self._xp.stack([term.sum(axis=1) for term in terms])
-            self._totalled[part] = True  # last, since other threads may be looking
-        return self._totals[:, labels]
+            table[..., part] = work(part)
+            is_known[part] = True  # last, since other threads may be looking
+        return table[..., labels]
 
 
 class SparseDistances:
@@ -111,7 +120,7 @@ class SparseDistances:
             sums = [squared_norms(np, some[:, :whole].reshape(len(some), whole // LENGTH_RUN, LENGTH_RUN))]
             if whole < some.shape[1]:
                 sums.append(squared_norms(np, some[:, None, whole:]))
-            return np.concatenate(sums, axis=1).sum(axis=1)
+            return ordered_sum(np, np.concatenate(sums, axis=1))
 
         return xp.concatenate([measure(vectors[run]) for run in runs_of(len(vectors), 4)])
 
@@ -133,11 +142,14 @@ class SparseDistances:
         xp = block.xp
         sums, rows = self.center_sums(xp, centers), block.entries(positions)
         met = centers.reshape(-1).take(rows.cells(xp, labels, block.n_features))  # the centre's value at each entry
-        terms = sums.terms(met, rows.per_entry(xp, sums.unit[labels]))
-        totals = sums.totals(labels)
-        count, whole, rest = totals - xp.stack([self._row_sums(xp, rows, term) for term in terms])
-        distances = self._row_sums(xp, rows, (rows.data - met) ** 2) + xp.where(count > 0, whole + rest, 0.0)
-        unsure = xp.flatnonzero((count > 0) & (distances < CANCELLATION * totals[2]))
+        distances = self._row_sums(xp, rows, (rows.data - met) ** 2)
+        has_others = sums.counts(labels) > self._row_sums(xp, rows, (met != 0) * 1.0)
+        if not has_others.any():  # as for a row that is a seed
+            return distances
+        terms, totals = sums.terms(met, rows.per_entry(xp, sums.unit[labels])), sums.totals(labels)
+        whole, rest = totals - xp.stack([self._row_sums(xp, rows, term) for term in terms])
+        distances += xp.where(has_others, whole + rest, 0.0)
+        unsure = xp.flatnonzero(has_others & (distances < CANCELLATION * totals[1]))
         for run in runs_of(len(unsure), device.chunk_rows(16 * block.n_features, least=1)):
             at = unsure[run]
             distances[at] = direct_distances(block, positions[at], centers, labels[at])

@@ -1,5 +1,6 @@
 """`SparseBackend` on the host, with its hot operations taken over by compiled kernels that give the same bits."""
 
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -16,15 +17,17 @@ from gpu_kmeans.backends.cpu.library import Library
 from gpu_kmeans.backends.cpu.minibatch import Absorber
 from gpu_kmeans.backends.cpu.sparse_arguments import Departures
 from gpu_kmeans.backends.device import HostDevice
-from gpu_kmeans.backends.fixed_point import FixedPointScale
+from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.protocol import ClusterSums
 from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.backends.sparse import launches
 from gpu_kmeans.backends.sparse.backend import SparseBackend, SparseBatchSteps, SparseClusterSums
-from gpu_kmeans.backends.sparse.distances import LENGTH_RUN, SparseDistances
+from gpu_kmeans.backends.sparse.distances import SparseDistances
+from gpu_kmeans.backends.sparse.leaves import split_leaves, suits_threads
 from gpu_kmeans.backends.sparse.product import SparseProduct
 from gpu_kmeans.backends.sparse.scoring import VECTOR_CENTERS, PairScorer, SparseScorer
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
+from gpu_kmeans.backends.splits import Splits
 
 TASKS_PER_THREAD = 8  # of the sums, so that threads end together
 
@@ -43,6 +46,22 @@ class KernelSparseBackend(SparseBackend):
 
     def batch_steps(self, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int) -> BatchSteps:
         return KernelSparseSteps(self, block, shift_scale, fixed_point, k)
+
+    def split_at_once(
+        self, block: Block, fixed_point: FixedPointScale, seeds: np.ndarray, max_iter: int, cost_tol: np.ndarray
+    ) -> Splits | None:
+        rows, device = cast(SparseBlock, block), self.device
+        if seeds.shape[1] != 2 or not self._has_same_products or not suits_threads(device, rows):
+            return None
+        squares = self._distances.squares(device, rows, slice(None))
+        run = fixed_point, seeds, max_iter, cost_tol
+        return split_leaves(self, self.library, device.n_threads(), rows, squares, *run)
+
+    def magnitudes(self, block: Block) -> Magnitudes:
+        rows = cast(SparseBlock, block)
+        if block.index is None and not block.spherical and len(data := rows.entries(slice(None)).data):
+            return self.dense.magnitudes(Block(np, data[:, None], block.precision, np.array([0, len(data)])))
+        return super().magnitudes(block)
 
     def _scorer_type(self, *, for_pairs: bool, for_labels: bool) -> type[SparseScorer]:
         if not for_labels and not self._has_same_products:  # no label depends on the bits of a score
@@ -76,7 +95,7 @@ class KernelDistances(SparseDistances):
         self.library, self.n_threads = library, n_threads
 
     def _lengths(self, xp: Any, vectors: np.ndarray) -> np.ndarray:
-        return launches.square_sums(self.library, self.n_threads, vectors, LENGTH_RUN).sum(axis=1)
+        return launches.center_lengths(self.library, self.n_threads, vectors)
 
     def _own_products(
         self, block: SparseBlock, positions: Positions, centers: np.ndarray, labels: np.ndarray, rows: Compressed | None
@@ -89,6 +108,7 @@ class KernelDistances(SparseDistances):
 class KernelScorer(SparseScorer):
     _distances: KernelDistances
     gathers = False
+    gives_distances = True  # whose bits count
 
     def _fill_table(self, centers: np.ndarray, factors: np.ndarray, table: np.ndarray) -> None:
         if centers.shape[1] <= VECTOR_CENTERS:
@@ -105,14 +125,15 @@ class KernelScorer(SparseScorer):
         constants = block.spread(table[:, -1], chunk).T
         out[: self.first_product] = constants[: self.first_product]
         for j in range(self.first_product, len(out)):
-            products = launches.dots(library, block, chunk.rows, table.transpose(0, 2, 1), segments * len(out) + j)
+            vectors, numbers = table.transpose(0, 2, 1), segments * len(out) + j
+            products = launches.dots(library, block, chunk.rows, vectors, numbers, in_order=self.gives_distances)
             products *= block.spread(scales, chunk)
             np.add(products, constants[j], out=out[j])
         return None
 
 
 class KernelPairScorer(PairScorer, KernelScorer):
-    pass
+    gives_distances = False
 
 
 class KernelSparseSums(KernelClusterSums):
@@ -162,9 +183,15 @@ class KernelSparseSteps(SparseBatchSteps):
     backend: KernelSparseBackend
     gathers = False
 
+    @cached_property
+    def _absorber(self) -> Absorber:
+        """`over` hands it on."""
+        return Absorber(self.backend.device, self.backend.library, "absorb_entries", self.block, self.k)
+
     def absorb(self, labels: np.ndarray, before: Averages) -> Absorbed:
-        backend, costs = self.backend, self._costs(before.centers, labels)
-        absorber = Absorber(backend.device, backend.library, "absorb_entries", self.block, self.k)
-        shift = absorber.run(launches.entries_of(self.block), labels, before, None)
-        after = before._replace(centers=before.centers.view())  # their lengths are remembered by identity
+        costs = self._costs(before.centers, labels)
+        # The centres' lengths are remembered by identity, so they get a new view. Unrounded, they need no array.
+        is_rounded = self.block.precision != np.float64 or self.block.spherical
+        after = before._replace(centers=before.centers.view() if is_rounded else before.means[None])
+        shift = self._absorber.run(launches.entries_of(self.block), labels, after, None)
         return Absorbed(after, costs, self._sse(costs), shift)

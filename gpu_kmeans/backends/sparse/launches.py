@@ -9,12 +9,13 @@ from gpu_kmeans.backends.cpu.arguments import Output, Packed
 from gpu_kmeans.backends.cpu.launch import STORED_TYPES, Launch
 from gpu_kmeans.backends.cpu.library import Library
 from gpu_kmeans.backends.cpu.sparse_arguments import TABLE_COLUMNS, TASK_ROWS, Entries, Picks, Result, Table, Vectors
+from gpu_kmeans.backends.device import HOST
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 
 
 def entries_of(block: SparseBlock) -> Packed:
     data, columns, starts, _ = block.values
-    values = data.view(np.uint8), STORED_TYPES[data.dtype.char]
+    values = data.view(np.uint8), STORED_TYPES[data.dtype.char], data.itemsize
     layout = columns.view(np.int32), columns.itemsize // 4, starts.view(np.uint8), starts.itemsize
     return Packed(Entries(*values, *layout, block.index, block.weights, block.inverse_norms))
 
@@ -28,19 +29,27 @@ def picks_of(block: SparseBlock, positions: Positions, numbers: np.ndarray) -> P
 
 
 def _on_rows(library: Library, kernel: str, block: SparseBlock, picks: Packed, columns: int, *others: Packed) -> None:
-    """On the calling thread, since chunks of rows are shared out among threads already."""
+    """Only a whole block gets several threads, since its chunks are shared out among threads already."""
     if count := picks.group.count:
-        launch = Launch(library, kernel, -(-count // TASK_ROWS), count * block.row_width * (1 + columns / 8), 1)
-        launch.run((entries_of(block), picks, *others))
+        cycles, n_threads = (
+            count * block.row_width * (2 + columns / 4),
+            HOST.n_threads() if count == block.n_rows else 1,
+        )
+        Launch(library, kernel, -(-count // TASK_ROWS), cycles, n_threads).run((entries_of(block), picks, *others))
 
 
 def dots(
-    library: Library, block: SparseBlock, positions: Positions, vectors: np.ndarray, numbers: np.ndarray
+    library: Library,
+    block: SparseBlock,
+    positions: Positions,
+    vectors: np.ndarray,
+    numbers: np.ndarray,
+    *,
+    in_order: bool = True,
 ) -> np.ndarray:
     """Each row's product with one of the float64 (..., at least features) `vectors`, named by its flat number."""
-    out = np.empty(len(numbers))
-    arguments = Packed(Vectors(np.ascontiguousarray(vectors), vectors.shape[-1], 0)), Packed(Output(out))
-    _on_rows(library, "sparse_dots", block, picks_of(block, positions, numbers), 1, *arguments)
+    out, table = np.empty(len(numbers)), Vectors(np.ascontiguousarray(vectors), vectors.shape[-1], in_order=in_order)
+    _on_rows(library, "sparse_dots", block, picks_of(block, positions, numbers), 1, Packed(table), Packed(Output(out)))
     return out
 
 
@@ -62,15 +71,15 @@ def pack_table(library: Library, n_threads: int, centers: np.ndarray, factors: n
     """Fill all but the last line of each segment's table with its centres times their (segments, k) `factors`."""
     n_segments, _, width = centers.shape
     launch = Launch(library, "pack_table", n_segments * -(-width // TABLE_COLUMNS), 2 * centers.size, n_threads)
-    launch.run((Packed(Vectors(np.ascontiguousarray(centers), width, 0)), _table(table, factors)))
+    launch.run((Packed(Vectors(np.ascontiguousarray(centers), width)), _table(table, factors)))
 
 
-def square_sums(library: Library, n_threads: int, vectors: np.ndarray, run: int) -> np.ndarray:
-    """(vectors, runs): the `ordered_sum` of the squares in each `run` of columns."""
+def center_lengths(library: Library, n_threads: int, vectors: np.ndarray) -> np.ndarray:
+    """The squared lengths of (vectors, features)."""
     count, width = vectors.shape
-    out = np.empty((count, -(-width // run)))
-    arguments = Packed(Vectors(np.ascontiguousarray(vectors, np.float64), width, run)), Packed(Output(out))
-    Launch(library, "square_sums", out.size, vectors.size, n_threads).run(arguments)
+    out = np.empty(count)
+    arguments = Packed(Vectors(np.ascontiguousarray(vectors, np.float64), width)), Packed(Output(out))
+    Launch(library, "center_lengths", count, vectors.size, n_threads).run(arguments)
     return out
 
 

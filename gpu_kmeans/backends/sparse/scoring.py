@@ -6,6 +6,7 @@ import numpy as np
 
 from gpu_kmeans.backends.arrays.scoring import PackedCenters, Scorer
 from gpu_kmeans.backends.block import Array, Chunk, runs_of
+from gpu_kmeans.backends.cpu.sparse_arguments import length_depth
 from gpu_kmeans.backends.protocol import Device
 from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.backends.sparse.distances import SparseDistances
@@ -13,8 +14,6 @@ from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 
 # Up to here, SciPy's product for each centre is quicker than one for all (TF-IDF, Zen 5).
 VECTOR_CENTERS = 4
-# On the host, no term of a centre's squared length is rounded more often than this.
-PAIRWISE_DEPTH = 160
 
 
 class SparseScorer(Scorer):
@@ -28,7 +27,7 @@ class SparseScorer(Scorer):
         super().__init__(device, block, ShiftScale(block.xp.zeros((block.n_segments, 1)), scale), dtype)
         self._distances = distances
         # A product has only a row's stored terms. The centres' lengths have all columns, but in float64.
-        depth = PAIRWISE_DEPTH if block.xp is np else block.n_features
+        depth = length_depth(block.n_features) if block.xp is np else block.n_features
         terms = block.longest_row + depth * np.finfo(float).eps / np.finfo(dtype).eps
         self.roundoff *= min(1, (float(terms) + 8) / (block.n_features + 8))
         distances.squares(device, block, slice(0))  # or each thread would work them out

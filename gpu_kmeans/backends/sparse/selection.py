@@ -16,7 +16,8 @@ from gpu_kmeans.backends.sparse.backend import SparseBackend
 from gpu_kmeans.backends.sparse.kernel_backend import KernelSparseBackend
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 
-KERNELS = "sparse_dots", "sparse_scores", "pack_table", "square_sums", "move_entries", "absorb_entries"
+ROW_KERNELS = "sparse_dots", "sparse_scores", "pack_table", "center_lengths", "move_entries", "absorb_entries"
+KERNELS = "backends.cpu.sparse_leaf.split_sparse_leaf", *(f"backends.cpu.sparse_kernels.{name}" for name in ROW_KERNELS)
 
 
 def sparse_backend(dense: Backend, work: int) -> SparseBackend:
@@ -49,11 +50,12 @@ def _exercise(backend: SparseBackend, block: SparseBlock, k: int) -> list[np.nda
     fixed_point = FixedPointScale.covering(block, magnitudes, None)
     results = absorb_twice(backend.batch_steps(block, shift_scale, fixed_point, k), centers[0])
     assigner, sums = backend.assigner(block, shift_scale, k, reused=True), backend.cluster_sums(block, fixed_point, k)
+    at_once = backend.split_at_once(block, fixed_point, centers, 2, np.zeros(1)) if k == 2 else None
     for _ in range(2):
         sums.assign_and_record(assigner, centers, active)
         centers = sums.update(centers, active).centers
         results += [centers, sums.moves()()[1].copy()]
-    return results
+    return [*results, centers if at_once is None else at_once.centers]
 
 
-SPARSE_KERNELS = LazyKernels(KernelSet(tuple(f"backends.cpu.sparse_kernels.{name}" for name in KERNELS), _check))
+SPARSE_KERNELS = LazyKernels(KernelSet(KERNELS, _check))
