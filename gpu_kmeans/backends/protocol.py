@@ -157,6 +157,9 @@ class Backend(Protocol):
     ) -> Splits | None:
         """What `lloyd` gives from one or two seeds a segment, to the bit. None if going step by step is as quick."""
 
+    def means(self, block: Block, fixed_point: FixedPointScale, totals: Array) -> tuple[Array, Array]:
+        """`FixedPointScale.means`."""
+
     def own_distances(self, block: Block, centers: Array, labels: Array) -> Array:
         """Float64 (rows,): each row's squared distance to the centre that its label names."""
 

@@ -74,6 +74,9 @@ class ArrayBackend:
     ) -> Splits | None:
         return None
 
+    def means(self, block: Block, fixed_point: FixedPointScale, totals: Array) -> tuple[Array, Array]:
+        return fixed_point.means(block, totals)
+
     def own_distances(self, block: Block, centers: Array, labels: Array) -> Array:
         if not block.metric.is_builtin:
             return function_own_distances(self.device, block, centers, labels)

@@ -38,8 +38,8 @@ class NumbaBackend(ArrayBackend):
     def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
         if block.shortlists is not None:
             if block.metric.is_builtin and (library := RANKING_KERNELS.get(_work(block, k))):
-                return KernelShortlistAssigner(self, library, self.device.n_threads(), block, shift_scale)
-        elif self._can_filter(block, k):
+                return KernelShortlistAssigner(self, library, self.device.kernel_threads(), block, shift_scale)
+        elif self.can_filter(block, k):
             return KernelAssigner(self.device, self.library, block, shift_scale, k, reused=reused)
         return super().assigner(block, shift_scale, k, reused=reused)
 
@@ -47,7 +47,7 @@ class NumbaBackend(ArrayBackend):
         self, block: Block, shift_scale: ShiftScale, centers: np.ndarray, m: int, prices: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         k = centers.shape[1]
-        if m <= MAX_RANKS and self._can_filter(block, k) and (library := RANKING_KERNELS.get(_work(block, k))):
+        if m <= MAX_RANKS and self.can_filter(block, k) and (library := RANKING_KERNELS.get(_work(block, k))):
             return KernelRanker(self.device, library, block, shift_scale, k, reused=False).rank(centers, m, prices)
         return super().nearest_centers(block, shift_scale, centers, m, prices)
 
@@ -82,14 +82,14 @@ class NumbaBackend(ArrayBackend):
         self._scan("own_distances", block, packed_centers, packed_labels, Packed(Output(distances)))
         return distances
 
-    def _can_filter(self, block: Block, k: int) -> bool:
+    def can_filter(self, block: Block, k: int) -> bool:
         has_room = workspace_bytes(block.n_features, k, self.library.target.tile_rows) <= self.device.spare_bytes / 2
         return block.metric.is_builtin and block.n_features <= MAX_FILTER_FEATURES and k > 1 and has_room
 
     def _scan(self, kernel: str, block: Block, *arguments: Packed) -> None:
         shared = [Packed(Tasks(block.span_table)), rows_of(block), *arguments]
         cycles = block.n_rows * (block.n_features + 12)
-        Launch(self.library, kernel, len(block.span_table), cycles, self.device.n_threads()).run(shared)
+        Launch(self.library, kernel, len(block.span_table), cycles, self.device.kernel_threads()).run(shared)
 
 
 def _work(block: Block, k: int) -> int:

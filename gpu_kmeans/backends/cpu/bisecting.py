@@ -48,7 +48,7 @@ def split_at_once(
     max_iter: int,
     cost_tol: np.ndarray,
 ) -> Splits | None:
-    most_rows, width, n_threads = int(block.sizes.max()), block.n_features, device.n_threads()
+    most_rows, width, n_threads = int(block.sizes.max()), block.n_features, device.kernel_threads()
     largest, total = assignment_work(most_rows, width, 1), assignment_work(block.n_rows, width, 1)
     if largest > min(LARGEST_LEAF, max(SMALL_LEAF, UNEVEN * total / n_threads)):
         return None

@@ -44,7 +44,7 @@ class KernelClusterSums(ArrayClusterSums):
     def __init__(
         self, device: HostDevice, library: Library, block: Block, fixed_point: FixedPointScale, k: int
     ) -> None:
-        self._library, self._max_threads = library, device.n_threads()
+        self._library, self._max_threads = library, device.kernel_threads()
         super().__init__(device, block, fixed_point, k)
         count, cycles = block.n_segments * k, 2 * self._sums.size + 4 * self._sums[0].size
         self._move_centers = Launch(library, "move_centers", count, cycles, self._max_threads)

@@ -30,7 +30,7 @@ class Absorber:
     def __init__(self, device: HostDevice, library: Library, kernel: str, block: Block, k: int) -> None:
         n_rows, width = block.n_rows, block.n_features
         cycles = n_rows * (2 * block.row_width + 30) + k * (3 * width + n_rows / 8)
-        most_threads = min(device.n_threads(), max(1, device.spare_bytes / 4 / (4 * n_rows + 16 * width)))
+        most_threads = min(device.kernel_threads(), max(1, device.spare_bytes / 4 / (4 * n_rows + 16 * width)))
         self._launch = Launch(library, kernel, k, cycles, int(most_threads))
         self._layout = width, block.precision == np.float32, block.spherical
         self._members = []

@@ -39,7 +39,7 @@ class KernelSparseBackend(SparseBackend):
     def __init__(self, dense: NumbaBackend, library: Library) -> None:
         super().__init__(dense)
         self.library, self._has_same_products = library, launches.rounds_like_scipy(library)
-        self._distances = KernelDistances(self._distances.product, library, dense.device.n_threads())
+        self._distances = KernelDistances(self._distances.product, library, dense.device.kernel_threads())
 
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
         return KernelSparseSums(self, self._distances, block, fixed_point, k)
@@ -160,7 +160,7 @@ class KernelSparseSums(KernelClusterSums):
         return [slice(0, n_rows)] if n_rows else []  # the launch has threads, and needs no scratch
 
     def _add(self, sums: np.ndarray, positions: Positions, new: np.ndarray, old: np.ndarray | None) -> None:
-        block, n_threads = self.block, self.device.n_threads()
+        block, n_threads = self.block, self.device.kernel_threads()
         n_tasks = min(block.n_segments * self.k, TASKS_PER_THREAD * n_threads)
         cycles = len(new) * block.row_width * (3 if old is None else 6)
         departures = Departures(None if old is None else old.astype(np.int32, copy=False), n_tasks, block.n_features)

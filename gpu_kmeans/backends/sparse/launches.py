@@ -33,7 +33,7 @@ def _on_rows(library: Library, kernel: str, block: SparseBlock, picks: Packed, c
     if count := picks.group.count:
         cycles, n_threads = (
             count * block.row_width * (2 + columns / 4),
-            HOST.n_threads() if count == block.n_rows else 1,
+            HOST.kernel_threads() if count == block.n_rows else 1,
         )
         Launch(library, kernel, -(-count // TASK_ROWS), cycles, n_threads).run((entries_of(block), picks, *others))
 
