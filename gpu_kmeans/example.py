@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 
-from gpu_kmeans.files.paths import PathLike
+from gpu_kmeans.files.paths import PathLike, as_path
 from gpu_kmeans.tables.reading import as_table
 from gpu_kmeans.tables.writing import write_table
 
@@ -23,7 +21,8 @@ def write_example(path: PathLike) -> None:
     path : str or path-like
         A file that does not exist yet. Its extension gives the format, such as `.csv` or `.parquet`.
     """
-    if Path(path).exists():
+    path = as_path(path)
+    if path.exists():
         raise ValueError(f"{path} exists already: choose another name")
     random = np.random.default_rng(0)
     points = (random.choice(_CENTERS, _ROWS) + random.normal(scale=0.8, size=(_ROWS, 2))).round(3)

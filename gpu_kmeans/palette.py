@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -13,7 +12,7 @@ from PIL import Image
 
 from gpu_kmeans.estimators.kmeans import KMeans
 from gpu_kmeans.files.images import read_image, write_png
-from gpu_kmeans.files.paths import PathLike
+from gpu_kmeans.files.paths import PathLike, is_name
 from gpu_kmeans.inputs.exchange import to_numpy
 from gpu_kmeans.inputs.numeric import refuse_masked
 
@@ -81,7 +80,7 @@ def quantize(image: Any, n_colors: int = 64, **parameters: Any) -> Quantization:
     """
     if not isinstance(n_colors, Integral) or not 1 <= int(n_colors) <= _MOST_COLORS:
         raise ValueError(f"an indexed PNG holds 1 to {_MOST_COLORS} colours, not {n_colors}")
-    path = image if isinstance(image, str | os.PathLike) else None
+    path = image if is_name(image) else None
     if isinstance(image, list) or (hasattr(image, "shape") and not isinstance(image, Image.Image)):
         refuse_masked(image, "The picture")
         image = to_numpy(image)

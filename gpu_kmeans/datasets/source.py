@@ -95,6 +95,9 @@ class RowSource(ABC):
     def check_exact(self) -> None:  # noqa: B027
         """Raise a ValueError if reading would round a stored integer."""
 
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise if the rows come from a copy, and its original has changed."""
+
     def in_place(self) -> np.ndarray | None:
         """The whole matrix as a C-ordered array, if that takes no copy."""
         return None

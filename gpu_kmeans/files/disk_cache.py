@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import shutil
 import tempfile
@@ -9,10 +10,11 @@ import threading
 import weakref
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 # This much of the disk stays free, or a tenth of it if that is less.
 RESERVE_BYTES = 1 << 33
-# A file is freed with the last bytes in it that are still wanted. Smaller ones would take too many descriptors.
+# Objects share a file up to this size, since one each would take too many descriptors. It is freed with its last.
 FILE_BYTES = 1 << 34
 
 
@@ -57,36 +59,46 @@ class CacheFile:
             self._file.seek(offset)
             return self._file.readinto(out)
 
+    def map(self, offset: int, n_bytes: int) -> mmap.mmap:
+        return mmap.mmap(self._file.fileno(), n_bytes, access=mmap.ACCESS_READ, offset=offset)
+
+
+class Slot(NamedTuple):
+    """An object's part of a sparse `CacheFile`. It takes room only where it is written."""
+
+    file: CacheFile
+    offset: int
+
+    def keep(self, start: int, content: bytes) -> bool:
+        """Whether there was room."""
+        with suppress(OSError):
+            if has_room(self.file.folder, len(content)):
+                return self.file.write(self.offset + start, content) == len(content)
+        return False
+
 
 class DiskCache:
-    """Appends to a `CacheFile`, which lives only as long as its callers hold it."""
+    """Gives out slots. A file lives only as long as one of its slots is held."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._latest: weakref.ref[CacheFile] | None = None
 
-    def keep(self, content: bytes) -> tuple[CacheFile, int] | None:
-        """The file and the offset at which `content` now lies, or None if there is no room."""
-        with suppress(OSError):
-            with self._lock:
-                file = self._open()
-                if file is None or not has_room(file.folder, len(content)):
+    def slot(self, n_bytes: int) -> Slot | None:
+        """None if there is no disk."""
+        with self._lock:
+            file = None if self._latest is None else self._latest()
+            if file is None or file.size >= FILE_BYTES:
+                if (folder := scratch_folder()) is None:
                     return None
-                offset = file.size
-                file.size += len(content)
-            if file.write(offset, content) == len(content):
-                return file, offset
-        return None
-
-    def _open(self) -> CacheFile | None:
-        file = None if self._latest is None else self._latest()
-        if file is not None and file.size < FILE_BYTES:
-            return file
-        if (folder := scratch_folder()) is None:
-            return None
-        file = CacheFile(folder)
-        self._latest = weakref.ref(file)
-        return file
+                try:
+                    file = CacheFile(folder)
+                except OSError:
+                    return None
+                self._latest = weakref.ref(file)
+            slot = Slot(file, file.size)
+            file.size += n_bytes + -n_bytes % mmap.ALLOCATIONGRANULARITY  # where a mapping can start
+        return slot
 
 
 def has_room(folder: str, n_bytes: int) -> bool:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import errno
 import io
+import mmap
 import os
 import threading
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeAlias
+from typing import Any
 
 from gpu_kmeans.files import store
-from gpu_kmeans.files.disk_cache import CacheFile, DiskCache
+from gpu_kmeans.files.disk_cache import DiskCache, Slot, has_room
 from gpu_kmeans.files.urls import Url
 
 # One request fetches a range of at most RANGE_BYTES, and this many run at once.
@@ -21,8 +22,6 @@ RANGE_BYTES, REQUESTS = 1 << 23, 16
 LEAST_RANGE_BYTES = 1 << 16
 # Without room on the disk, the latest ranges stay in memory. It must hold more than those that are read ahead.
 MEMORY_BYTES = 2 * REQUESTS * RANGE_BYTES
-
-Content: TypeAlias = bytes | tuple[CacheFile, int]
 
 
 class ChangedError(ValueError):
@@ -64,9 +63,9 @@ def check_version(url: Url, entry: store.Entry) -> None:
 class Range:
     """The bytes that one request fetches."""
 
-    def __init__(self, url: Url, entry: store.Entry, start: int, stop: int) -> None:
-        self._url, self._entry, self.start, self.stop = url, entry, start, stop
-        self.content: Future[Content] | None = None
+    def __init__(self, url: Url, entry: store.Entry, slot: Slot | None, start: int, stop: int) -> None:
+        self._url, self._entry, self._slot, self.start, self.stop = url, entry, slot, start, stop
+        self.content: Future[bytes | Slot] | None = None
         self._following: Sequence[Range] = ()
         self._has_read_ahead = False
 
@@ -74,7 +73,7 @@ class Range:
         """Fetch those ranges once this one is read."""
         self._following, self._has_read_ahead = following, False
 
-    def begin(self) -> Future[Content]:
+    def begin(self) -> Future[bytes | Slot]:
         with _shared.lock:
             if (content := self.content) is None:
                 content = self.content = Future()
@@ -93,17 +92,17 @@ class Range:
         content = arrival.result()
         if isinstance(content, bytes):
             out[:] = memoryview(content)[offset : offset + len(out)]
-        elif content[0].read_into(content[1] + offset, out) != len(out):
+        elif content.file.read_into(content.offset + self.start + offset, out) != len(out):
             raise OSError(errno.EIO, "Its copy on the local disk is cut short", str(self._url))
 
-    def _run(self, result: Future[Content]) -> None:
+    def _run(self, result: Future[bytes | Slot]) -> None:
         try:
             with _shared.requests:
                 content = self._fetch()
-                place = _shared.disk.keep(content)
-            if place is None:
-                _shared.hold_in_memory(self)
-            result.set_result(place or content)
+                if self._slot is not None and self._slot.keep(self.start, content):
+                    return result.set_result(self._slot)
+            _shared.hold_in_memory(self)
+            result.set_result(content)
         except Exception as error:
             self.content = None  # a later read tries again
             result.set_exception(error)
@@ -129,18 +128,21 @@ class Download:
         self._url, self._entry, self.size, self.process = url, entry, entry.st_size, os.getpid()
         self._ranges: list[Range] = []
         self._lock = threading.Lock()
+        self._slot: Slot | None = None
 
     def ranges(self, start: int, stop: int, *, padded: bool = False) -> list[Range]:
         """Those that cover these bytes. With `padded`, a new one may go on beyond them."""
         found, stop = [], min(stop, self.size)
         with self._lock:
+            if not self._ranges:
+                self._slot = _shared.disk.slot(self.size)
             at = bisect_right(self._ranges, start, key=lambda each: each.stop)
             while start < stop:
                 gap_end = self._ranges[at].start if at < len(self._ranges) else self.size
                 if start < gap_end:
                     wanted = max(stop, start + self._least_bytes(at, start)) if padded else stop
                     end = min(wanted, start + RANGE_BYTES, gap_end)
-                    self._ranges.insert(at, Range(self._url, self._entry, start, end))
+                    self._ranges.insert(at, Range(self._url, self._entry, self._slot, start, end))
                 found.append(self._ranges[at])
                 start, at = self._ranges[at].stop, at + 1
         return found
@@ -153,20 +155,33 @@ class Download:
     def read_into(self, start: int, out: memoryview) -> int:
         """Fill `out`, or as much of it as the object has bytes for. Returns how many those are."""
         stop = max(start, min(start + len(out), self.size))
-        ranges = self.ranges(start, stop, padded=True)
-        for early in ranges[:REQUESTS]:
-            early.begin()
-        for number, each in enumerate(ranges):
+        for each in _in_parallel(self.ranges(start, stop, padded=True)):
             low, high = max(start, each.start), min(stop, each.stop)
             each.read_into(low - each.start, out[low - start : high - start])
-            if number + REQUESTS < len(ranges):
-                ranges[number + REQUESTS].begin()
         return stop - start
 
+    def mapped(self) -> mmap.mmap | None:
+        """The whole object, or None if the disk has no room for it."""
+        ranges = self.ranges(0, self.size)
+        absent = sum(each.stop - each.start for each in ranges if each.content is None)
+        if not ranges or self._slot is None or (absent and not has_room(self._slot.file.folder, absent)):
+            return None
+        if any(isinstance(each.begin().result(), bytes) for each in _in_parallel(ranges)):
+            return None
+        return self._slot.file.map(self._slot.offset, self.size)
+
     def check_unchanged(self) -> None:
-        """Ask the store, unless a range that is still to come will."""
-        if self._ranges and all(each.content is not None for each in self._ranges):
-            check_version(self._url, self._entry)
+        check_version(self._url, self._entry)
+
+
+def _in_parallel(ranges: Sequence[Range]) -> Iterator[Range]:
+    """Each in turn, while those after it are being fetched."""
+    for early in ranges[:REQUESTS]:
+        early.begin()
+    for number, each in enumerate(ranges):
+        yield each
+        if number + REQUESTS < len(ranges):
+            ranges[number + REQUESTS].begin()
 
 
 class DownloadReader(io.RawIOBase):

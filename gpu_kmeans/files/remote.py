@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from gpu_kmeans.files import downloads, store
 from gpu_kmeans.files.downloads import Download, DownloadReader
@@ -120,7 +120,7 @@ class RemotePath:
             self._download = Download(self.url, self.stat())
         return self._download
 
-    def open(self, mode: Literal["rb"]) -> BinaryIO:
+    def open(self, mode: Literal["rb"]) -> io.BufferedReader:
         return io.BufferedReader(DownloadReader(self.download))
 
     def read_bytes(self) -> bytes:
@@ -144,6 +144,11 @@ def read_ahead(extents: Iterable[tuple[Path | RemotePath, int, int]]) -> None:
     ranges = list(dict.fromkeys(each for path, start, stop in remote for each in path.download.ranges(start, stop)))
     for number, each in enumerate(ranges):
         each.precede(ranges[number + 1 : number + 1 + downloads.REQUESTS])
+
+
+def read_whole_ahead(paths: Iterable[Path | RemotePath]) -> None:
+    """`read_ahead` for files that will be read from start to end."""
+    read_ahead((path, 0, path.stat().st_size) for path in paths if isinstance(path, RemotePath) and path.is_file())
 
 
 def map_files(function: Callable[..., T], paths: Sequence[Any], *others: Iterable[Any]) -> list[T]:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
+from gpu_kmeans.files.paths import FilePath, PathLike, as_path
+from gpu_kmeans.files.remote import RemotePath
 from gpu_kmeans.tables.suffixes import HDF5_FORMATS, WORKBOOK_FORMATS
 
 _SUFFIXES = "|".join(map(re.escape, (".npz", ".safetensors", *HDF5_FORMATS, *WORKBOOK_FORMATS)))
@@ -14,12 +16,14 @@ _NAMED = re.compile(rf"(.+?(?:{_SUFFIXES})):(.+)", re.IGNORECASE)
 _MOST_LISTED = 12
 
 
-def split_name(name: Any) -> tuple[Any, str | None]:
+def split_name(name: PathLike) -> tuple[FilePath, str | None]:
     """The file or glob, and the name after its colon, if any. A file that has a colon in its own name is itself."""
-    named = _NAMED.fullmatch(str(name))
-    if named is None or os.path.exists(str(name)):
-        return name, None
-    return named[1], named[2]
+    path = as_path(name)
+    if isinstance(path, RemotePath):
+        named = _NAMED.fullmatch(path.url.key)
+        return (path, None) if named is None else (path.with_key(named[1]), named[2])
+    named = _NAMED.fullmatch(path.as_posix())
+    return (path, None) if named is None or os.path.exists(path) else (Path(named[1]), named[2])
 
 
 def choose_array(shapes: dict[str, Sequence[int]], name: str | None) -> str:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import codecs
+import io
 import lzma
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
 
-from gpu_kmeans.files.paths import compression_of
+from gpu_kmeans.files.paths import FilePath, compression_of
+from gpu_kmeans.files.remote import RemotePath
 from gpu_kmeans.tables.suffixes import FROM_PICKLE, FROM_PYTORCH
 
 PARQUET_MAGIC = b"PAR1"
@@ -67,15 +69,20 @@ _SIGNATURE_BYTES = 1 << 14
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[Any]:
+def open_bytes(path: FilePath) -> Iterator[Any]:
     """A binary stream of the file's content, decompressed as its name says."""
     try:
         if path.suffix.lower() == ".zip":
-            with zipfile.ZipFile(path) as archive, archive.open(_only_member(archive)) as stream:
+            with path.open("rb") as file, zipfile.ZipFile(file) as archive, archive.open(_only_member(archive)) as one:
+                yield one
+        elif path.suffix.lower() == ".xz":
+            with path.open("rb") as file, lzma.open(file) as stream:
                 yield stream
+        elif isinstance(path, RemotePath):
+            with path.open("rb") as file, pa.input_stream(file, compression=compression_of(path)) as stream:
+                yield io.BufferedReader(stream)  # so that no caller takes it for a stream that is free of Python
         else:
-            is_xz = path.suffix.lower() == ".xz"
-            with lzma.open(path) if is_xz else pa.input_stream(path, compression=compression_of(path)) as stream:
+            with pa.input_stream(path, compression=compression_of(path)) as stream:
                 yield stream
     except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError) as error:
         raise ValueError(f"it is damaged, or not what its name says ({error})") from error
@@ -95,7 +102,7 @@ def _is_note(name: PurePosixPath) -> bool:
     return name.parts[0] == "__MACOSX" or name.name.startswith(".")
 
 
-def first_bytes(path: Path, count: int = _SIGNATURE_BYTES) -> bytes:
+def first_bytes(path: FilePath, count: int = _SIGNATURE_BYTES) -> bytes:
     with open_bytes(path) as stream:
         return stream.read(count)
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.json
 
 from gpu_kmeans.files.errors import naming
-from gpu_kmeans.files.paths import format_of
+from gpu_kmeans.files.paths import FilePath, format_of
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.formats import open_bytes
 from gpu_kmeans.tables.table import file_rows, quoted
@@ -23,7 +22,7 @@ _LINE_START = re.compile(rb"\n\{")
 _CURE = "save it with DataFrame.to_json(orient='records', lines=True), or as Parquet"
 
 
-def read_json_lines(paths: Sequence[Path]) -> ArrowTable:
+def read_json_lines(paths: Sequence[FilePath]) -> ArrowTable:
     """One file or several as a table. A key that a line lacks is a missing value."""
     parts = []
     for path in paths:
@@ -40,7 +39,7 @@ def read_json_lines(paths: Sequence[Path]) -> ArrowTable:
     return table
 
 
-def _read_file(path: Path) -> pa.Table:
+def _read_file(path: FilePath) -> pa.Table:
     with open_bytes(path) as stream:
         content = stream.read()
     if not content or content.isspace():

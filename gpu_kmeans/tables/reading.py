@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import errno
-import glob
 import io
 import math
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,20 @@ import scipy.sparse
 
 from gpu_kmeans.backends.free_memory import room_for_files
 from gpu_kmeans.files.errors import naming, unchanged
-from gpu_kmeans.files.paths import PARQUET_FORMATS, PathLike, files_in, format_of, is_compressed, natural_sorted
+from gpu_kmeans.files.npy import read_npy_header
+from gpu_kmeans.files.paths import (
+    PARQUET_FORMATS,
+    FilePath,
+    PathLike,
+    as_path,
+    files_in,
+    format_of,
+    glob_matches,
+    is_compressed,
+    is_glob,
+    is_name,
+)
+from gpu_kmeans.files.remote import read_whole_ahead
 from gpu_kmeans.tables.array_names import split_name
 from gpu_kmeans.tables.array_table import ArrayTable
 from gpu_kmeans.tables.folders import check_no_log
@@ -71,7 +82,7 @@ def read_table(
     Parameters
     ----------
     path : str or path-like
-        The file, or a folder of text, JSON Lines, Parquet or Arrow. `FILE:NAME` picks an array or a sheet.
+        The file or URL, or a folder of text, JSON Lines, Parquet or Arrow. `FILE:NAME` picks an array or a sheet.
     delimiter : str, optional
         One character, "tab", "space" for runs of spaces and tabs, or "none" for one column.
     decimal : {".", ","}, optional
@@ -96,8 +107,8 @@ def read_table(
     table : Table
         For `segment`, `predict_table` or `choose_k_table`.
     """
-    given, (file, name) = path, split_name(path)
-    path = Path(file)
+    given = as_path(path)
+    path, name = split_name(given)
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     options = TextOptions(delimiter, decimal, header, skip_rows, encoding, quotes, totals, header_rows)
@@ -105,7 +116,8 @@ def read_table(
     if parts := _text_parts([path]):
         return _read_parts(parts, options)
     if path.is_file() and shard_format(path) and not is_columnar(path):
-        return _read_array(path, name)
+        return _read_array(path, name, given)
+    read_whole_ahead([path])
     with naming(path), unchanged(path):
         try:
             return _read(path, options, name if sheet is None else sheet)
@@ -117,17 +129,18 @@ def read_tables(
     names: Sequence[PathLike], memory_limit: int | None = None, sheet: str | int | None = None, **options: Any
 ) -> Table:
     """Text, or one file that is small beside the memory, is read whole. Anything else is shards, read on demand."""
-    _check_sheet(names[0], sheet)
+    names = list(map(as_path, names))
+    _check_sheet(as_path(names[0]), sheet)
     if parts := _text_parts(names):
         return _read_parts(parts, TextOptions(**options))
     return ShardTable(names) if _are_shards(names, memory_limit) else read_table(names[0], sheet=sheet, **options)
 
 
-def input_files(names: Sequence[PathLike], memory_limit: int | None = None) -> list[Path]:
+def input_files(names: Sequence[PathLike], memory_limit: int | None = None) -> list[FilePath]:
     """The files that `read_tables` would read."""
     if parts := _text_parts(names):
         return parts
-    return find_shards(names) if _are_shards(names, memory_limit) else [Path(split_name(names[0])[0])]
+    return find_shards(names) if _are_shards(names, memory_limit) else [split_name(names[0])[0]]
 
 
 def gathered_formats(names: Sequence[PathLike]) -> Sequence[str]:
@@ -139,36 +152,38 @@ def gathered_formats(names: Sequence[PathLike]) -> Sequence[str]:
     return [*main, *TEXT_FORMATS, format_of(files[0])]
 
 
-def _check_sheet(name: PathLike, sheet: str | int | None) -> None:
+def _check_sheet(name: FilePath, sheet: str | int | None) -> None:
     file, own = split_name(name)
-    if sheet is not None and format_of(Path(file)) not in WORKBOOK_FORMATS:
+    if sheet is not None and format_of(file) not in WORKBOOK_FORMATS:
         raise ValueError(f"{name}: --sheet is for workbooks, such as .xlsx")
     if sheet is not None and own is not None:
         raise ValueError(f"{name}: name the sheet after the colon or with --sheet, not both")
 
 
-def _read_parts(parts: Sequence[Path], options: TextOptions) -> Table:
+def _read_parts(parts: Sequence[FilePath], options: TextOptions) -> Table:
     for path in parts:
         with naming(path):
             refuse_pickle(path)
             if format_of(path) in WORKBOOK_FORMATS:
                 raise ValueError("a workbook is read alone, and by its full name")
+    read_whole_ahead(parts)
     if all(format_of(path) in JSON_FORMATS for path in parts):
         with naming(parts[0]) if len(parts) == 1 else nullcontext():
             return settle_totals(read_json_lines(parts), options.totals)
     return read_text_parts(parts, options)
 
 
-def _text_parts(names: Sequence[PathLike]) -> list[Path]:
+def _text_parts(names: Sequence[PathLike]) -> list[FilePath]:
     """The files of a folder, a glob or a list, if they are all text or JSON Lines. Otherwise none."""
-    if len(names) == 1 and os.path.exists(names[0]) and not os.path.isdir(names[0]):
+    paths = [as_path(name).expanduser() for name in names]
+    if len(paths) == 1 and paths[0].exists() and not paths[0].is_dir():
         return []
     parts = []
-    for path in (Path(name).expanduser() for name in names):
+    for path in paths:
         if path.is_dir():
             found = _text_in(path)
         else:
-            found = [path] if path.exists() else natural_sorted(map(Path, glob.glob(str(path), recursive=True)))
+            found = [path] if path.exists() else glob_matches(path)
             found = [each for each in found if each == path or not each.name.startswith("_")]  # such as _SUCCESS
         if not found or any(is_shard(each) or not each.is_file() for each in found):
             return []
@@ -177,7 +192,7 @@ def _text_parts(names: Sequence[PathLike]) -> list[Path]:
     return parts
 
 
-def _text_in(folder: Path) -> list[Path]:
+def _text_in(folder: FilePath) -> list[FilePath]:
     """A folder stands for its `.npy` or Parquet, else its delimited text, else its other shards, else its JSON."""
     files = files_in(folder)
     shards = shards_among(files)
@@ -191,9 +206,9 @@ def _text_in(folder: Path) -> list[Path]:
 
 
 def _are_shards(names: Sequence[PathLike], memory_limit: int | None) -> bool:
-    path = Path(split_name(names[0])[0])
+    path = split_name(names[0])[0]
     if len(names) > 1 or not path.exists():
-        return len(names) > 1 or glob.escape(str(path)) != str(path)
+        return len(names) > 1 or is_glob(path)
     if not is_shard(path):
         return path.is_dir()
     size = sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]))
@@ -212,14 +227,14 @@ def as_table(source: Any, totals: bool | None = None, sheet: str | int | None = 
     if isinstance(source, Table):
         return source
     names = source if isinstance(source, list) else [source]
-    if names and all(isinstance(name, str | os.PathLike) for name in names):
+    if names and all(map(is_name, names)):
         return read_tables(names, sheet=sheet, totals=totals)
     if isinstance(source, np.ndarray | list | tuple):
         return array_table(source)
     return settle_totals(frame_table(source), totals)
 
 
-def _read(path: Path, options: TextOptions, sheet: str | int | None) -> Table:
+def _read(path: FilePath, options: TextOptions, sheet: str | int | None) -> Table:
     kind = format_of(path)
     if path.is_dir():
         # Hive gives its files no extension.
@@ -229,6 +244,7 @@ def _read(path: Path, options: TextOptions, sheet: str | int | None) -> Table:
         if not files:
             raise ValueError("it is a folder with no Parquet or CSV files, nor Arrow or JSON Lines")
         check_no_log(files)
+        read_whole_ahead(files)
         return settle_totals(read_columnar(files, path), options.totals)
     if not path.is_file():
         raise ValueError("it is not a regular file: save the data to one first")
@@ -249,7 +265,7 @@ def _read(path: Path, options: TextOptions, sheet: str | int | None) -> Table:
     return _read_matrix_market(path) if head.lower().startswith(MATRIX_MARKET_MAGIC) else read_delimited(path, options)
 
 
-def _read_matrix_market(path: Path) -> Table:
+def _read_matrix_market(path: FilePath) -> Table:
     with open_bytes(path) as stream:
         matrix = scipy.io.mmread(io.BytesIO(stream.read()))
     return ArrayTable(_dense(matrix, "scipy.io.mmread(path).tocsr()"), path)
@@ -266,28 +282,34 @@ def _dense(matrix: Any, for_estimator: str) -> np.ndarray:
     return matrix.toarray()
 
 
-def _read_array(path: Path, name: str | None) -> Table:
-    """An array whole, or as a shard if it is large."""
+def _read_array(path: FilePath, name: str | None, given: FilePath) -> Table:
+    """An array whole, or as a shard if it is large. `given` is both of the others, as FILE:NAME."""
     with naming(path), unchanged(path):
         if shard_format(path) == ".npy" and (_is_structured(path) or not _are_shards([path], None)):
-            return array_table(np.load(path), path)
+            read_whole_ahead([path])
+            with path.open("rb") as file:
+                return array_table(np.load(file), path)
         if npz.is_sparse(path, name):
             return ArrayTable(_dense(npz.read_sparse(path), "its name"), path)
         if shard_format(path) == ".npz" and not _are_shards([path], None):
             return array_table(npz.read_array(path, name), path)
     shard = open_array(path, name)
     if _is_large(shard.nbytes, None):
-        return ShardTable(path if name is None else f"{path}:{name}")
+        return ShardTable(given)
     shard.check_exact()
     rows = shard[:]
     with naming(path):
         return ArrayTable(rows, path)
 
 
-def _is_structured(path: Path) -> bool:
+def _is_structured(path: FilePath) -> bool:
     try:
-        # Mapping the file checks its size, and never unpickles anything. The mapping is not read: that would follow
-        # later writes, and end the process if the file shrank.
-        return np.lib.format.open_memmap(path, mode="r").dtype.names is not None
+        with path.open("rb") as file:
+            shape, _, dtype = read_npy_header(file)
+            if dtype.hasobject:
+                raise ValueError("it holds Python objects")
+            if path.stat().st_size < file.tell() + math.prod(shape) * dtype.itemsize:  # before memory is taken for it
+                raise ValueError(f"it is cut short for its shape {shape}")
     except ValueError as error:
         raise ValueError(f"it is damaged, or not a .npy file of numbers ({error})") from error
+    return dtype.names is not None

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
-from gpu_kmeans.files.paths import PARQUET_FORMATS, format_of
+from gpu_kmeans.files.paths import PARQUET_FORMATS, FilePath, format_of
 
 ARROW_FORMATS = (".arrow", ".arrows", ".feather", ".ipc")
 HDF5_FORMATS = (".h5", ".hdf5", ".hdf")
@@ -33,18 +31,18 @@ _PICKLE_FORMATS = {
 }
 
 
-def shard_format(path: Path) -> str | None:
+def shard_format(path: FilePath) -> str | None:
     """The key of `SHARD_FORMATS` for a file that can be a shard."""
     if format_of(path) in PARQUET_FORMATS:  # which alone may name its compression
         return "Parquet"
     return next((name for name, suffixes in SHARD_FORMATS.items() if path.suffix.lower() in suffixes), None)
 
 
-def is_columnar(path: Path) -> bool:
+def is_columnar(path: FilePath) -> bool:
     """Whether a file has named columns, of which some can be read without the others."""
     return shard_format(path) in ("Parquet", "Arrow")
 
 
-def refuse_pickle(path: Path) -> None:
+def refuse_pickle(path: FilePath) -> None:
     if cure := _PICKLE_FORMATS.get(format_of(path)):
         raise ValueError(f"{format_of(path)} files are pickles, which can run code, and are not read: {cure}")

@@ -17,13 +17,16 @@ import pyarrow.parquet
 
 from gpu_kmeans.files.paths import (
     PARQUET_FORMATS,
+    FilePath,
     PathLike,
+    as_path,
     atomic_output,
     check_distinct,
-    check_output,
+    check_outputs,
     compression_of,
     format_of,
 )
+from gpu_kmeans.files.remote import RemotePath
 from gpu_kmeans.tables.table import EMPTY, Table, distinct_names
 from gpu_kmeans.tables.text.writing import write_header, write_rows
 
@@ -34,9 +37,13 @@ _N_RESULTS = 2  # the cluster and the distance
 
 def check_table_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
     """Raise now the ValueError that writing to `path` would raise after the work."""
-    check_output(path, inputs)
-    kind = format_of(Path(path)) if compression_of(Path(path)) else None
-    if kind not in _TEXT_DELIMITERS and Path(path).suffix.lower() not in (*_TEXT_DELIMITERS, *_BINARY_FORMATS):
+    check_outputs([path], inputs)
+    _check_format(as_path(path))
+
+
+def _check_format(path: FilePath) -> None:
+    kind = format_of(path) if compression_of(path) else None
+    if kind not in _TEXT_DELIMITERS and path.suffix.lower() not in (*_TEXT_DELIMITERS, *_BINARY_FORMATS):
         raise ValueError(
             f"cannot write {path}: the name must end in .csv, .tsv, .txt, .csv.gz, .xlsx, .parquet or .npy"
         )
@@ -44,7 +51,8 @@ def check_table_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -
 
 def check_table_fits(path: PathLike, table: Table, keep: Sequence[str] | None = None) -> None:
     """Raise now the ValueError for results that the format of `path` cannot hold."""
-    kind = format_of(Path(path))
+    path = as_path(path)
+    kind = format_of(path)
     if kind == ".npy" and keep:
         raise ValueError(f"cannot write {path}: a .npy file holds the labels alone, so --keep does not go with it")
     if kind == ".xlsx":
@@ -57,24 +65,29 @@ def check_table_fits(path: PathLike, table: Table, keep: Sequence[str] | None = 
             raise ValueError(f"cannot write {path}: {error}") from None
 
 
-def check_results_output(path: PathLike, files: Sequence[Path], others: Sequence[PathLike] = ()) -> list[Path]:
+def check_results_output(path: PathLike, files: Sequence[FilePath], others: Sequence[PathLike] = ()) -> list[FilePath]:
     """`check_table_output` for the results of a table's `files`. With {} in the name, each file has its own."""
-    targets = [Path(str(path).replace("{}", stem)) for stem in _stems(files) if "{}" in str(path)] or [Path(path)]
+    path = as_path(path)
+    targets = [_with_stem(path, stem) for stem in _stems(files) if "{}" in str(path)] or [path]
     check_distinct(*targets)
-    check_table_output(targets[0], [*files, *others])
-    # The rest are looked up and not compared with every input, of which there can be thousands.
-    inputs = {Path(file).resolve() for file in (*files, *others)}
-    for target in targets[1:]:
-        check_table_output(target, inputs & {target.resolve()})
+    check_outputs(targets, [*files, *others])
+    for target in targets:
+        _check_format(target)
     return targets
 
 
-def _stems(files: Sequence[Path]) -> list[str]:
+def _with_stem(path: FilePath, stem: str) -> FilePath:
+    if isinstance(path, RemotePath):
+        return path.with_key(path.url.key.replace("{}", stem))
+    return Path(str(path).replace("{}", stem))
+
+
+def _stems(files: Sequence[FilePath]) -> list[str]:
     """Where stems repeat, as in Hive's folders, each comes after the folders that tell the files apart."""
     stems = [file.stem for file in files]
     if len(set(stems)) == len(stems):
         return stems
-    paths = [Path(os.path.abspath(file)) for file in files]
+    paths = [Path("/", file.url.key) if isinstance(file, RemotePath) else Path(os.path.abspath(file)) for file in files]
     shared = os.path.commonpath([path.parent for path in paths])
     return ["_".join([*path.parent.relative_to(shared).parts, path.stem]) for path in paths]
 

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -15,14 +14,16 @@ import pyarrow as pa
 import pyarrow.compute
 
 from gpu_kmeans.backends.staging import READERS
-from gpu_kmeans.datasets.source import JoinedSource, require_exact, stored_type
+from gpu_kmeans.datasets.source import require_exact, stored_type
 from gpu_kmeans.files.errors import naming
+from gpu_kmeans.files.paths import FilePath
+from gpu_kmeans.files.remote import RemotePath, map_files, read_ahead
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.column_types import is_text
 from gpu_kmeans.tables.columns import choose_columns
 from gpu_kmeans.tables.folders import PARTITION, partition_columns
 from gpu_kmeans.tables.shards import ipc, parquet
-from gpu_kmeans.tables.shards.file_shard import FileShard
+from gpu_kmeans.tables.shards.file_shard import FileShard, FileShards
 from gpu_kmeans.tables.shards.footer import Footer
 from gpu_kmeans.tables.suffixes import shard_format
 from gpu_kmeans.tables.table import feature_names, some_names
@@ -31,16 +32,27 @@ from gpu_kmeans.tables.vectors import element_type
 HEAD_ROWS = 1000
 
 
-def _reader(path: Path) -> ModuleType:
-    """Both have the same three functions. Hive's Parquet files have no extension."""
+def _reader(path: FilePath) -> ModuleType:
+    """Both have the same four functions. Hive's Parquet files have no extension."""
     return ipc if shard_format(path) == "Arrow" else parquet
 
 
-def read_footer(path: Path) -> Footer:
+def read_footer(path: FilePath) -> Footer:
     return _reader(path).read_footer(path)
 
 
-def read_columnar(paths: Sequence[Path], source: Path) -> ArrowTable:
+def _named_footer(path: FilePath) -> Footer:
+    with naming(path):
+        return read_footer(path)
+
+
+def read_columns_ahead(paths: Sequence[FilePath], columns: Sequence[str] | None) -> None:
+    """Say that a pass over these columns of the files comes next."""
+    remote = [path for path in paths if isinstance(path, RemotePath)]
+    read_ahead((path, *extent) for path in remote for extent in _reader(path).extents(path, columns))
+
+
+def read_columnar(paths: Sequence[FilePath], source: FilePath) -> ArrowTable:
     """One file, or all those of the folder `source`, whole."""
     parts, added = [], set()
     for path, partitions in zip(paths, [{}] if source.is_file() else partition_columns(paths), strict=True):
@@ -59,7 +71,7 @@ def _with_partitions(cells: pa.Table, partitions: Mapping[str, pa.Scalar]) -> pa
 
 
 def batches(
-    path: Path,
+    path: FilePath,
     size: int,
     start: int = 0,
     columns: Sequence[str] | None = None,
@@ -70,12 +82,11 @@ def batches(
         yield _with_partitions(cells, partitions or {})
 
 
-def survey(paths: Sequence[Path]) -> tuple[pa.Schema, list[int], int]:
+def survey(paths: Sequence[FilePath]) -> tuple[pa.Schema, list[int], int]:
     """From the footers: a schema that every file's columns fit, each file's rows, and the most bytes of a mean row."""
     schema, sizes, row_bytes = None, [], 1
-    for path in paths:
+    for path, footer in zip(paths, map_files(_named_footer, paths), strict=True):
         with naming(path):
-            footer = read_footer(path)
             own = footer.schema
             sizes.append(sum(footer.group_rows))
             if not sizes[-1]:
@@ -93,7 +104,7 @@ def survey(paths: Sequence[Path]) -> tuple[pa.Schema, list[int], int]:
 
 
 def as_table(
-    cells: pa.Table, partitions: Collection[str] = (), path: Path | None = None, header: Sequence[str] | None = None
+    cells: pa.Table, partitions: Collection[str] = (), path: FilePath | None = None, header: Sequence[str] | None = None
 ) -> ArrowTable:
     remarks = {position: PARTITION for position, name in enumerate(cells.column_names) if name in partitions}
     return ArrowTable(cells, header or cells.column_names, path, remarks=remarks)
@@ -111,7 +122,7 @@ class Cursor:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.path: Path | None = None
+        self.path: FilePath | None = None
         self.start, self.rows = 0, np.empty((0, 0))
         self.rest: Iterator[pa.Table] = iter(())
 
@@ -125,7 +136,7 @@ class ColumnarShard(FileShard):
     sequential = True
 
     def __init__(
-        self, path: Path, columns: Sequence[str] | None, cursor: Cursor, partitions: Mapping[str, pa.Scalar]
+        self, path: FilePath, columns: Sequence[str] | None, cursor: Cursor, partitions: Mapping[str, pa.Scalar]
     ) -> None:
         self.columns, self._cursor = columns, cursor
         self._partitions = {} if columns is None else partitions  # they are never chosen unasked
@@ -149,6 +160,10 @@ class ColumnarShard(FileShard):
         self._wide_integers = [field for field, kind in fields if element_type(kind) in (pa.int64(), pa.uint64())]
         narrow = values in ({pa.int8()}, {pa.uint8()})
         return (sum(sizes), rows.shape[1]), stored_type(values.pop().to_pandas_dtype() if narrow else rows.dtype)
+
+    def extents(self) -> list[tuple[int, int]]:
+        with self.reading():
+            return _reader(self.path).extents(self.path, self._fields)
 
     def check_exact(self) -> None:
         if not self._wide_integers:
@@ -191,15 +206,18 @@ class ColumnarShard(FileShard):
         return rows
 
 
-class ColumnarShards(JoinedSource):
+class ColumnarShards(FileShards):
     """The first file with any rows decides the columns, which the others must have under the same names."""
 
-    def __init__(self, paths: Sequence[Path], columns: Sequence[str] | None) -> None:
-        cursor, shards, edges = Cursor(), [], [0]
+    def __init__(self, paths: Sequence[FilePath], columns: Sequence[str] | None) -> None:
+        cursor, partitions, edges = Cursor(), partition_columns(paths), [0]
         columns = [columns] if isinstance(columns, str) else columns
-        for path, partitions in zip(paths, partition_columns(paths), strict=True):
-            shards.append(shard := ColumnarShard(path, columns, cursor, partitions))
-            columns = shard.columns
+        shards: list[ColumnarShard] = []
+        while len(shards) < len(paths) and not (shards and len(shards[-1])):
+            shards.append(ColumnarShard(paths[len(shards)], columns, cursor, partitions[len(shards)]))
+        chosen, rest = shards[-1].columns, slice(len(shards), None)
+        shards += map_files(lambda path, own: ColumnarShard(path, chosen, cursor, own), paths[rest], partitions[rest])
+        for shard in shards:
             edges += (edges[-1] + shard.group_ends).tolist()
         super().__init__(shards, list(map(str, paths)))
         self._edges = np.array(edges)

@@ -2,11 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import pyarrow as pa
 
 from gpu_kmeans.files.errors import naming
+from gpu_kmeans.files.paths import FilePath
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.identifiers import check_possible_labels, why_label
 from gpu_kmeans.tables.shards.columnar import HEAD_ROWS, as_table, batches, read_footer
@@ -15,7 +15,7 @@ from gpu_kmeans.tables.table import some_names
 _CURE = "list the columns to cluster with gpu_kmeans.open_shards(names, columns=[...])"
 
 
-def estimator_columns(paths: Sequence[Path]) -> list[str] | None:
+def estimator_columns(paths: Sequence[FilePath]) -> list[str] | None:
     """All columns of the same DataFrame, or its column of embeddings. None if no file has any rows."""
     for path in paths:
         with naming(path):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import errno
-import glob
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TypeAlias
 
 from gpu_kmeans.files.errors import naming
-from gpu_kmeans.files.paths import PathLike, files_in, natural_sorted
+from gpu_kmeans.files.paths import FilePath, PathLike, files_in, glob_matches, is_name
+from gpu_kmeans.files.remote import map_files
 from gpu_kmeans.tables.array_names import split_name
 from gpu_kmeans.tables.folders import check_no_log
 from gpu_kmeans.tables.suffixes import SHARD_FORMATS, refuse_pickle, shard_format
@@ -21,15 +20,16 @@ ShardNames: TypeAlias = PathLike | Sequence[PathLike]
 MAIN_FORMATS = (".npy", "Parquet")
 
 
-def find_shards(names: ShardNames) -> list[Path]:
+def find_shards(names: ShardNames) -> list[FilePath]:
     """The files that the names stand for, all of one format."""
     return [path for path, _ in find_arrays(names)]
 
 
-def find_arrays(names: ShardNames) -> list[tuple[Path, str | None]]:
+def find_arrays(names: ShardNames) -> list[tuple[FilePath, str | None]]:
     """As `find_shards`, with the name of each file's array where it was given as FILE:NAME."""
-    listed = list(map(split_name, [names] if isinstance(names, str | os.PathLike) else names))
-    arrays = [(path, array) for name, array in listed for path in _expand(name)]
+    listed = list(map(split_name, [names] if is_name(names) else names))  # type: ignore[arg-type]
+    expanded = map_files(_expand, [file for file, _ in listed])
+    arrays = [(path, array) for (_, array), found in zip(listed, expanded, strict=True) for path in found]
     paths = [path for path, _ in arrays]
     if not paths:
         raise ValueError("The list of shards is empty.")
@@ -40,16 +40,16 @@ def find_arrays(names: ShardNames) -> list[tuple[Path, str | None]]:
             raise ValueError(f"{path}: shards must be in one of the formats {', '.join(SHARD_FORMATS)}")
         if shard_format(path) != shard_format(paths[0]):
             raise ValueError(f"{path} and {paths[0]} differ in format: shards must all have the same")
-    if paths != [Path(listed[0][0]).expanduser()]:  # One file, named in full, is all that is meant.
+    if paths != [listed[0][0].expanduser()]:  # One file, named in full, is all that is meant.
         check_no_log(paths)
     return arrays
 
 
-def is_shard(path: Path) -> bool:
+def is_shard(path: FilePath) -> bool:
     return shard_format(path) is not None
 
 
-def shards_among(files: Sequence[Path]) -> list[Path]:
+def shards_among(files: Sequence[FilePath]) -> list[FilePath]:
     """Those of a folder's files that it stands for."""
     formats = list(map(shard_format, files))
     first = next((name for name in SHARD_FORMATS if name in formats), None)
@@ -57,14 +57,14 @@ def shards_among(files: Sequence[Path]) -> list[Path]:
     return [path for path, name in zip(files, formats, strict=True) if name and name in wanted]
 
 
-def _expand(name: PathLike) -> list[Path]:
-    path = Path(name).expanduser()
+def _expand(name: FilePath) -> list[FilePath]:
+    path = name.expanduser()
     if path.is_dir():
         found = shards_among(files_in(path))
         if not found:
             raise ValueError(f"{path}: it is a folder with no .npy or Parquet files, nor other shards")
         return found
-    found = [path] if path.exists() else natural_sorted(map(Path, glob.glob(str(path), recursive=True)))
+    found = [path] if path.exists() else glob_matches(path)
     if not found:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(name))
     return found

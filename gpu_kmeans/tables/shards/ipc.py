@@ -6,27 +6,44 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice
-from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.ipc
 
+from gpu_kmeans.files.downloads import Download
 from gpu_kmeans.files.errors import stamp_of
+from gpu_kmeans.files.paths import FilePath
+from gpu_kmeans.files.remote import RemotePath
 from gpu_kmeans.tables.shards.footer import Footer
 
 _FILE_MAGIC = b"ARROW1"
+# A cache that held the paths would keep their downloads on the disk.
+_remote_footers: WeakKeyDictionary[Download, Footer] = WeakKeyDictionary()
 
 
 @contextmanager
-def _opened(path: Path, mapped: bool = True) -> Iterator[pa.NativeFile]:
+def _opened(path: FilePath, mapped: bool = True) -> Iterator[pa.NativeFile]:
     """One record batch may hold all of a file's rows, and only a mapping gives a part of it."""
     try:
-        with pa.memory_map(str(path)) if mapped else pa.OSFile(str(path)) as source:
+        with _source(path, mapped) as source:
             yield source
     except pa.ArrowException as error:
         raise ValueError(f"it is damaged, or not an Arrow or Feather 2 file ({error})") from error
+
+
+def _source(path: FilePath, mapped: bool) -> pa.NativeFile:
+    if not isinstance(path, RemotePath):
+        return pa.memory_map(str(path)) if mapped else pa.OSFile(str(path))
+    content = path.download.mapped() if mapped else path.read_bytes()
+    return pa.PythonFile(path.open("rb"), "r") if content is None else pa.BufferReader(pa.py_buffer(content))
+
+
+def extents(path: FilePath, columns: Sequence[str] | None) -> list[tuple[int, int]]:
+    """The whole file, since nothing lists where its columns lie."""
+    return [(0, path.stat().st_size)]
 
 
 def _reader(source: pa.NativeFile, fields: Sequence[int] = ()) -> Any:
@@ -44,19 +61,27 @@ def _record_batches(reader: Any, first: int = 0) -> Iterator[pa.RecordBatch]:
     return islice(reader, first, None)
 
 
-def read_whole(path: Path) -> pa.Table:
+def read_whole(path: FilePath) -> pa.Table:
     with _opened(path, mapped=False) as source:
         cells = _reader(source).read_all()
         cells.validate(full=True)  # Arrow trusts a file's offsets, and a damaged one would end the process.
         return cells
 
 
-def read_footer(path: Path) -> Footer:
-    return _count_rows(path.absolute(), stamp_of(path))
+def read_footer(path: FilePath) -> Footer:
+    if not isinstance(path, RemotePath):
+        return _local_footer(path.absolute(), stamp_of(path))
+    if path.download not in _remote_footers:
+        _remote_footers[path.download] = _count_rows(path)
+    return _remote_footers[path.download]
 
 
 @lru_cache(maxsize=1024)
-def _count_rows(path: Path, stamp: object) -> Footer:
+def _local_footer(path: FilePath, stamp: object) -> Footer:
+    return _count_rows(path)
+
+
+def _count_rows(path: FilePath) -> Footer:
     """The format lists no counts, so this goes through the batches, with the column that is least work to inflate."""
     with _opened(path) as source:
         reader = _reader(source)
@@ -68,7 +93,7 @@ def _count_rows(path: Path, stamp: object) -> Footer:
         return Footer(reader.schema, counts, max(4 * len(sizes), sum(sizes) // len(first)))
 
 
-def read_batches(path: Path, size: int, start: int, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+def read_batches(path: FilePath, size: int, start: int, columns: Sequence[str] | None) -> Iterator[pa.Table]:
     """The rows from `start` on, `size` at a time, however the file's own batches are cut."""
     footer = read_footer(path)
     starts = np.cumsum([0, *footer.group_rows])

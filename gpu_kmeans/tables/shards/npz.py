@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ import scipy.sparse
 from gpu_kmeans.datasets.source import require_exact, stored_type
 from gpu_kmeans.files.errors import naming
 from gpu_kmeans.files.npy import read_npy_header
+from gpu_kmeans.files.paths import FilePath
 from gpu_kmeans.tables.array_names import choose_array
 from gpu_kmeans.tables.shards.file_shard import FileShard, matrix_shape
 from gpu_kmeans.tables.shards.raw import Layout, RawShard
@@ -29,7 +29,7 @@ _FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Runtim
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+def _opened(path: FilePath) -> Iterator[zipfile.ZipFile]:
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             yield archive
@@ -48,7 +48,7 @@ def _choose(archive: zipfile.ZipFile, name: str | None) -> zipfile.ZipInfo:
     return members[choose_array(shapes, name)]
 
 
-def is_sparse(path: Path, name: str | None) -> bool:
+def is_sparse(path: FilePath, name: str | None) -> bool:
     """Whether `scipy.sparse.save_npz` wrote the file."""
     if path.suffix.lower() != ".npz" or name is not None:
         return False
@@ -56,7 +56,7 @@ def is_sparse(path: Path, name: str | None) -> bool:
         return set(archive.namelist()) >= _SPARSE_MEMBERS
 
 
-def read_sparse(path: Path) -> Any:
+def read_sparse(path: FilePath) -> Any:
     """The matrix in CSR form."""
     try:
         with path.open("rb") as file:
@@ -68,12 +68,12 @@ def read_sparse(path: Path) -> Any:
     return matrix.tocsr()
 
 
-def read_array(path: Path, name: str | None) -> np.ndarray:
+def read_array(path: FilePath, name: str | None) -> np.ndarray:
     with _opened(path) as archive, archive.open(_choose(archive, name)) as stream:
         return np.lib.format.read_array(stream, allow_pickle=False)
 
 
-def open_npz(path: Path, name: str | None) -> FileShard:
+def open_npz(path: FilePath, name: str | None) -> FileShard:
     with naming(path):
         if is_sparse(path, name):
             raise ValueError("it holds a sparse matrix, and shards are dense: in Python, pass its name to an estimator")

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,9 @@ import scipy.sparse
 
 from gpu_kmeans.datasets.source import ArraySource, JoinedSource, RowSource, require_exact
 from gpu_kmeans.files.errors import naming, unchanged
-from gpu_kmeans.tables.shards.file_shard import FileShard
+from gpu_kmeans.files.paths import FilePath, is_name
+from gpu_kmeans.files.remote import map_files, read_whole_ahead
+from gpu_kmeans.tables.shards.file_shard import FileShard, FileShards
 from gpu_kmeans.tables.shards.finding import ShardNames, find_arrays
 from gpu_kmeans.tables.shards.npy import NpyShard
 from gpu_kmeans.tables.shards.npz import is_sparse, open_npz, read_sparse
@@ -20,7 +20,7 @@ from gpu_kmeans.tables.shards.safetensors import SafetensorsShard
 from gpu_kmeans.tables.shards.vecs import BinShard, VecsShard
 from gpu_kmeans.tables.suffixes import BIN_FORMATS, VECS_FORMATS, is_columnar, shard_format
 
-_OPENERS: dict[str | None, Callable[[Path, str | None], FileShard]] = {
+_OPENERS: dict[str | None, Callable[[FilePath, str | None], FileShard]] = {
     ".npy": NpyShard,
     ".npz": open_npz,
     "safetensors": SafetensorsShard,
@@ -39,7 +39,7 @@ def open_shards(names: ShardNames, *, columns: Sequence[str] | None = None) -> J
     ----------
     names : str, path-like or list of them
         A file, a folder, a glob, or a list of them. Folders and globs are sorted, `part-2` before `part-10`.
-        `FILE:NAME` or `GLOB:NAME` picks one of several arrays.
+        `FILE:NAME` or `GLOB:NAME` picks one of several arrays. Each may be a URL, such as `s3://bucket/part-*.npy`.
     columns : sequence of str, optional
         The columns of Parquet or Arrow to read. By default those that `segment` would, with a warning of any others.
 
@@ -51,7 +51,7 @@ def open_shards(names: ShardNames, *, columns: Sequence[str] | None = None) -> J
     return open_arrays(find_arrays(names), columns)
 
 
-def open_arrays(arrays: Sequence[tuple[Path, str | None]], columns: Sequence[str] | None = None) -> JoinedSource:
+def open_arrays(arrays: Sequence[tuple[FilePath, str | None]], columns: Sequence[str] | None = None) -> JoinedSource:
     """`open_shards` for what `find_arrays` has found."""
     paths = [path for path, _ in arrays]
     if is_columnar(paths[0]):
@@ -61,10 +61,10 @@ def open_arrays(arrays: Sequence[tuple[Path, str | None]], columns: Sequence[str
     if columns is not None:
         raise ValueError(f"columns is for Parquet and Arrow shards, and {paths[0]} has no named columns.")
     names = [str(path) if name is None else f"{path}:{name}" for path, name in arrays]
-    return JoinedSource([open_array(path, name) for path, name in arrays], names)
+    return FileShards(map_files(open_array, paths, [name for _, name in arrays]), names)
 
 
-def open_array(path: Path, name: str | None) -> FileShard:
+def open_array(path: FilePath, name: str | None) -> FileShard:
     if shard_format(path) == "HDF5":
         from gpu_kmeans.tables.shards.hdf5 import Hdf5Shard  # h5py is slow to import
 
@@ -72,7 +72,7 @@ def open_array(path: Path, name: str | None) -> FileShard:
     return _OPENERS[shard_format(path)](path, name)
 
 
-def _open_for_estimator(arrays: Sequence[tuple[Path, str | None]], columns: Sequence[str] | None) -> Any:
+def _open_for_estimator(arrays: Sequence[tuple[FilePath, str | None]], columns: Sequence[str] | None) -> Any:
     paths = [path for path, _ in arrays]
     if is_columnar(paths[0]):
         from gpu_kmeans.tables.shards.columns import estimator_columns  # Arrow is slow to import
@@ -83,7 +83,8 @@ def _open_for_estimator(arrays: Sequence[tuple[Path, str | None]], columns: Sequ
     return _stack_sparse(paths) if sparse else open_arrays(arrays)
 
 
-def _stack_sparse(paths: Sequence[Path]) -> Any:
+def _stack_sparse(paths: Sequence[FilePath]) -> Any:
+    read_whole_ahead(paths)
     matrices = []
     for path in paths:
         with naming(path), unchanged(path):
@@ -101,7 +102,7 @@ def as_source(X: Any, parquet_columns: Sequence[str] | None = None) -> Any:
     if isinstance(X, RowSource):
         return X
     parts = X if isinstance(X, list | tuple) else [X]
-    if parts and all(isinstance(part, str | os.PathLike) for part in parts):
+    if parts and all(map(is_name, parts)):
         return _open_for_estimator(find_arrays(parts), parquet_columns)
     if parts is X and parts and all(isinstance(part, np.ndarray) and part.ndim == 2 for part in parts):
         names = [f"X[{number}]" for number in range(len(parts))]

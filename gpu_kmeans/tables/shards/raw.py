@@ -42,6 +42,9 @@ class RawShard(FileShard):
             )
         return (n_rows, width), stored_type(layout.dtype)
 
+    def extents(self) -> list[tuple[int, int]]:
+        return [(self._layout.start, self._layout.stop)]
+
     def read_into(self, start: int, out: np.ndarray) -> None:
         with self.reading(), self.path.open("rb") as file:
             self._read(file, start, out)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import pyarrow as pa
 
 from gpu_kmeans.datasets.source import BATCH_BYTES, ConvertedSource, JoinedSource
 from gpu_kmeans.files.errors import naming
+from gpu_kmeans.files.paths import FilePath
 from gpu_kmeans.tables.array_table import ArrayTable
 from gpu_kmeans.tables.column_types import is_text
 from gpu_kmeans.tables.folders import partition_columns
@@ -84,7 +84,7 @@ class ShardTable(Table):
     def cell(self, row: int, name: str) -> object:
         if row < self._head.n_rows:
             return self._head.cell(row, name)
-        return next(self.parts(slice(row, row + 1))).cell(0, name)
+        return next(self._batches(slice(row, row + 1), self._batch_rows)).cell(0, name)
 
     def describe_row(self, row: int) -> str:
         return self._describe_row_in_file(row)
@@ -94,6 +94,10 @@ class ShardTable(Table):
 
     def parts(self, rows: slice, names: Sequence[str] | None = None) -> Iterator[Table]:
         """With `names`, Parquet and Arrow give those columns alone, and the others are not read."""
+        if self._rows is None:
+            paths = [path for path, own in self.files if own.start < rows.stop and rows.start < own.stop]
+            fields = [self._schema.names[self.positions[name]] for name in names] if names else None
+            columnar.read_columns_ahead(paths, fields)
         return self._batches(rows, self._batch_rows, names)
 
     def _batches(self, wanted: slice, size: int, names: Sequence[str] | None = None) -> Iterator[Table]:
@@ -106,7 +110,7 @@ class ShardTable(Table):
                     yield from self._column_batches(path, start - rows.start, stop - start, size, names)
 
     def _column_batches(
-        self, path: Path, start: int, count: int, size: int, names: Sequence[str] | None
+        self, path: FilePath, start: int, count: int, size: int, names: Sequence[str] | None
     ) -> Iterator[Table]:
         schema = self._schema
         if names:

@@ -11,12 +11,12 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from gpu_kmeans.files.paths import FilePath
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.formats import open_bytes
 from gpu_kmeans.tables.numbers import is_number
@@ -33,7 +33,7 @@ _MOST_SAMPLE_LINES = 5000
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";", "none": NO_DELIMITER}
 
 
-def read_delimited(path: Path, options: TextOptions) -> ArrowTable:
+def read_delimited(path: FilePath, options: TextOptions) -> ArrowTable:
     if options.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be . or , and not {options.decimal!r}")
     if options.header_rows is not None and (options.header_rows < 1 or options.header is False):
@@ -51,7 +51,7 @@ def read_delimited(path: Path, options: TextOptions) -> ArrowTable:
         raise ValueError(f"it cannot be read as a table ({quoted(str(error), 100)})") from error
 
 
-def _read(path: Path, options: TextOptions, notes: list[str]) -> ArrowTable:
+def _read(path: FilePath, options: TextOptions, notes: list[str]) -> ArrowTable:
     lines = _first_lines(path, options)
     split = _split(lines, options)
     layout = find_layout(split, options.header, options.header_rows)
@@ -98,7 +98,7 @@ def _check_header_once(cells: pa.Table, header: list[str]) -> None:
         raise ValueError(f"row {row + 1} repeats the header: remove it, or name the files that were joined")
 
 
-def _first_lines(path: Path, options: TextOptions) -> list[str]:
+def _first_lines(path: FilePath, options: TextOptions) -> list[str]:
     """The top of the file, with the lines to skip made empty so that the others keep their numbers."""
     with open_bytes(path) as stream:
         text = io.TextIOWrapper(stream, encoding=options.encoding, newline="")

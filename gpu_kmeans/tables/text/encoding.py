@@ -2,10 +2,10 @@
 
 import codecs
 import re
-from pathlib import Path
 
 import chardet
 
+from gpu_kmeans.files.paths import FilePath
 from gpu_kmeans.tables.formats import check_is_text, first_bytes
 
 _SAMPLE_BYTES = 1 << 22
@@ -16,7 +16,7 @@ _OTHERS = ("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257",
 _EAST_ASIAN = ("cp932", "cp949", "gb18030", "big5")
 
 
-def find_encoding(path: Path, given: str | None) -> str:
+def find_encoding(path: FilePath, given: str | None) -> str:
     """Python's name for the encoding. Raise a ValueError if the file is no text, or its letters are in doubt."""
     head = first_bytes(path, _SAMPLE_BYTES)
     sample = _words_beyond_ascii(head)

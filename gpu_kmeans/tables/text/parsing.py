@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpu_kmeans.files.paths import is_compressed
+from gpu_kmeans.files.paths import FilePath, is_compressed
 from gpu_kmeans.tables.formats import open_bytes
 from gpu_kmeans.tables.numbers import is_number
 from gpu_kmeans.tables.table import quoted
@@ -30,7 +29,7 @@ _NOT_A_ROW = r"^([\s,;|]*|\s*#( .*)?|```.*)$"
 
 
 def read_rows(
-    path: Path, options: TextOptions, split: Split, lines: list[str], skip: int
+    path: FilePath, options: TextOptions, split: Split, lines: list[str], skip: int
 ) -> tuple[pa.Table, list[str]]:
     """The rows below the first `skip` lines, and the lines among them that are no rows, in no fixed order.
 
@@ -44,7 +43,7 @@ def read_rows(
     return _read_cells(path, options, skip, split)
 
 
-def _has_no_quotes(path: Path, options: TextOptions, above: list[str]) -> bool:
+def _has_no_quotes(path: FilePath, options: TextOptions, above: list[str]) -> bool:
     """Whether every line break below these lines surely ends a row. Otherwise Arrow must follow the quotes to
     find out, on one core, which makes parsing half as long again."""
     if is_compressed(path) or options.encoding != "utf-8":
@@ -55,7 +54,7 @@ def _has_no_quotes(path: Path, options: TextOptions, above: list[str]) -> bool:
 
 
 def _parse(
-    path: Path, options: TextOptions, skip: int, width: int, longest: int, parsing: pyarrow.csv.ParseOptions
+    path: FilePath, options: TextOptions, skip: int, width: int, longest: int, parsing: pyarrow.csv.ParseOptions
 ) -> pa.Table:
     """`longest` is the length of the longest row seen so far, since Arrow needs each row to fit in a block."""
     names = [str(index) for index in range(width)]
@@ -69,7 +68,7 @@ def _parse(
         return pyarrow.csv.read_csv(native, reading, parsing, converting)
 
 
-def _read_cells(path: Path, options: TextOptions, skip: int, split: Split) -> tuple[pa.Table, list[str]]:
+def _read_cells(path: FilePath, options: TextOptions, skip: int, split: Split) -> tuple[pa.Table, list[str]]:
     width, delimiter = split.width, split.delimiter
     misfits: list[pyarrow.csv.InvalidRow] = []
     passed: list[str] = []
@@ -128,7 +127,7 @@ def _holds_rows(cell: str, delimiter: str, position: int, width: int) -> bool:
     )
 
 
-def _read_aligned(path: Path, options: TextOptions, skip: int, split: Split) -> tuple[pa.Table, list[str]]:
+def _read_aligned(path: FilePath, options: TextOptions, skip: int, split: Split) -> tuple[pa.Table, list[str]]:
     """Arrow's parser has no runs of spaces, so it reads whole lines and its functions cut them."""
     width = split.width
     names, passed = [str(index) for index in range(width)], []

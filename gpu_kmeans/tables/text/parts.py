@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 
 from gpu_kmeans.files.errors import naming
-from gpu_kmeans.files.paths import files_in, format_of
+from gpu_kmeans.files.paths import FilePath, files_in, format_of
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.folders import PARTITION, partition_columns
 from gpu_kmeans.tables.table import NoRowsError, Table, file_rows, some_names
@@ -20,7 +19,7 @@ from gpu_kmeans.tables.text.options import TextOptions
 TEXT_FORMATS = (".csv", ".tsv", ".txt")
 
 
-def list_text_parts(folder: Path) -> list[Path]:
+def list_text_parts(folder: FilePath) -> list[FilePath]:
     """The text files in a folder, in order. A .txt file beside CSV files is a note, and not a part."""
     files = files_in(folder)
     tables = [path for path in files if format_of(path) in (".csv", ".tsv")]
@@ -28,7 +27,7 @@ def list_text_parts(folder: Path) -> list[Path]:
     return tables or plain
 
 
-def read_text_parts(paths: Sequence[Path], options: TextOptions) -> Table:
+def read_text_parts(paths: Sequence[FilePath], options: TextOptions) -> Table:
     """The first file with rows settles the delimiter and the names, which the others must share or lack."""
     parts: dict[int, Table] = {}
     for number, path in enumerate(paths):
@@ -58,7 +57,7 @@ def read_text_parts(paths: Sequence[Path], options: TextOptions) -> Table:
     return table
 
 
-def _read_part(path: Path, options: TextOptions, first: Table | None) -> Table:
+def _read_part(path: FilePath, options: TextOptions, first: Table | None) -> Table:
     if first is None:
         return read_delimited(path, options)
     header = False if first.header is None else options.header

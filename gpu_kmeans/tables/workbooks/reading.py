@@ -6,13 +6,13 @@ import datetime
 import re
 from collections.abc import Sequence
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import python_calamine
 
+from gpu_kmeans.files.paths import FilePath
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.table import INDEX, NoRowsError, some_names
 from gpu_kmeans.tables.text.delimiter import Record, Split
@@ -30,7 +30,7 @@ class SheetTable(ArrowTable):
     mixed: frozenset[str] = frozenset()
 
 
-def read_sheet(path: Path, sheet: str | int | None, options: TextOptions) -> SheetTable:
+def read_sheet(path: FilePath, sheet: str | int | None, options: TextOptions) -> SheetTable:
     """The sheet of this name or position from 1, or else the only visible one that has cells."""
     rows = _read_rows(path, sheet)
     layout = _find_layout(rows, options)
@@ -59,7 +59,7 @@ def read_sheet(path: Path, sheet: str | int | None, options: TextOptions) -> She
     return table
 
 
-def _read_rows(path: Path, sheet: str | int | None) -> list[list[Any]]:
+def _read_rows(path: FilePath, sheet: str | int | None) -> list[list[Any]]:
     """Every row from the sheet's first, all of one length, with "" for an empty cell or a failed formula."""
     try:
         with path.open("rb") as file:
