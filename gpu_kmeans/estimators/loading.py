@@ -5,19 +5,19 @@ from typing import Any
 from gpu_kmeans.estimators.bisecting import BisectingKMeans
 from gpu_kmeans.estimators.kmeans import KMeans
 from gpu_kmeans.estimators.minibatch import MiniBatchKMeans
-from gpu_kmeans.files.paths import PathLike
+from gpu_kmeans.storage.archive import FileOrName
 from gpu_kmeans.storage.model_file import read_model
 
 _CLASSES = {estimator.__name__: estimator for estimator in (KMeans, BisectingKMeans, MiniBatchKMeans)}
 
 
-def load(path: PathLike, **parameters: Any) -> Any:
+def load(path: FileOrName, **parameters: Any) -> Any:
     """Open a model that an estimator's `save` wrote. Nothing in the file is run or unpickled.
 
     Parameters
     ----------
-    path : str or path-like
-        The model file.
+    path : str, path-like or binary file
+        The model's file or URL, or a file object, which is read to its end.
     **parameters
         Replace saved parameters, such as `device="cpu"`. A function as `metric` must be given again this way.
 

@@ -9,11 +9,19 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_kmeans.algorithms.tree import Tree, leaf_labels
-from gpu_kmeans.files.paths import PathLike
+from gpu_kmeans.files.urls import redacted
 from gpu_kmeans.inputs.checks import host_centers
 from gpu_kmeans.inputs.exchange import device_name, is_dask, to_numpy
 from gpu_kmeans.reporting import warn_user
-from gpu_kmeans.storage.archive import Archive, check_version, entries_checked, open_archive, write_archive
+from gpu_kmeans.storage.archive import (
+    Archive,
+    FileOrName,
+    check_version,
+    entries_checked,
+    name_of,
+    open_archive,
+    write_archive,
+)
 from gpu_kmeans.version import __version__
 
 if TYPE_CHECKING:
@@ -49,7 +57,7 @@ _RUNNING_MEANS = ("n_steps", "history", "generator", "counts", "means", "rounded
 _STATE_WORDS = 624  # of the Mersenne Twister
 
 
-def write_model(model: Any, path: PathLike, *, features: "Features | None" = None, labels: bool = True) -> None:
+def write_model(model: Any, path: FileOrName, *, features: "Features | None" = None, labels: bool = True) -> None:
     """Write a fitted model to `path`, whole or not at all. The estimators' `save` describes the options."""
     kind = type(model).__name__
     if kind not in _REQUIRED or not type(model).__module__.startswith("gpu_kmeans."):
@@ -104,9 +112,10 @@ def _as_saved(model: Any, features: "Features | None", labels: bool) -> Any:
     return saved
 
 
-def read_model(path: PathLike, classes: Mapping[str, type], parameters: Mapping[str, Any]) -> Any:
+def read_model(source: FileOrName, classes: Mapping[str, type], parameters: Mapping[str, Any]) -> Any:
     """The model in a file, as the one of `classes` that it names. `parameters` replace those that were saved."""
-    with open_archive(path) as archive:
+    path = name_of(source)
+    with open_archive(source) as archive:
         document = archive.document()
         check_version(path, document, FORMAT, VERSION, "saved model")
         with entries_checked(path):
@@ -127,8 +136,8 @@ def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     """`value` for JSON. Anything but a plain value or a list becomes an object whose one key says what it is."""
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+    if isinstance(value, str | os.PathLike):
+        return redacted(os.fspath(value))
     if isinstance(value, Tree):
         return {"tree": {part: _encode(array, f"{name}.{part}", arrays) for part, array in value._asdict().items()}}
     if isinstance(value, np.random.RandomState):

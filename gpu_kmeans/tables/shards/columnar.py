@@ -49,7 +49,7 @@ def _named_footer(path: FilePath) -> Footer:
 def read_columns_ahead(paths: Sequence[FilePath], columns: Sequence[str] | None) -> None:
     """Say that a pass over these columns of the files comes next."""
     remote = [path for path in paths if isinstance(path, RemotePath)]
-    read_ahead((path, *extent) for path in remote for extent in _reader(path).extents(path, columns))
+    read_ahead((path, start, stop) for path in remote for start, stop in _reader(path).extents(path, columns))
 
 
 def read_columnar(paths: Sequence[FilePath], source: FilePath) -> ArrowTable:

@@ -43,7 +43,8 @@ class RawShard(FileShard):
         return (n_rows, width), stored_type(layout.dtype)
 
     def extents(self) -> list[tuple[int, int]]:
-        return [(self._layout.start, self._layout.stop)]
+        start = self._layout.start
+        return [(start, start + len(self) * self.shape[1] * self._layout.dtype.itemsize)]
 
     def read_into(self, start: int, out: np.ndarray) -> None:
         with self.reading(), self.path.open("rb") as file:

@@ -44,6 +44,9 @@ class VecsShard(RawShard):
             )
         return Layout((n_rows, width), dtype, 0, size)
 
+    def extents(self) -> list[tuple[int, int]]:
+        return [(0, self._layout.stop)]
+
     def _read(self, file: BufferedReader, start: int, out: np.ndarray) -> None:
         width, dtype = self.shape[1], self._layout.dtype
         lead = _COUNT_BYTES // dtype.itemsize
