@@ -24,6 +24,7 @@ from tests import fake_cupy
 
 # The most shared memory that one block may ask for, in bytes, from the CUDA C++ Programming Guide.
 SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024, 100: 227 * 1024, 120: 99 * 1024}
+CHECKS = ("check_variant", "check_ranking", "check_shortlists", "check_sums")
 
 _compile_and_run = JITFunction.run
 _patch_language = interpreter._patch_lang
@@ -88,13 +89,13 @@ def interpreting():
     with (
         mock.patch.object(launch, "_compiled", {}),
         mock.patch.object(JITFunction, "run", _interpret),
-        mock.patch.object(self_check, "check_variant", _skip_check),
+        mock.patch.multiple(self_check, **dict.fromkeys(CHECKS, _skip_check)),
         _adapted(),
     ):
         yield
 
 
-def _skip_check(*_):
+def _skip_check(*_, **__):
     """Unlike a mock, this keeps no argument alive."""
 
 

@@ -36,15 +36,14 @@ BOTH_SIDES = [0, math.inf]
 # What takes the most time comes first. A tile is (rows, warps, stages) and perhaps a limit on registers.
 # These fit an H100's shared memory. On a smaller card some fail to load, and are reported so.
 SWEEPS = [
-    Sweep(
-        "assigners.HELD_TILES.packed",
-        [(128, 8, 3, 128), (128, 8, 3), (128, 4, 2), (256, 8, 3), (64, 4, 3)],
-        named("E", "C"),
-    ),
+    Sweep("assigners.HOPPER_TILES.packed", [(128, 4, 3), (128, 8, 3), (128, 8, 2, 128), (256, 8, 3)], named("E", "C")),
     Sweep("assigners.HELD_TILES.slots", [128], named("E")),
     Sweep("assigners.STREAMED_TILES.packed", [(128, 4, 3), (128, 8, 4), (256, 8, 3)], named("H")),
     Sweep("assigners.FEW_CENTER_TILES.packed", [(128, 4, 3), (64, 4, 1), (64, 2, 2)], named("B")),
-    Sweep("assigners.DIRECT_ROWS", [256, 1024], named("A")),
+    Sweep("assigners.DIRECT_BYTES", [0], named("A")),
+    Sweep("cluster_sums.PRODUCT_VALUES", [2**15, 2**21, math.inf], named("A", "B")),
+    Sweep("cluster_sums.SORTED_MOVE_VALUES", [2**21, 2**25, math.inf], named("C", "D")),
+    Sweep("assigners.SLICING_CLUSTERS", [math.inf], named("D", "G", "H")),
     Sweep("assigners.PRUNING_WORK", BOTH_SIDES, _resized("C", 60_000, 250_000, 1_000_000)),
     Sweep("assigners.HOT_WORK", BOTH_SIDES, _resized("D", 50_000, 200_000, 800_000)),
     Sweep("assigners.HOT_SHARE", [4, 16], named("D", "F")),
@@ -58,9 +57,9 @@ SWEEPS = [
     Sweep("cluster_sums.SORT_FEATURES", BOTH_SIDES, named("B", "C")),
     Sweep("cluster_sums.TILE_VALUES", [128, 512], named("B", "C")),
     Sweep("direct_kernel.MAX_FEATURES", [0], [Workload("", "mix", 10_000_000, 8, 64)]),
-    Sweep("assigners.HELD_TILES.fine", [(128, 4, 2), (128, 8, 2)], named("E")),
-    Sweep("assigners.STREAMED_TILES.fine", [(64, 4, 2), (128, 8, 2)], named("H")),
-    Sweep("assigners.HELD_TILES.unpacked", [(128, 4, 2), (128, 8, 2)], named("C"), "predict"),
+    Sweep("assigners.HOPPER_TILES.fine", [(128, 4, 2), (128, 8, 2)], named("E")),
+    Sweep("assigners.STREAMED_TILES.fine", [(64, 8, 2), (128, 8, 2)], named("H")),
+    Sweep("assigners.HOPPER_TILES.unpacked", [(128, 4, 2), (128, 8, 2)], named("C"), "predict"),
     Sweep("assigners.BOUND_ROWS", [256, 512], named("C")),
 ]
 

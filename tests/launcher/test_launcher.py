@@ -123,4 +123,4 @@ def test_a_variant_that_passed_is_not_checked_by_the_next_process(driver, monkey
         with fresh_selection():
             fit_beside_the_cpu(X, 5, init=X[:5], max_iter=1)
         counts.append(sum(each.name == "nearest_direct" for each in driver.launches))
-    assert (counts, len(list(tmp_path.iterdir()))) == ([3, 2], 1)
+    assert (counts, len(list(tmp_path.iterdir()))) == ([4, 2], 1)

@@ -7,14 +7,25 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from gpu_kmeans.backends.block import Array, Block
+from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
+from gpu_kmeans.backends.cuda.center_slices import SLICING_PROGRAMS, WHOLE, slice_buffers
 from gpu_kmeans.backends.cuda.direct_kernel import MAX_FEATURES, nearest_direct
-from gpu_kmeans.backends.cuda.launch import Launcher, launch
-from gpu_kmeans.backends.cuda.packing_kernels import hide_twins, pack_centers, pack_rows
+from gpu_kmeans.backends.cuda.launch import Launcher
+from gpu_kmeans.backends.cuda.packing import (
+    HELD_COLUMNS,
+    PackedCenters,
+    has_room_to_pack,
+    pack_rows,
+    packed_width,
+    product_columns,
+    round_up,
+    strip_columns,
+)
+from gpu_kmeans.backends.cuda.packing_kernels import hide_twins
 from gpu_kmeans.backends.cuda.pruning_kernels import check_hot, loosen_bounds, rank_centers
 from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count
 from gpu_kmeans.backends.cuda.screen_kernels import filter_rows, settle_rows
-from gpu_kmeans.backends.cuda.work_lists import N_COUNTERS, NEAR_TIES, REMOTE, STALE, program_table
+from gpu_kmeans.backends.cuda.work_lists import NEAR_TIES, REMOTE, STALE, program_table
 from gpu_kmeans.backends.shift_scale import ShiftScale
 
 
@@ -33,22 +44,22 @@ class Tiles(NamedTuple):
     settling: Tile
 
 
-# One table for every card: each entry fits the 99 KB of shared memory that the smallest have.
-# Rows of up to HELD_COLUMNS stay on the chip while the centres pass by. Wider ones are read STREAMED_COLUMNS at a time.
-HELD_COLUMNS, STREAMED_COLUMNS = 128, 64
+# Each entry fits the 99 KB of shared memory that the smallest cards have.
 HELD_TILES = Tiles(64, Tile(128, 4, 3), Tile(64, 4, 2), Tile(64, 4, 2), Tile(16, 4, 1))
+# An H100 multiplies straight from shared memory. So its tier 1 fits 128 registers, and twice the warps are resident.
+# Other cards would spill.
+HOPPER, HOPPER_TILES = 90, HELD_TILES._replace(packed=Tile(128, 8, 3, 128))
 # One tile of centres is little work for each row, so threads take fewer rows and more of them wait for memory at once.
 FEW_CENTER_TILES = HELD_TILES._replace(packed=Tile(64, 4, 3))
-STREAMED_TILES = Tiles(128, Tile(128, 8, 3), Tile(128, 8, 2), Tile(64, 8, 2), Tile(16, 4, 2))
-# Sums along rows take this many columns at a time. Wider tiles compile to mostly shuffles.
-STRIP_COLUMNS = 32
+# 64 rows fill the products of 4 warps. With 8, both halves compute some of the same ones.
+STREAMED_TILES = Tiles(128, Tile(128, 8, 3), Tile(128, 8, 2), Tile(64, 4, 2), Tile(16, 4, 2))
 # Up to this many centres, a single pass over held rows is bound by memory, and a packed copy would double its bytes.
 UNPACKED_CLUSTERS = 256
-DIRECT_ROWS = 512
+# The direct kernel's threads hold this many bytes of rows at most. The more rows, the fewer loads of each centre.
+DIRECT_BYTES = 128
 # Up to this many programs round the centres to float32 themselves, which saves a launch. Many more would queue up to
 # write the same cells. The threshold has not been timed.
-CONVERTING_PROGRAMS = 256
-CENTER_ROWS = 16
+CONVERTING_PROGRAMS = 128
 BOUND_ROWS = 1024
 
 # Bounds and hidden twins cost a launch each, and hot centres two more, so they wait for a pass of this many
@@ -56,6 +67,9 @@ BOUND_ROWS = 1024
 PRUNING_WORK, HOT_WORK = 1 << 33, 1 << 35
 # Hot centres: how few of all, and from which k. With fewer, reading a row costs more than leaving centres out saves.
 HOT_SHARE, HOT_CLUSTERS = 8, 512
+# From this k, one program's pass over all centres takes longer than several programs' exchange of results. It has not
+# been timed. Many segments fill the card anyway, and the buffers take up to 6 MB.
+SLICING_CLUSTERS, SLICING_SEGMENTS, SLICING_BYTES = 512, 4, 1 << 25
 # Triton 3.6 and 3.7 cannot compile `filter_rows` with ONE_TILE for the cards that have tensor memory.
 ONE_TILE_FAILS_ON = range(100, 120) if triton.__version__.startswith(("3.6.", "3.7.")) else range(0)
 
@@ -70,6 +84,7 @@ class FilterPlan(NamedTuple):
     hides_twins: bool
     prunes: bool
     hot: bool
+    slices: bool  # whether tiers 2 and 3 share out the centres when they have few rows
 
 
 def plan_for(block: Block, k: int, *, reused: bool, spare_bytes: float, capability: int) -> FilterPlan | None:
@@ -79,23 +94,24 @@ def plan_for(block: Block, k: int, *, reused: bool, spare_bytes: float, capabili
         return None
     held, lanes, work = d <= HELD_COLUMNS, _lanes(d, k), pass_work(block, k)
     repays = reused or k > (UNPACKED_CLUSTERS if held else lanes)
-    packs = repays and 2 * block.n_rows * _packed_width(d) <= spare_bytes / 2
+    packs = repays and has_room_to_pack(block, spare_bytes)
     prunes = reused and work >= PRUNING_WORK and (k > 16 or d > 32)  # else a row is hardly more than its bounds
     return FilterPlan(
-        tiles=STREAMED_TILES if not held else HELD_TILES if k > 64 else FEW_CENTER_TILES,
+        tiles=_tiles(d, k, capability),
         lanes=lanes,
         one_tile=k <= lanes and capability not in ONE_TILE_FAILS_ON,
         packs=packs,
         hides_twins=work >= PRUNING_WORK,
         prunes=prunes,
         hot=prunes and packs and work >= HOT_WORK and k >= HOT_CLUSTERS,
+        slices=k >= SLICING_CLUSTERS and block.n_segments <= SLICING_SEGMENTS and spare_bytes >= SLICING_BYTES,
     )
 
 
 def pass_work(block: Block, k: int) -> int:
     """In multiply-adds. Reading a row takes about as long as 128 scores, and a score's maxima as long as 64 columns."""
     d = block.n_features
-    return block.n_rows * max(_round_up(k, _lanes(d, k)), 128) * (_round_up(d, _columns(d)) + 64)
+    return block.n_rows * max(round_up(k, _lanes(d, k)), 128) * (round_up(d, product_columns(d)) + 64)
 
 
 def make_assigner(
@@ -109,7 +125,7 @@ class ActiveFlags:
 
     def __init__(self, block: Block) -> None:
         self._host = np.ones(block.n_segments, bool)
-        self._device = block.xp.ones(block.n_segments, np.int8)
+        self._device = block.xp.asarray(self._host.astype(np.int8))
 
     def of(self, active: np.ndarray) -> Array:
         if (active != self._host).any():
@@ -120,19 +136,32 @@ class ActiveFlags:
 
 class DirectAssigner:
     def __init__(self, block: Block, k: int) -> None:
-        xp, d, programs = block.xp, block.n_features, tile_count(block, DIRECT_ROWS)
+        xp, d, programs = block.xp, block.n_features, tile_count(block, SPAN_ROWS)
         self._active, self._labels = ActiveFlags(block), xp.empty(block.n_rows, np.int32)
         self._narrow = xp.empty((block.n_segments, k, d), np.float32) if block.exact_type == np.float32 else None
         self._converts = programs <= CONVERTING_PROGRAMS
         flags = self._active.of(np.ones(block.n_segments, bool))
         arguments = (*row_arguments(block), flags, self._labels, k, self._narrow, int(self._converts))
-        self._labelling = Launcher(nearest_direct, programs, *arguments, D=d, ROWS=DIRECT_ROWS)
+        warps = 4 if SPAN_ROWS * d * block.exact_type.itemsize <= 128 * DIRECT_BYTES else 8
+        self._labelling = Launcher(nearest_direct, programs, *arguments, D=d, THREADS=32 * warps, num_warps=warps)
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
+        labels = self._labels
+        # The kernel touches none of these three. Having the types of `list_moves`, they need no kernel of their own.
+        return self._label(centers, active, 0, labels, labels.view(np.int16), labels)
+
+    def list_moves(self, centers: Array, active: np.ndarray, recorded: Array, movers: Array, counts: Array) -> Array:
+        """Fill each span's `movers` and `counts` with the rows whose label is not that `recorded`.
+
+        The result holds their new labels, and its other entries stay as they were.
+        """
+        return self._label(centers, active, 1, recorded, movers, counts)
+
+    def _label(self, centers: Array, active: np.ndarray, *comparison: Any) -> Array:
         self._active.of(active)
         if self._narrow is not None and not self._converts:
             self._narrow[...] = centers
-        self._labelling(centers)
+        self._labelling(centers, *comparison)
         return self._labels
 
 
@@ -140,31 +169,23 @@ class FilterAssigner:
     """The three tiers on the tensor cores. If the plan `prunes`, only stale rows go through them."""
 
     def __init__(self, block: Block, shift_scale: ShiftScale, k: int, plan: FilterPlan) -> None:
-        xp, n, d = block.xp, block.n_rows, block.n_features
-        self._block, self._shift_scale, self._active, self._k = block, shift_scale, ActiveFlags(block), k
+        xp, n, prunes = block.xp, block.n_rows, plan.prunes
+        self._block, self._shift_scale, self._active = block, shift_scale, ActiveFlags(block)
         self._flags = self._active.of(np.ones(block.n_segments, bool))
-        self._tiles, self._lanes, self._columns, prunes = plan.tiles, plan.lanes, _columns(d), plan.prunes
-        self._strip, self._padded = min(self._columns, STRIP_COLUMNS), _round_up(d, self._columns)
-        self._slots, self._width = _round_up(k, self._lanes), _packed_width(d)
-        self._packed = self._pack_rows() if plan.packs else None
-
-        slots = block.n_segments * self._slots
-        self._highs, self._lows = (xp.empty((slots, self._padded), np.float16) for _ in range(2))
-        self._biases, self._fine_biases = (xp.empty(slots, np.float32) for _ in range(2))
-        self._counters = xp.empty((block.n_segments, N_COUNTERS.value), np.int32)
-        self._program_table = xp.asarray(program_table(block))
+        self._tiles, self._lanes = plan.tiles, plan.lanes
+        self._packed = pack_rows(block, shift_scale) if plan.packs else None
+        self._centers = PackedCenters(block, k, plan.lanes, tracked=prunes)
+        self._counters = self._centers.counters
+        self._program_table = xp.asarray(program_table(block, SLICING_PROGRAMS if plan.slices else 1))
         self._labels = (xp.zeros if prunes else xp.empty)(n, np.int32)
         # Bounds that meet make every row stale at first.
         self._bounds = tuple(xp.zeros(n, np.float32) if prunes else None for _ in range(2))
-        self._previous = xp.zeros((block.n_segments, k, d)) if prunes else None
-        # Rows without a label read the first drift, whose segment may not have been active yet.
-        self._drifts = xp.zeros(block.n_segments * k, np.float32) if prunes else None
         self._lists = xp.empty(2 * n, np.int32)
         self._work_lists = (self._program_table, self._counters, self._lists, self._labels, *self._bounds)
 
         self._preparing = self._plan_centers(hides_twins=plan.hides_twins)
         self._pruning = self._plan_pruning(hot=plan.hot) if prunes else []
-        self._filtering, self._refining, self._settling = self._plan_tiers(one_tile=plan.one_tile)
+        self._filtering, self._refining, self._settling = self._plan_tiers(plan)
 
     def assign(self, centers: Array, active: np.ndarray) -> Array:
         """Relabel the active segments. The next call reads the result and overwrites it."""
@@ -192,64 +213,52 @@ class FilterAssigner:
         counters, first = self._counters[0].get(), int(self._block.sizes[0])
         return self._lists[first : first + int(counters[NEAR_TIES.value])], int(counters[REMOTE.value])
 
-    def _pack_rows(self) -> tuple[Array, Array, Array]:
-        """The float16 copy, its rows' lengths and their rounding errors."""
-        block, xp, n = self._block, self._block.xp, self._block.n_rows
-        packed = xp.empty((n, self._width), np.float16), xp.empty(n, np.float32), xp.empty(n, np.float16)
-        shape = {"D": block.n_features, "WIDTH": self._width, "ROWS": 1024 // self._strip, "COLUMNS": self._strip}
-        arguments = (*row_arguments(block), *self._shift_scale, *packed)
-        launch(pack_rows, tile_count(block, shape["ROWS"]), *arguments, **shape, TYPE=exact_type(block))
-        return packed
-
     def _plan_centers(self, *, hides_twins: bool) -> list[Launcher]:
-        programs, sizes = len(self._biases) // CENTER_ROWS, (self._k, self._slots)
-        shape = {"D": self._block.n_features, "ROWS": CENTER_ROWS, "COLUMNS": self._strip}
-        biases = (self._biases, self._fine_biases)
-        results = (self._highs, self._lows, *biases, self._counters, self._previous, self._drifts)
-        steps = [
-            Launcher(
-                pack_centers, programs, *self._shift_scale, self._flags, *results, *sizes, PADDED=self._padded, **shape
-            )
-        ]
+        packed = self._centers
+        steps = [packed.packing(self._shift_scale, self._flags)]
         if hides_twins:
-            steps.append(Launcher(hide_twins, programs, self._flags, *biases, self._previous, *sizes, **shape))
+            arguments = (self._flags, packed.biases, packed.fine_biases, packed.previous, packed.k, packed.slots)
+            steps.append(Launcher(hide_twins, packed.programs, *arguments, **packed.shape))
         return steps
 
     def _plan_pruning(self, *, hot: bool) -> list[Launcher]:
-        block, xp, programs = self._block, self._block.xp, len(self._program_table)
+        block, xp, packed, programs = self._block, self._block.xp, self._centers, len(self._program_table)
         loosening = partial(
-            Launcher, loosen_bounds, programs, self._drifts, self._flags, *self._work_lists, ROWS=BOUND_ROWS
+            Launcher, loosen_bounds, programs, packed.drifts, self._flags, *self._work_lists, ROWS=BOUND_ROWS
         )
         if not hot or self._packed is None:
             return [loosening(HOT=False)]
-        hot_slots = _round_up(self._k // HOT_SHARE, self._lanes)
+        hot_slots = round_up(packed.k // HOT_SHARE, self._lanes)
         chosen = (
-            xp.empty(block.n_segments * self._k, np.int32),  # ranks
-            xp.empty((block.n_segments * hot_slots, self._padded), np.float16),
+            xp.empty(block.n_segments * packed.k, np.int32),  # ranks
+            xp.empty((block.n_segments * hot_slots, packed.padded), np.float16),
             xp.empty(block.n_segments * hot_slots, np.float32),
         )
         ranking = Launcher(
             rank_centers,
-            len(self._biases) // CENTER_ROWS,
-            *(self._drifts, self._flags, self._highs, self._biases, *chosen, self._counters),
-            *(self._k, self._slots, hot_slots),
-            PADDED=self._padded,
-            ROWS=CENTER_ROWS,
-            COLUMNS=self._strip,
+            packed.programs,
+            *(packed.drifts, self._flags, packed.highs, packed.biases, *chosen, self._counters),
+            *(packed.k, packed.slots, hot_slots),
+            PADDED=packed.padded,
+            ROWS=packed.shape["ROWS"],
+            COLUMNS=packed.shape["COLUMNS"],
         )
-        shape = self._tile_constants(self._tiles.packed) | {"D": self._width}
+        shape = self._tile_constants(self._tiles.packed) | {"D": packed_width(block.n_features)}
         checking = Launcher(check_hot, programs, *self._packed, *chosen, *self._work_lists, hot_slots, **shape)
         return [ranking, loosening(HOT=True), checking]
 
-    def _plan_tiers(self, *, one_tile: bool) -> list[Launcher]:
-        block, tiles, programs = self._block, self._tiles, len(self._program_table)
-        shape = {"D": block.n_features, "TYPE": exact_type(block), "STRIP": self._strip, "ONE_TILE": one_tile}
-        rows, shared = row_arguments(block)[:3], (*self._shift_scale, *self._work_lists, self._k, self._slots)
-        coarse, fine = ((self._highs, self._lows, biases, *shared) for biases in (self._biases, self._fine_biases))
+    def _plan_tiers(self, plan: FilterPlan) -> list[Launcher]:
+        block, tiles, packed, programs = self._block, self._tiles, self._centers, len(self._program_table)
+        d = block.n_features
+        shape = {"D": d, "TYPE": exact_type(block), "STRIP": strip_columns(d), "ONE_TILE": plan.one_tile}
+        rows, shared = row_arguments(block)[:3], (*self._shift_scale, *self._work_lists, packed.k, packed.slots)
+        slices = slice_buffers(block.xp, programs, max(tiles.fine.rows, tiles.settling.rows)) if plan.slices else WHOLE
+        coarse = (packed.highs, packed.lows, packed.biases, *shared, *WHOLE)
+        fine = (packed.highs, packed.lows, packed.fine_biases, *shared, *slices)
         filtered, first = (*rows, None, None), shape | self._tile_constants(tiles.unpacked)
         if self._packed is not None:
-            filtered = (self._packed[0], None, None, *self._packed[1:])
-            first |= self._tile_constants(tiles.packed) | {"D": self._width, "TYPE": tl.float16}
+            filtered = (self._packed.values, None, None, self._packed.norms, self._packed.errors)
+            first |= self._tile_constants(tiles.packed) | {"D": packed_width(d), "TYPE": tl.float16}
         first |= {"LIST": STALE.value if self._pruning else None, "FINE": False}
         second = shape | self._tile_constants(tiles.fine) | {"LIST": NEAR_TIES.value, "FINE": True}
         return [
@@ -259,24 +268,19 @@ class FilterAssigner:
         ]
 
     def _tile_constants(self, tile: Tile) -> dict[str, Any]:
-        shape = {"ROWS": tile.rows, "SLOTS": self._lanes, "COLUMNS": self._columns}
+        shape = {"ROWS": tile.rows, "SLOTS": self._lanes, "COLUMNS": product_columns(self._block.n_features)}
         return shape | {"num_warps": tile.warps, "num_stages": tile.stages, "maxnreg": tile.registers}
 
 
-def _columns(d: int) -> int:
-    return max(16, 1 << (d - 1).bit_length()) if d <= HELD_COLUMNS else STREAMED_COLUMNS
+def _tiles(d: int, k: int, capability: int) -> Tiles:
+    if d > HELD_COLUMNS:
+        return STREAMED_TILES
+    if k <= 64:
+        return FEW_CENTER_TILES
+    return HOPPER_TILES if capability == HOPPER else HELD_TILES
 
 
 def _lanes(d: int, k: int) -> int:
     if k <= 64:
         return 16 if k <= 16 else 64
     return (HELD_TILES if d <= HELD_COLUMNS else STREAMED_TILES).slots
-
-
-def _packed_width(d: int) -> int:
-    """Packed rows start on 16 bytes, or on 8 where that saves much padding."""
-    return d + (-d % 8 if -d % 8 < 4 else -d % 4)
-
-
-def _round_up(count: int, step: int) -> int:
-    return -(-count // step) * step

@@ -1,6 +1,6 @@
 """The array backend on a GPU, with its hot operations taken over by Triton kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
@@ -11,14 +11,16 @@ from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.arrays.reductions import take_least
 from gpu_kmeans.backends.arrays.scoring import distance_ceiling
 from gpu_kmeans.backends.block import Array, Block
-from gpu_kmeans.backends.cuda import direct_kernel, scan_kernels, self_check, sparse_kernel
+from gpu_kmeans.backends.cuda import direct_kernel, ranking, scan_kernels, self_check, sparse_kernel
 from gpu_kmeans.backends.cuda.assigners import DirectAssigner, FilterPlan, make_assigner, plan_for
-from gpu_kmeans.backends.cuda.cluster_sums import FusedClusterSums
+from gpu_kmeans.backends.cuda.cluster_sums import FusedClusterSums, sums_by_product
 from gpu_kmeans.backends.cuda.distance_tables import Tables
 from gpu_kmeans.backends.cuda.fallback import FallbackAssigner, KernelStatus
 from gpu_kmeans.backends.cuda.far_groups import FarGroupAssigner
 from gpu_kmeans.backends.cuda.launch import KernelError, compile_only, launch
+from gpu_kmeans.backends.cuda.one_hot_sums import one_hot_lines
 from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count, tile_shape
+from gpu_kmeans.backends.cuda.shortlists import ListedAssigner
 from gpu_kmeans.backends.device import GpuDevice
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.protocol import RTOL, Assigner, ClusterSums, TrialDistances
@@ -66,19 +68,17 @@ class TritonBackend(ArrayBackend):
     def checked_plan(self, block: Block, k: int, *, reused: bool) -> FilterPlan | None:
         """The plan for an assigner. Raises `KernelError` if the kernels that it leads to fail their check."""
         plan = self._plan(block, k, reused)
-        parts = (block.values, block.index, block.inverse_norms)
-        pointers = (part is not None and (part.dtype, part.data.ptr % 16 == 0) for part in parts)
-        variant = (plan, block.n_features, block.precision, block.tiny, *pointers)
-        if variant not in self._checked:
-            self_check.check_variant(self.device, block, k, plan)
-            self._checked.add(variant)
+        self._check_once(self_check.check_variant, block, plan, k=k)
         return plan
 
     @_or_array_code
     def assigner(self, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool) -> Assigner:
         in_array_code = partial(super().assigner, block, shift_scale, k, reused=reused)
-        if not block.metric.is_builtin or block.n_features > MAX_FILTER_FEATURES:
+        if not _has_filter_kernels(block):
             return in_array_code()
+        if block.shortlists is not None:
+            self._check_once(self_check.check_shortlists, block)
+            return FallbackAssigner(self.status, ListedAssigner(block, k), in_array_code)
         parts = (block.values, block.index, block.weights, block.inverse_norms)
         kind = (block.n_features, block.precision, reused, *(getattr(part, "dtype", "absent") for part in parts))
         if kind not in self._precompiled:
@@ -93,6 +93,8 @@ class TritonBackend(ArrayBackend):
 
     @_or_array_code
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
+        if sums_by_product(block, k, block.n_rows):
+            self._check_once(self_check.check_sums, block, one_hot_lines(block.n_segments * k))
         return FusedClusterSums(self.device, block, fixed_point, k, self.status)
 
     @_or_array_code
@@ -129,6 +131,16 @@ class TritonBackend(ArrayBackend):
                 table = block.xp.minimum(table, distance_ceiling(dtype))
             take_least(block.xp, table, numbers[:, run], squares[:, run])
         return numbers, squares
+
+    @_or_array_code
+    def nearest_centers(
+        self, block: Block, shift_scale: ShiftScale, centers: Array, m: int, prices: Array
+    ) -> tuple[Array, Array]:
+        plan = ranking.ranking_plan(self.device, block, centers.shape[1], m)
+        if plan is None or not _has_filter_kernels(block):
+            return super().nearest_centers(block, shift_scale, centers, m, prices)
+        self._check_once(self_check.check_ranking, block, plan)
+        return ranking.nearest_centers(self.device, block, shift_scale, centers, m, prices, plan)
 
     @_or_array_code
     def magnitudes(self, block: Block) -> Magnitudes:
@@ -170,6 +182,15 @@ class TritonBackend(ArrayBackend):
         launch(scan_kernels.span_sums, sums.size, *arguments, block.n_rows, sums.shape[1])
         return self.device.to_host(sums)
 
+    def _check_once(self, check: Callable[..., None], block: Block, *plan: Hashable, **sizes: int) -> None:
+        """Call a function of self_check.py, unless it has passed on the kernels that this block and plan compile to."""
+        parts = (block.values, block.index, block.inverse_norms, block.weights, block.shortlists)
+        pointers = (part is not None and (part.dtype, part.data.ptr % 16 == 0) for part in parts)
+        variant = (check, plan, block.n_features, block.precision, block.tiny, *pointers)
+        if variant not in self._checked:
+            check(self.device, block, *plan, **sizes)
+            self._checked.add(variant)
+
     def _plan(self, block: Block, k: int, reused: bool) -> FilterPlan | None:
         return plan_for(block, k, reused=reused, spare_bytes=self.device.spare_bytes, capability=self._capability)
 
@@ -180,11 +201,15 @@ class TritonBackend(ArrayBackend):
             labels = make_assigner(block, shift_scale, k, self._plan(block, k, reused)).assign(centers, active)
             if reused:
                 any_scale = FixedPointScale(2, 1, 1.0, 1.0)  # no kernel is specialised on it
-                cluster_sums = self.cluster_sums(block, any_scale, k)
-                cluster_sums.record(labels, centers, active)
+                cluster_sums = FusedClusterSums(self.device, block, any_scale, k, self.status)
                 cluster_sums.record(labels, centers, active)
                 cluster_sums.update(centers, active)
+                cluster_sums.record(labels, centers, active)
                 self.own_distances(replace(block, offsets=np.arange(2)), centers, labels)
+
+
+def _has_filter_kernels(block: Block) -> bool:
+    return block.metric.is_builtin and block.n_features <= MAX_FILTER_FEATURES
 
 
 def _has_table_kernels(block: Block) -> bool:

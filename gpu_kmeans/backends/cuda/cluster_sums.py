@@ -9,14 +9,17 @@ import triton.language as tl
 
 from gpu_kmeans.backends.arrays.cluster_sums import ArrayClusterSums
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, runs_of
-from gpu_kmeans.backends.cuda.assigners import ActiveFlags
-from gpu_kmeans.backends.cuda.fallback import KernelStatus
+from gpu_kmeans.backends.cuda import one_hot_sums
+from gpu_kmeans.backends.cuda.assigners import ActiveFlags, DirectAssigner
+from gpu_kmeans.backends.cuda.center_kernels import move_centers
+from gpu_kmeans.backends.cuda.fallback import FallbackAssigner, KernelStatus
 from gpu_kmeans.backends.cuda.launch import KernelError, Launcher, launch
+from gpu_kmeans.backends.cuda.moved_rows import MOST_DEFERRING_CLUSTERS, decode_on_host
 from gpu_kmeans.backends.cuda.recheck import Recheck
 from gpu_kmeans.backends.cuda.rows import row_arguments, tile_count, tile_shape
-from gpu_kmeans.backends.cuda.sum_kernels import WARP, add_rows, move_centers, move_rows
+from gpu_kmeans.backends.cuda.sum_kernels import WARP, add_rows, add_sorted_moves, allocate_sums, move_rows
 from gpu_kmeans.backends.fixed_point import FixedPointScale
-from gpu_kmeans.backends.protocol import Device, Figures, Update
+from gpu_kmeans.backends.protocol import Assigner, Device, Figures, Update
 from gpu_kmeans.backends.staging import AsyncResult
 
 # Sums are replicated up to this many cells a digit, so that atomics rarely meet.
@@ -24,6 +27,8 @@ REPLICA_CELLS = 1 << 18
 MAX_REPLICAS = 256
 # Sorting a row costs about as much as this many atomics, and saves them only in clusters of many rows.
 SORT_FEATURES, SORT_ROWS = 32, 32
+# Fewer values than these are not worth one more launch, or the several of a sort. Neither threshold has been timed.
+PRODUCT_VALUES, SORTED_MOVE_VALUES = 1 << 18, 1 << 23
 # A program that adds or moves rows mostly waits for one load after another. Programs of a single warp let a
 # multiprocessor hold four times as many, and their tiles are filled by the few rows that move.
 ROW_OPTIONS = {"num_warps": 1}
@@ -32,10 +37,21 @@ TILE_VALUES, SORTED_TILE_VALUES = 256, 1024
 PART_TILES = 64
 
 
-class FusedClusterSums(ArrayClusterSums):
-    """Once the kernels have failed, the inherited array code carries on with the same sums, in their first replica."""
+def sums_by_product(block: Block, k: int, n_rows: int) -> bool:
+    """Whether to add or move so many of the block's rows on the tensor cores."""
+    is_small_model = block.n_segments * k <= one_hot_sums.MOST_CLUSTERS and block.n_features < SORT_FEATURES
+    return is_small_model and n_rows * (block.n_features + 1) >= PRODUCT_VALUES
 
-    _move_rows: Launcher | None  # made when needed: streamed rows move only in their windows' sums
+
+class FusedClusterSums(ArrayClusterSums):
+    """A row costs an atomic for each value and digit, unless many are first added up: by a product, or after a sort.
+
+    Once the kernels have failed, the inherited array code carries on with the same sums, in their first replica.
+    """
+
+    # These are made when needed: streamed rows move only in their windows' sums.
+    _move_rows: Launcher | None
+    _mover_lists: tuple[Array, Array] | None
 
     def __init__(
         self, device: Device, block: Block, fixed_point: FixedPointScale, k: int, status: KernelStatus
@@ -69,7 +85,22 @@ class FusedClusterSums(ArrayClusterSums):
             self._status.attempt(partial(self._move_on_kernels, *step), partial(self._move_in_array_code, *step))
         self._first_labels = first_labels
         if centers is not None:
-            self._status.attempt(partial(self._recheck.sample, self.block, centers, self.labels), lambda: None)
+            self._sample(centers)
+
+    def assign_and_record(self, assigner: Assigner, centers: Array, active: np.ndarray) -> None:
+        """The direct kernel lists the rows that move as it labels them, which saves a pass over both sets of labels."""
+        one_by_one = partial(super().assign_and_record, assigner, centers, active)
+        fused = assigner.fused if isinstance(assigner, FallbackAssigner) else None
+        if self.labels is None or not isinstance(fused, DirectAssigner):
+            return one_by_one()
+
+        def together() -> None:
+            labels = fused.list_moves(centers, active, self.labels, *self._movers())
+            self._move_on_kernels(labels, centers, active, listed=True)
+            self._first_labels = False
+            self._sample(centers)
+
+        return self._status.attempt(together, one_by_one)
 
     def update(self, centers: Array, active: np.ndarray) -> Update:
         step = centers, active
@@ -95,12 +126,49 @@ class FusedClusterSums(ArrayClusterSums):
 
         return fetch
 
-    def _move_on_kernels(self, labels: Array, centers: Array, active: np.ndarray) -> None:
+    def _sample(self, centers: Array) -> None:
+        self._status.attempt(partial(self._recheck.sample, self.block, centers, self.labels), lambda: None)
+
+    def _movers(self) -> tuple[Array, Array]:
+        """Room for each program of `move_rows` to list its movers, and for their number."""
+        if self._mover_lists is None:
+            xp = self.block.xp
+            self._mover_lists = xp.empty(self.block.n_rows, np.int16), xp.empty(len(self._by_part), np.int32)
+        return self._mover_lists
+
+    def _move_on_kernels(self, labels: Array, centers: Array, active: np.ndarray, *, listed: bool = False) -> None:
+        block, capacity = self.block, self._deferring_capacity()
         if self._move_rows is None:
-            block = self.block
-            arguments = (*row_arguments(block), block.weights, *self._target, block.xp.empty(block.n_rows, np.int16))
-            self._move_rows = Launcher(move_rows, len(self._by_part), *arguments, self._by_part, **self._moving)
-        self._move_rows(self._active.of(active), centers, labels, self.labels)
+            arguments = (*row_arguments(block), block.weights, *self._target, *self._movers(), self._by_part)
+            self._move_rows = Launcher(move_rows, len(self._by_part), *arguments, **self._moving)
+        # Without capacity the kernel touches no moves, so any array of their type serves.
+        moves = block.xp.zeros(capacity + 1, np.int64) if capacity else self._replicas
+        self._move_rows(self._active.of(active), centers, labels, self.labels, int(listed), moves, capacity)
+        if capacity:
+            self._status.attempt(partial(self._make_on_kernels, moves), partial(self._make_in_array_code, moves))
+
+    def _deferring_capacity(self) -> int:
+        """How many moves to leave for a product or a sort. 0 if too few are expected."""
+        block, count = self.block, min(self._expected_moves, self.device.chunk_rows(16))
+        is_large = count * block.n_features >= SORTED_MOVE_VALUES
+        sorts = is_large and self._sorts(count) and self._target.n_clusters <= MOST_DEFERRING_CLUSTERS
+        return count if sorts or sums_by_product(block, self.k, count) else 0
+
+    def _sorts(self, n_rows: int) -> bool:
+        return self.block.n_features >= SORT_FEATURES and n_rows >= SORT_ROWS * self._target.n_clusters
+
+    def _make_on_kernels(self, moves: Array) -> None:
+        block, count = self.block, len(moves) - 1
+        if sums_by_product(block, self.k, count):
+            one_hot_sums.add_by_product(block, self._target, None, moves)
+            return
+        moves[:count].sort()
+        shape = tile_shape(block, SORTED_TILE_VALUES // 2)  # each row has two labels, and a whole tile would spill
+        arguments = (*row_arguments(block)[:3], block.weights, *self._target, moves, count)
+        launch(add_sorted_moves, triton.cdiv(count, shape["ROWS"]), *arguments, **shape, **ROW_OPTIONS)
+
+    def _make_in_array_code(self, moves: Array) -> None:
+        self.add(self._sums, *self.device.upload(decode_on_host(self.device.to_host(moves[:-1]))))
 
     def _move_in_array_code(self, labels: Array, centers: Array, active: np.ndarray) -> None:
         self._fetch_moves()
@@ -111,10 +179,16 @@ class FusedClusterSums(ArrayClusterSums):
         moved = block.xp.empty(centers.shape)
         self._move_centers(self._active.of(active), centers, moved)
         self._figures.send()
+        # The next assignment is queued before the figures arrive, so it goes by earlier ones. Moves mostly get fewer.
+        if first_labels:
+            self._expected_moves = block.n_rows // 2
 
         def figures() -> Figures:
             found = Figures(*self._figures.receive().T)
-            return found._replace(moved=block.sizes.astype(float)) if first_labels else found
+            if first_labels:
+                return found._replace(moved=block.sizes.astype(float))
+            self._expected_moves = int(found.moved.sum())
+            return found
 
         return Update(moved, figures)
 
@@ -136,24 +210,25 @@ class FusedClusterSums(ArrayClusterSums):
         self._first_parts = block.spans.first.astype(np.int64) * (SPAN_ROWS // part)
         self._by_part = xp.zeros((tile_count(block, part), 2))
         self._moving = shape | ROW_OPTIONS
-        self._move_rows = None
+        self._move_rows = self._mover_lists = None
         self._first_labels = True
+        self._expected_moves = 0
         self._moves_on_device = True
 
     def _allocate(self) -> Array:
         block, fixed_point, n_clusters = self.block, self.fixed_point, self.block.n_segments * self.k
         replicas = max(1, min(REPLICA_CELLS // (n_clusters * block.n_features), MAX_REPLICAS, len(block.spans.start)))
-        sums = block.xp.zeros((replicas, fixed_point.n_digits, n_clusters, block.n_features + 1), np.int64)
-        constants = block.xp.asarray(
-            np.array([2.0**fixed_point.bits, fixed_point.value_scale, fixed_point.weight_scale])
-        )
-        self._target = (sums, constants, replicas, fixed_point.n_digits, n_clusters)
-        self._replicas = sums
-        return sums[0]
+        self._target = allocate_sums(block.xp, fixed_point, replicas, n_clusters, block.n_features)
+        self._replicas = self._target.sums
+        return self._replicas[0]
 
     def _add_all(self, labels: Array) -> None:
         block = self.block
-        sorting = block.n_features >= SORT_FEATURES and block.n_rows >= SORT_ROWS * block.n_segments * self.k
+        if sums_by_product(block, self.k, block.n_rows):
+            on_kernel = partial(one_hot_sums.add_by_product, block, self._target, labels, None)
+            self._status.attempt(on_kernel, partial(self.add, self._sums, slice(0, block.n_rows), labels))
+            return
+        sorting = self._sorts(block.n_rows)
         shape = tile_shape(block, SORTED_TILE_VALUES if sorting else TILE_VALUES)
         for run in runs_of(block.n_rows, self.device.chunk_rows(32) if sorting else block.n_rows):
             order = block.xp.argsort(labels[run]) if sorting else None

@@ -104,6 +104,7 @@ def pack_centers(
     origin: tl.tensor,
     scales: tl.tensor,
     active: tl.tensor,
+    prices: tl.tensor,
     highs: tl.tensor,
     lows: tl.tensor,
     biases: tl.tensor,
@@ -121,7 +122,8 @@ def pack_centers(
 ) -> None:
     """ROWS of a segment's `slots` as two float16 parts, with the bias -|c|^2 / 2 of the first part and of both.
 
-    With `previous`, also how far each centre is from its entry there, which it then replaces.
+    With `previous`, also how far each centre is from its entry there, which it then replaces. A price counts
+    as the square of one more coordinate, which is 0 in every row and is not rounded.
     """
     segment, center = slots_of(slots, ROWS)
     if tl.load(active + segment) != 0:
@@ -150,10 +152,12 @@ def pack_centers(
                 moves += move * move
                 tl.debug_barrier()  # every thread has read what is overwritten
                 tl.store(previous + cells, now, inside)
-        square = tl.sum(squares, 1).to(tl.float32)
+        price = 0.0 if prices is None else tl.load(prices + sources) * scale * scale
+        square = (tl.sum(squares, 1) + price).to(tl.float32)
+        fine_square = (tl.sum(fine_squares, 1) + price).to(tl.float32)
         norms, scored = tl.sqrt(square), square < LIMIT * LIMIT
         tl.store(biases + slot, tl.where(real & scored, -0.5 * square, NEVER))
-        tl.store(fine_biases + slot, tl.where(real & scored, -0.5 * tl.sum(fine_squares, 1).to(tl.float32), NEVER))
+        tl.store(fine_biases + slot, tl.where(real & scored, -0.5 * fine_square, NEVER))
         excess = tl.maximum(tl.sqrt(tl.sum(lost, 1)) - subnormal_error(D), 0.0)
         counters = all_counters + segment * N_COUNTERS
         raise_float(counters, LONGEST, norms)

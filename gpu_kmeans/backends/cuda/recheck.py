@@ -39,11 +39,13 @@ class Recheck:
         if self._wrong is None:
             self._wrong = block.xp.zeros(1, np.int32)
         count, shape = triton.cdiv(self._n_labels, LABELS_PER_SAMPLE), tile_shape(block, 2048)
+        lists = None if block.shortlists is None else block.xp.ascontiguousarray(block.shortlists)
+        n_rivals = self._k if lists is None else lists.shape[1]
         launch(
             count_nearer_centers,
-            count * triton.cdiv(self._k, shape["ROWS"]),
-            *(*row_arguments(block)[:3], centers, labels, self._wrong),
-            *(self._n_sampled, block.n_rows, self._k, self._block.n_segments * self._k),
+            count * triton.cdiv(n_rivals, shape["ROWS"]),
+            *(*row_arguments(block)[:3], lists, centers, labels, self._wrong),
+            *(self._n_sampled, block.n_rows, n_rivals, self._block.n_segments * self._k),
             **shape,
         )
         self._n_sampled += count
@@ -67,6 +69,7 @@ def count_nearer_centers(
     values: tl.tensor,
     index: tl.tensor,
     inverse_norms: tl.tensor,
+    shortlists: tl.tensor,
     centers: tl.tensor,
     labels: tl.tensor,
     wrong: tl.tensor,
@@ -80,7 +83,8 @@ def count_nearer_centers(
 ) -> None:
     """Compare one sampled row's own centre with ROWS of its segment's, and add to `wrong` those that are nearer.
 
-    A label out of range and a distance that is NaN count too.
+    With `shortlists`, k is their length, and only the centres listed are compared. A label out of range and a distance
+    that is NaN count too.
     """
     program, across = tl.program_id(0).to(tl.int64), tl.cdiv(k, ROWS)
     # Golden-ratio steps, as a 32-bit fraction, spread the samples over all rows.
@@ -89,7 +93,10 @@ def count_nearer_centers(
     sources, label = source_rows(index, position), tl.load(labels + position)
     own = tl.minimum(tl.maximum(label, 0), n_clusters - 1)
     slots = program % across * ROWS + tl.arange(0, ROWS)
-    rivals = own // k * k + tl.minimum(slots, k - 1)
+    if shortlists is None:
+        rivals = own // k * k + tl.minimum(slots, k - 1)
+    else:
+        rivals = tl.load(shortlists + sources * k + tl.minimum(slots, k - 1))
     own_distance = direct_distances(values, inverse_norms, sources, centers, own, D, COLUMNS)
     distances = direct_distances(values, inverse_norms, sources, centers, rivals, D, COLUMNS)
     right = (label == own) & (own_distance - distances <= TIE * distances)

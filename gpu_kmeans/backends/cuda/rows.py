@@ -78,11 +78,12 @@ def direct_distances(
     D: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> tl.tensor:
-    """Squared distances from rows to the centres named, by float64 differences."""
-    squares = tl.zeros([sources.shape[0], COLUMNS], tl.float64)
+    """Squared distances from rows to the centres named, by differences in the centres' type."""
+    TYPE: tl.constexpr = centers.dtype.element_ty
+    squares = tl.zeros([sources.shape[0], COLUMNS], TYPE)
     for first in range(0, D, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)[None, :]
-        difference = load_values(values, inverse_norms, sources[:, None], columns, D, tl.float64)
+        difference = load_values(values, inverse_norms, sources[:, None], columns, D, TYPE)
         difference -= tl.load(centers + labels.to(tl.int64)[:, None] * D + columns, columns < D, 0)
         squares = tl.fma(difference, difference, squares)
     return tl.sum(squares, 1)

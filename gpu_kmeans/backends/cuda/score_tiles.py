@@ -144,3 +144,18 @@ def best_three(
     third = tl.maximum(third, _score_of(third_key, best, SLOTS))
     slot, rival = best_tile + (best_key % SLOTS).to(tl.int32), second_tile + (second_key % SLOTS).to(tl.int32)
     return slot, rival, best, second, third
+
+
+@triton.jit
+def merge_best_three(ours: tl.tuple, theirs: tl.tuple) -> tl.tuple:
+    """`best_three` of two sets of slots, from that of each. The order of the two does not change what it promises."""
+    swaps = theirs[2] > ours[2]
+    slot, other_slot = tl.where(swaps, theirs[0], ours[0]), tl.where(swaps, ours[0], theirs[0])
+    rival = tl.where(swaps, theirs[1], ours[1])
+    best, other_best = tl.maximum(ours[2], theirs[2]), tl.minimum(ours[2], theirs[2])
+    second, other_second = tl.where(swaps, theirs[3], ours[3]), tl.where(swaps, ours[3], theirs[3])
+    third = tl.where(swaps, theirs[4], ours[4])
+    # If the other set's best comes second, its slot is the rival, and the two sets' seconds cover all the rest.
+    displaces = other_best > second
+    third = tl.where(displaces, tl.maximum(second, other_second), tl.maximum(third, other_best))
+    return slot, tl.where(displaces, other_slot, rival), best, tl.maximum(second, other_best), third

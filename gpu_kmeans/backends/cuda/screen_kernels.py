@@ -1,16 +1,18 @@
 """Nearest centres in three tiers. Each hands the rows it cannot decide to a later one.
 
-With `uppers` and `lowers`, the tier that decides a row also leaves its bounds, for pruning_kernels.py.
+With `uppers` and `lowers`, the tier that decides a row also leaves its bounds, for pruning_kernels.py. With
+`partials` and `tickets`, it may slice the centres: see center_slices.py.
 """
 
 import triton
 import triton.language as tl
 
+from gpu_kmeans.backends.cuda.center_slices import hand_in, handed_in, share_out
 from gpu_kmeans.backends.cuda.far_group_search import REMOTENESS, TYPICAL_NORM
 from gpu_kmeans.backends.cuda.packing_kernels import measure_rows
 from gpu_kmeans.backends.cuda.rounding import DOWN, UP, closest, farthest, rounding_of, score_slack, subnormal_error
 from gpu_kmeans.backends.cuda.rows import direct_distances, source_rows
-from gpu_kmeans.backends.cuda.score_tiles import best_three, centers_from, operands, tile_scores
+from gpu_kmeans.backends.cuda.score_tiles import best_three, centers_from, merge_best_three, operands, tile_scores
 from gpu_kmeans.backends.cuda.work_lists import (
     FINE_PAIRS,
     NEAR_TIES,
@@ -47,6 +49,8 @@ def filter_rows(
     lowers: tl.tensor,
     k: int,
     slots: int,
+    partials: tl.tensor,
+    tickets: tl.tensor,
     LIST: tl.constexpr,
     D: tl.constexpr,
     ROWS: tl.constexpr,
@@ -65,7 +69,10 @@ def filter_rows(
     """
     segment, place, n_programs, work_lists = open_lists(programs, all_counters, lists)
     length = tl.where(tl.load(active + segment) != 0, list_length(work_lists, LIST), 0)
-    packed_centers = centers_from(highs, lows, biases, segment * slots, D, COLUMNS)
+    first, stop = 0, k
+    if partials is not None:
+        place, first, stop, slicing = share_out(place, n_programs, length, k, ROWS, SLOTS)
+    packed_centers = centers_from(highs, lows, biases, segment * slots + first, D, COLUMNS)
     for at in range(place * ROWS, length, n_programs * ROWS):
         positions, real = listed_rows(work_lists, LIST, at, length, ROWS)
         rows = (source_rows(index, positions), origin + segment * D, tl.load(scales + segment))
@@ -74,8 +81,17 @@ def filter_rows(
         else:
             norm, error = tl.load(norms + positions), tl.load(errors + positions).to(tl.float32)
         slot, rival, best, second, third = best_three(
-            values, inverse_norms, rows, packed_centers, k, D, SLOTS, COLUMNS, TYPE, FINE, ONE_TILE
+            values, inverse_norms, rows, packed_centers, stop - first, D, SLOTS, COLUMNS, TYPE, FINE, ONE_TILE
         )
+        if partials is not None:
+            found = (slot + first, rival + first, best, second, third)
+            if slicing[1] > 1:
+                if hand_in(partials, tickets, slicing, found):
+                    for step in range(1, slicing[1]):
+                        found = merge_best_three(found, handed_in(partials, slicing, step, found))
+                else:
+                    real = tl.zeros_like(real)
+            slot, rival, best, second, third = found
         rounding = rounding_of(work_lists[0], norm, error, D, COLUMNS, FINE)
         upper = farthest(best, rounding)
         bar = best - score_slack(work_lists[0], upper, rounding)
@@ -112,6 +128,8 @@ def settle_rows(
     lowers: tl.tensor,
     k: int,
     slots: int,
+    partials: tl.tensor,
+    tickets: tl.tensor,
     centers: tl.tensor,
     D: tl.constexpr,
     ROWS: tl.constexpr,
@@ -126,14 +144,17 @@ def settle_rows(
     length = list_length(work_lists, UNSETTLED)
     packed_centers = centers_from(highs, lows, biases, segment * slots, D, COLUMNS)
     own = centers + segment * k * D
-    for at in range(place * ROWS, length, n_programs * ROWS):
+    turn, first, stop = place, 0, k
+    if partials is not None:
+        turn, first, stop, slicing = share_out(place, n_programs, length, k, ROWS, SLOTS)
+    for at in range(turn * ROWS, length, n_programs * ROWS):
         positions, real = listed_rows(work_lists, UNSETTLED, at, length, ROWS)
         rows = (source_rows(index, positions), origin + segment * D, tl.load(scales + segment))
         bar = tl.where(real, tl.load(labels + positions).to(tl.float32, bitcast=True), float("inf"))
         held = operands(values, inverse_norms, rows, 0, D, COLUMNS, TYPE)
         found = _nothing_found(ROWS)
         below = tl.full([ROWS], -float("inf"), tl.float32)
-        for tile in range(0, k, SLOTS):
+        for tile in range(first, stop, SLOTS):
             scores = tile_scores(values, inverse_norms, rows, held, packed_centers, tile, D, SLOTS, COLUMNS, TYPE, True)
             waiting = tl.where(scores >= bar[:, None], tile + tl.arange(0, SLOTS)[None, :], k)
             below = tl.maximum(below, tl.max(tl.where(scores >= bar[:, None], -float("inf"), scores), 1))
@@ -142,6 +163,15 @@ def settle_rows(
                 found = _try_slot(values, inverse_norms, rows[0], own, slot, k, found, D, STRIP)
                 waiting = tl.where(waiting == slot[:, None], k, waiting)
                 slot = tl.min(waiting, 1)
+        if partials is not None:  # noqa: SIM102, as only this test is made at compile time
+            if slicing[1] > 1:
+                if hand_in(partials, tickets, slicing, (found[0], found[1], found[2], below)):
+                    for step in range(1, slicing[1]):
+                        theirs = handed_in(partials, slicing, step, (found[0], found[1], found[2], below))
+                        found = _merge_found(found, theirs[0], theirs[1], theirs[2])
+                        below = tl.maximum(below, theirs[3])
+                else:
+                    real = tl.zeros_like(real)
         rest = below
         if uppers is not None:
             norm, error = measure_rows(values, inverse_norms, rows, None, None, D, D, STRIP, TYPE, True)
@@ -185,12 +215,17 @@ def _try_slot(
     D: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> tl.tuple:
-    """Measure one more slot for each row, unless it is past the last. The lower slot wins a tie."""
-    nearest, least, second = found
+    """Measure one more slot for each row, unless it is past the last."""
     distance = direct_distances(values, inverse_norms, sources, centers, tl.minimum(slot, k - 1), D, COLUMNS)
-    distance = tl.where(slot < k, distance, float("inf"))
+    return _merge_found(found, slot, tl.where(slot < k, distance, float("inf")), float("inf"))
+
+
+@triton.jit
+def _merge_found(found: tl.tuple, slot: tl.tensor, distance: tl.tensor, runner_up: tl.tensor) -> tl.tuple:
+    """Take in the nearest of other slots, its squared distance, and their next least. The lower slot wins a tie."""
+    nearest, least, second = found
     nearer = (distance < least) | (distance == least) & (slot < nearest)
-    second = tl.minimum(second, tl.maximum(least, distance))
+    second = tl.minimum(tl.minimum(second, runner_up), tl.maximum(least, distance))
     return tl.where(nearer, slot, nearest), tl.minimum(least, distance), second
 
 

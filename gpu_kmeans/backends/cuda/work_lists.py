@@ -24,10 +24,13 @@ PROGRAMS = 12 * 132  # whole waves on an H100, whether a multiprocessor holds 1,
 LEAST_ROWS = 128  # for each program
 
 
-def program_table(block: Block) -> np.ndarray:
-    """(programs, 5): the segment, its first position, its size, the rank among its programs, and their number."""
+def program_table(block: Block, least: int) -> np.ndarray:
+    """(programs, 5): the segment, its first position, its size, the rank among its programs, and their number.
+
+    Each segment gets at `least` so many.
+    """
     sizes = block.sizes.astype(np.int64)
-    counts = np.maximum(1, np.minimum(-(-sizes // LEAST_ROWS), PROGRAMS * sizes // max(1, block.n_rows)))
+    counts = np.maximum(least, np.minimum(-(-sizes // LEAST_ROWS), PROGRAMS * sizes // max(1, block.n_rows)))
     segments = np.repeat(np.arange(block.n_segments), counts)
     places = np.arange(len(segments)) - (counts.cumsum() - counts)[segments]
     return np.stack([segments, block.offsets[segments], sizes[segments], places, counts[segments]], axis=1)

@@ -12,6 +12,7 @@ pytest.importorskip("triton")
 from gpu_kmeans import KMeans
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cuda import assigners, work_lists
+from gpu_kmeans.backends.planted_ties import near_ties
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.backends.shift_scale import shift_scale_of
 from tests.conftest import running_on
@@ -167,6 +168,22 @@ def test_copies_of_a_centre_make_no_near_ties_and_count_again_once_they_part(dev
     centers[[3, 34], 0] += 1e-3
     checked.assign(centers)
     assert {13, 34} <= set(checked.labels)
+
+
+@pytest.mark.parametrize(("d", "k"), [(12, 200), (130, 260)])
+def test_a_few_near_ties_share_out_the_centres(device, monkeypatch, d, k):
+    monkeypatch.setattr(assigners, "SLICING_CLUSTERS", 0)
+    monkeypatch.setattr(assigners, "SLICING_PROGRAMS", 16)
+    X, centers = near_ties(100, d, k, "f4")
+    centers = centers.astype("f4")
+    checked = Checked(device, X, k, [0, 50, 100])
+    for _ in range(2):
+        lists = checked.assign([centers, centers[::-1]])
+        assert min(lists.near_ties, lists.fine_pairs, lists.unsettled) > 0
+        centers = np.roll(centers, 70, axis=0)
+    partials, tickets = (each.get() for each in checked.assigner.fused.inner._refining._args[-2:])
+    assert 0 <= partials[1, 0, 0] < k, "the second program had a slice, and left a slot"
+    assert not tickets.any()
 
 
 def test_near_ties_follow_the_distance_to_the_centres_and_not_to_the_origin(device):

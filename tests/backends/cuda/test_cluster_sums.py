@@ -4,9 +4,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+pytest.importorskip("triton")
+
+from gpu_kmeans import KMeans
+from gpu_kmeans.backends.cuda import cluster_sums
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.datasets.loading import load_dataset
 from tests.conftest import TRITON_DEVICES
+from tests.interpreter import recording
 from tests.oracle import blobs
 
 K = 3
@@ -49,3 +54,38 @@ def test_sums_follow_the_labels_exactly(device, d, sizes, weighted):
         assert_array_equal(ours[0], expected[0])
         assert_array_equal(ours[1], expected[1])
         assert_allclose(ours[2], expected[2], rtol=1e-9)
+
+
+@pytest.fixture
+def defers_few_moves(monkeypatch):
+    for name in ("PRODUCT_VALUES", "SORTED_MOVE_VALUES", "SORT_ROWS"):
+        monkeypatch.setattr(cluster_sums, name, 1)
+
+
+@pytest.mark.parametrize("device", TRITON_DEVICES, indirect=True)
+@pytest.mark.parametrize(
+    ("d", "sizes", "weighted"),
+    [(3, [1, 1100], False), (8, [40, 60], True), (17, [300, 20], True), (32, [520, 20], False), (129, [60, 90], True)],
+)
+def test_sums_by_product_and_sorted_moves_are_exact(device, defers_few_moves, d, sizes, weighted):
+    X = blobs(sum(sizes), d, K, "f4") * 10 ** np.random.default_rng(0).uniform(-6, 0, (sum(sizes), 1)).astype("f4")
+    weights = np.arange(len(X)) % 4 / 3 if weighted else None
+    for ours, expected in zip(steps(device, X, weights, sizes), steps("cpu", X, weights, sizes), strict=True):
+        assert_array_equal(ours[0], expected[0])
+        assert_allclose(ours[2], expected[2], rtol=1e-9)
+
+
+@pytest.mark.parametrize("device", ["fake-kernels"], indirect=True)
+@pytest.mark.parametrize(
+    ("n", "d", "k", "kernel"), [(2100, 2, 17, "multiply_one_hot"), (600, 128, 3, "add_sorted_moves")]
+)
+def test_moves_beyond_the_room_for_them_are_made_at_once(device, defers_few_moves, monkeypatch, n, d, k, kernel):
+    """There is room for the moves of some programs, and not of others."""
+    monkeypatch.setattr(cluster_sums.FusedClusterSums, "_deferring_capacity", lambda _: n // 20)
+    X = np.random.default_rng(0).normal(size=(n, d)).astype("f4")
+    with recording() as launches:
+        ours, cpu = (KMeans(k, init=X[:k], max_iter=3, tol=0, device=on).fit(X) for on in (device, "cpu"))
+    assert kernel in {launch.name for launch in launches}
+    assert cpu.history_[1]["moved"] > n // 20
+    assert_array_equal(ours.cluster_centers_, cpu.cluster_centers_)
+    assert [step["moved"] for step in ours.history_] == [step["moved"] for step in cpu.history_]

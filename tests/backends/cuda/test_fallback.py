@@ -11,7 +11,7 @@ from scipy import sparse
 triton = pytest.importorskip("triton")
 
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans  # noqa: E402
-from gpu_kmeans.backends.cuda import assigners, far_groups, recheck, work_lists  # noqa: E402
+from gpu_kmeans.backends.cuda import assigners, cluster_sums, far_groups, recheck, work_lists  # noqa: E402
 from gpu_kmeans.backends.select import SlowPathWarning, describe_backend, select_backend  # noqa: E402
 from gpu_kmeans.datasets import placement  # noqa: E402
 from gpu_kmeans.datasets.loading import load_dataset  # noqa: E402
@@ -78,6 +78,17 @@ def test_sums_in_several_replicas_with_an_empty_cluster(refuse, kernel, after):
     assert_same_fit(KMeans, rows, init=rows[[0, 1, 2, 3, 3]])
 
 
+@pytest.mark.parametrize(
+    ("kernel", "after", "d"), [("multiply_one_hot", 0, 3), ("multiply_one_hot", 1, 3), ("add_sorted_moves", 0, 40)]
+)
+def test_many_rows_added_or_moved_at_once(refuse, monkeypatch, kernel, after, d):
+    for name in ("PRODUCT_VALUES", "SORTED_MOVE_VALUES", "SORT_ROWS"):
+        monkeypatch.setattr(cluster_sums, name, 1)
+    refuse(kernel, after)
+    rows = blobs(90, d, 1, "f4")
+    assert_same_fit(KMeans, rows, init=rows[:5])
+
+
 @pytest.mark.parametrize(("kernel", "after"), [("nearest_direct", 5), ("move_rows", 5), ("trial_distances", 2)])
 def test_seeding_and_restarts_of_which_some_have_stopped(refuse, kernel, after):
     refuse(kernel, after)
@@ -128,6 +139,16 @@ def test_tables_of_distances_that_fail_midway(refuse):
     _, squares = backend.within(64 * 64 * 20).nearest(data.block, data.shift_scale, centers, 5, "f4")
     expected = np.sort(squared_distances(X, X[:5])) * data.shift_scale.scale.item() ** 2
     assert_allclose(squares.get().T, expected, rtol=0.05)
+
+
+@pytest.mark.parametrize("kernel", ["find_candidates", "rank_candidates", "nearest_listed"])
+def test_nearest_centres_and_shortlists(refuse, kernel):
+    refuse(kernel)
+    data = load_dataset(select_backend("cuda", data_device=None, work=0), X, X.dtype)
+    centers, expected = data.as_centers(X[None, :5]), squared_distances(X, X[:5]).argsort(axis=1)
+    numbers, _ = data.nearest_centers(centers, 3)
+    assert_array_equal(numbers.get(), expected[:, :3])
+    assert_array_equal(data.restricted_to(numbers[:, 1:]).nearest(centers).get(), expected[:, 1])
 
 
 def test_kernels_that_found_no_room_to_load_are_tried_again(refuse):

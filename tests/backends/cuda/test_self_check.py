@@ -15,15 +15,21 @@ pytest.importorskip("triton")
 from triton.runtime.interpreter import InterpreterBuilder
 
 from gpu_kmeans import KMeans
+from gpu_kmeans.algorithms.lloyd import Stopping, lloyd
 from gpu_kmeans.backends.block import Block
-from gpu_kmeans.backends.cuda import assigners, cluster_sums, launch, recheck, self_check, work_lists
-from gpu_kmeans.backends.cuda.self_check import check_variant
+from gpu_kmeans.backends.cuda import assigners, cluster_sums, launch, ranking, recheck, self_check, work_lists
+from gpu_kmeans.backends.cuda.one_hot_sums import add_by_product
+from gpu_kmeans.backends.cuda.self_check import check_ranking, check_shortlists, check_sums, check_variant
+from gpu_kmeans.backends.cuda.shortlists import ListedAssigner
+from gpu_kmeans.backends.cuda.sum_kernels import allocate_sums
+from gpu_kmeans.backends.fixed_point import FixedPointScale
 from gpu_kmeans.backends.select import SlowPathWarning, describe_backend, select_backend
 from gpu_kmeans.datasets import placement
+from gpu_kmeans.datasets.loading import load_dataset
 from tests import fake_cupy
 from tests.conftest import running_on
 from tests.interpreter import recording
-from tests.oracle import assert_exact, blobs
+from tests.oracle import assert_exact, blobs, squared_distances
 
 GPU_KERNELS = pytest.param("gpu-kernels", marks=pytest.mark.gpu)
 
@@ -75,8 +81,8 @@ def assert_one_warning_and_the_cpus_fit(X, k, cause, **options):
         assert [step["moved"] for step in model.history_] == [step["moved"] for step in expected.history_]
 
 
-@pytest.mark.parametrize(("bits", "d", "k", "dtype"), [(5, 16, 64, "f4"), (12, 40, 70, "f8"), (8, 20, 9, "u1")])
-def test_tensor_cores_that_keep_too_few_bits_are_found(checked, monkeypatch, bits, d, k, dtype):
+def keep_bits(monkeypatch, bits):
+    """Make the tensor cores truncate their results."""
     multiply = InterpreterBuilder.create_dot
 
     def truncated(*args):
@@ -85,6 +91,11 @@ def test_tensor_cores_that_keep_too_few_bits_are_found(checked, monkeypatch, bit
         return product
 
     monkeypatch.setattr(InterpreterBuilder, "create_dot", truncated)
+
+
+@pytest.mark.parametrize(("bits", "d", "k", "dtype"), [(5, 16, 64, "f4"), (12, 40, 70, "f8"), (8, 20, 9, "u1")])
+def test_tensor_cores_that_keep_too_few_bits_are_found(checked, monkeypatch, bits, d, k, dtype):
+    keep_bits(monkeypatch, bits)
     assert_one_warning_and_the_cpus_fit(np.abs(blobs(150, d, 5) * 9).astype(dtype), k, "test rows got a wrong label")
 
 
@@ -98,13 +109,110 @@ def test_a_direct_kernel_that_does_not_settle_near_ties_is_found(checked, monkey
     assert_one_warning_and_the_cpus_fit(blobs(60, 3, 4, "f4"), 6, "test rows got a wrong label")
 
 
+def test_a_direct_kernel_that_leaves_a_mover_out_is_found(checked, monkeypatch):
+    list_moves = assigners.DirectAssigner.list_moves
+
+    def all_but_one(self, centers, active, recorded, movers, counts):
+        labels = list_moves(self, centers, active, recorded, movers, counts)
+        counts -= 1
+        return labels
+
+    monkeypatch.setattr(assigners.DirectAssigner, "list_moves", all_but_one)
+    assert_one_warning_and_the_cpus_fit(blobs(60, 3, 4, "f4"), 6, "test rows got a wrong label")
+
+
+@pytest.mark.parametrize("device", ["fake-kernels"], indirect=True)
+def test_tensor_cores_that_round_whole_sums_are_found(device, monkeypatch):
+    keep_bits(monkeypatch, 19)
+    monkeypatch.setattr(self_check, "check_sums", check_sums)
+    monkeypatch.setattr(cluster_sums, "PRODUCT_VALUES", 1)
+    assert_one_warning_and_the_cpus_fit(blobs(60, 3, 4, "f4"), 6, "sums of test rows are wrong")
+
+
+@pytest.mark.parametrize(("d", "dtype", "everything"), [(4, "f4", False), (5, "f2", True)])
+@pytest.mark.parametrize("device", ["fake-kernels", GPU_KERNELS], indirect=True)
+def test_sound_sums_pass_on_the_very_kernels_of_the_job(device, monkeypatch, d, dtype, everything):
+    monkeypatch.setattr(self_check, "PART_ROWS", 100)
+    monkeypatch.setattr(self_check, "_record_path", lambda *_: None)
+    backend = select_backend(device, data_device=None, work=0)
+    xp, n = backend.device.xp, 100_000
+    parts = (xp.arange(n, dtype="i4"), xp.ones(n + 1)[1:], xp.ones(n)) if everything else ()
+    block = Block(xp, xp.ones((n, d), dtype), np.dtype("f4"), np.array([0, 10, n]), *parts)
+    target = allocate_sums(xp, FixedPointScale(3, 30, 1.0, 1.0), 2, 20, d)
+    with recording() as recorded:
+        with launch.compile_only():
+            add_by_product(block, target, xp.zeros(n, "i4"), None)
+            add_by_product(block, target, None, xp.zeros(n, "i8"))
+        precompiled = len(recorded)
+        check_sums(backend.device, block, 64)
+    assert len(recorded) == precompiled
+
+
+@pytest.mark.parametrize("device", ["fake-kernels"], indirect=True)
+def test_a_ranking_on_coarse_tensor_cores_is_found(device, monkeypatch):
+    keep_bits(monkeypatch, 5)
+    monkeypatch.setattr(self_check, "MOST_ROWS", 100)
+    monkeypatch.setattr(self_check, "check_ranking", check_ranking)
+    monkeypatch.setattr(ranking, "RANKED_ROWS", 128)
+    X = blobs(40, 12, 3, "f4")
+    data = load_dataset(select_backend(device, data_device=None, work=0), X, X.dtype)
+    with pytest.warns(SlowPathWarning, match="test rows got a wrong ranking"):
+        numbers, _ = data.nearest_centers(data.as_centers(X[None, :9]), 3)
+    assert_array_equal(numbers.get(), squared_distances(X, X[:9]).argsort(axis=1)[:, :3])
+
+
+@pytest.mark.parametrize("device", ["fake-kernels"], indirect=True)
+def test_shortlists_that_are_scored_coarsely_are_found(device, monkeypatch):
+    assign = ListedAssigner.assign
+    monkeypatch.setattr(ListedAssigner, "assign", lambda self, centers, active: assign(self, centers + 1e-3, active))
+    monkeypatch.setattr(self_check, "check_shortlists", check_shortlists)
+    X = blobs(40, 3, 3, "f4")
+    data = load_dataset(select_backend(device, data_device=None, work=0), X, X.dtype)
+    lists = data.xp.asarray(np.tile(np.arange(4, dtype="i4"), (40, 1)))
+    with pytest.warns(SlowPathWarning, match="test rows got a wrong label"):
+        labels = data.restricted_to(lists).nearest(data.as_centers(X[None, :9]))
+    assert_array_equal(labels.get(), squared_distances(X, X[:4]).argmin(axis=1))
+
+
+@pytest.mark.parametrize(("d", "dtype", "everything"), [(3, "f4", False), (130, "i1", True)])
+@pytest.mark.parametrize("device", ["fake-kernels", GPU_KERNELS], indirect=True)
+def test_sound_rankings_and_shortlists_pass_on_the_very_kernels_of_the_job(device, monkeypatch, d, dtype, everything):
+    monkeypatch.setattr(self_check, "MOST_ROWS", 60)
+    monkeypatch.setattr(self_check, "_record_path", lambda *_: None)
+    monkeypatch.setattr(ranking, "RANKED_ROWS", 64)
+    backend, n, k = select_backend(device, data_device=None, work=0), 3000, 100
+    xp = backend.device.xp
+    parts = (xp.arange(n, dtype="i4"), None, xp.ones(n)) if everything else (None,) * 3
+    block = Block(xp, xp.ones((n, d), dtype), np.dtype("f4"), np.array([0, n]), *parts, xp.zeros((n, 5), "i4"))
+    shift_scale, centers = self_check.ShiftScale(xp.zeros((1, d)), xp.ones(1)), xp.zeros((1, k, d))
+    plan = ranking.ranking_plan(backend.device, block, k, 5)
+    with recording() as recorded:
+        with launch.compile_only():
+            ranking.nearest_centers(backend.device, block, shift_scale, centers, 5, xp.zeros((1, k)), plan)
+            ListedAssigner(block, k).assign(centers, np.ones(1, bool))
+        precompiled = len(recorded)
+        check_ranking(backend.device, block, plan)
+        check_shortlists(backend.device, block)
+    assert len(recorded) == precompiled
+
+
+@pytest.mark.parametrize("device", ["fake-kernels", GPU_KERNELS], indirect=True)
+def test_a_fit_on_shortlists_is_rechecked_against_them(device, recheck_small_fits, launches):
+    X = blobs(60, 3, 4, "f4")
+    data = load_dataset(select_backend(device, data_device=None, work=0), X, X.dtype)
+    lists = np.random.default_rng(0).integers(5, size=(60, 2), dtype="i4")
+    found = lloyd(data.restricted_to(data.xp.asarray(lists)), data.as_centers(X[None, :5]), Stopping(2))
+    assert (found.labels.get()[:, None] == lists).any(axis=1).all()
+    assert launches["count_nearer_centers"] == launches["nearest_listed"] > 1
+
+
 def test_bounds_that_ignore_the_drift_are_found(checked, monkeypatch):
     prune_small_jobs(monkeypatch)
     plan = assigners.FilterAssigner._plan_pruning
 
     def without_drift(self, *, hot):
         return [
-            functools.partial(self._drifts.fill, 0),
+            functools.partial(self._centers.drifts.fill, 0),
             functools.partial(self._counters.fill, 0),
             *plan(self, hot=hot),
         ]
@@ -141,14 +249,14 @@ def test_a_sound_card_passes_on_the_very_kernels_of_the_job(
         with launch.compile_only() as of_job:
             assigners.make_assigner(block, shift_scale, k, plan).assign(xp.zeros((2, k, d)), np.ones(2, bool))
         precompiled = len(recorded)
-        check_variant(backend.device, block, k, plan)
+        check_variant(backend.device, block, plan, k)
     assert len(of_job) == (1 if d <= 8 else 9 if k > 64 else 7 if k > 16 else 6)
     assert len(recorded) == precompiled
 
 
 def test_each_variant_is_checked_once(checked, monkeypatch):
     seen = []
-    monkeypatch.setattr(self_check, "check_variant", lambda _, like, k, plan: seen.append((like.n_features, k)))
+    monkeypatch.setattr(self_check, "check_variant", lambda _, like, plan, k: seen.append((like.n_features, k)))
     for n, d, k in [(30, 3, 2), (50, 3, 7), (30, 9, 2), (40, 9, 16), (40, 9, 17), (30, 3, 4)]:
         fit(blobs(n, d, 2, "f4"), k, "cuda", max_iter=1)
     assert seen == [(3, 2), (9, 2), (9, 17)]
@@ -167,7 +275,7 @@ def test_a_pass_is_remembered_by_card_driver_and_kernel(checked, monkeypatch, tm
 
     def runs():
         before = launches.total()
-        check_variant(backend.device, block, 4, None)
+        check_variant(backend.device, block, None, 4)
         return launches.total() - before
 
     for change in (
@@ -179,7 +287,7 @@ def test_a_pass_is_remembered_by_card_driver_and_kernel(checked, monkeypatch, tm
         self_check.forget_passes,
     ):
         change()
-        assert (runs(), runs()) == (1, 0)
+        assert (runs(), runs()) == (2, 0)
 
     self_check.forget_passes()
     with monkeypatch.context() as patch:
@@ -187,7 +295,7 @@ def test_a_pass_is_remembered_by_card_driver_and_kernel(checked, monkeypatch, tm
         with pytest.raises(self_check.WrongResultError):
             runs()
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "version"))  # no folder can be made there
-    assert (runs(), runs()) == (1, 1)
+    assert (runs(), runs()) == (2, 2)
     assert not (tmp_path / "gpu_kmeans_checks").exists()
 
 
@@ -200,20 +308,18 @@ def recheck_small_fits(monkeypatch):
 @pytest.mark.parametrize("device", ["fake-kernels"], indirect=True)
 @pytest.mark.parametrize("how", ["resident", "streamed", "checkpoint"])
 def test_labels_that_go_wrong_in_mid_fit_are_found(device, recheck_small_fits, monkeypatch, tmp_path, how):
-    assign, calls, options = assigners.DirectAssigner.assign, [], {"max_iter": 4}
+    label, calls, options = assigners.DirectAssigner._label, [], {"max_iter": 4}
     X = blobs(120, 4, 1, "f4")
     if how == "streamed":
         monkeypatch.setattr(placement, "LEAST_WINDOW_BYTES", 768)
         options["memory_limit"] = 64 * len(X)
 
-    def with_a_wrong_half(self, centers, active):
-        labels = assign(self, centers, active)
-        calls.append(len(labels))
-        if 2 * len(X) < sum(calls) <= 4 * len(X):
-            labels[::2] = 0
-        return labels
+    def by_wrong_centers(self, centers, *others):
+        calls.append(len(self._labels))
+        is_faulty = 2 * len(X) < sum(calls) <= 4 * len(X)
+        return label(self, centers[:, ::-1].copy() if is_faulty else centers, *others)
 
-    monkeypatch.setattr(assigners.DirectAssigner, "assign", with_a_wrong_half)
+    monkeypatch.setattr(assigners.DirectAssigner, "_label", by_wrong_centers)
     if how == "checkpoint":
         options["checkpoint"] = tmp_path
     assert_one_warning_and_the_cpus_fit(X, 5, "sampled labels", **options)
