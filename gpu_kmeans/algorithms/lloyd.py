@@ -78,9 +78,14 @@ def _iterate(
     running = np.ones(len(centers), bool)
     n_iter = np.zeros(len(centers), int)
     steps: list[Step] = []
+    iterate = None if on_step else getattr(state, "iterate", None)
 
     state.assign(centers, running)
     while np.count_nonzero(running) and len(steps) < stop.max_iter:
+        if iterate and (taken := iterate(running, n_iter, len(steps), *stop)):  # the same, in compiled code
+            centers = taken[0]
+            steps += taken[1]
+            continue
         centers, step = state.update(running)
         state.assign(centers, running)
 

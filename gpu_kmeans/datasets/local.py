@@ -18,6 +18,7 @@ from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.grouping import LocalGrouping
 from gpu_kmeans.datasets.lloyd_state import BaseLloydState, ResidentLloydState
 from gpu_kmeans.datasets.protocol import Generators
+from gpu_kmeans.datasets.replaying import ReplayingLloydState
 from gpu_kmeans.datasets.resuming import Pass
 from gpu_kmeans.datasets.sampling import rows_at_units, running_units, unit_targets
 
@@ -221,7 +222,7 @@ class LocalDataset(BaseDataset):
         return LocalGrouping(self, order)
 
     def _new_lloyd_state(self, k: int, passes: list[Pass] | None) -> BaseLloydState:
-        return ResidentLloydState(self, k, passes)
+        return (ReplayingLloydState if self.xp is np else ResidentLloydState)(self, k, passes)
 
 
 def points_dataset(

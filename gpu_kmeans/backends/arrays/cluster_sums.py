@@ -150,7 +150,9 @@ class ArrayClusterSums:
 
     def _finish_update(self, centers: Array, by_cluster: Array) -> Update:
         """`by_cluster` is (3, segments * k): each cluster's squared shift, its gain, and 1 if it is empty."""
-        by_segment = self.device.to_host(by_cluster.reshape(3, -1, self.k).sum(axis=2))
+        terms = by_cluster.reshape(3, -1, self.k)
+        # On the host they are added one by one, as the CPU kernels add them.
+        by_segment = terms.cumsum(axis=2)[..., -1] if self.block.xp is np else self.device.to_host(terms.sum(axis=2))
         figures = Figures(self._moved.copy(), self._gain.copy(), by_segment[0], by_segment[1], by_segment[2])
         return Update(centers, lambda: figures)
 

@@ -154,6 +154,30 @@ class Trials(NamedTuple):
     ceiling: float
 
 
+class Replay(NamedTuple):
+    """Iterations of a small job. The jobs' own arguments point to the same arrays."""
+
+    jobs: Int64s  # the addresses of three jobs: move the centres, pack them, sweep
+    control: Int64s  # of their `Schedule`
+    n_segments: int
+    k: int
+    n_values: int
+    centers: Float64s  # (segments, k, features)
+    means: Float64s  # the same shape
+    by_cluster: Float64s  # `Means.figures`
+    by_span: Float64s  # `Moves.figures`
+    first_spans: Int64s  # (segments + 1,)
+    cost_factor: float
+    shift_tol: Float64s  # (segments,)
+    cost_tol: Float64s  # (segments,)
+    n_earlier: int  # steps before these
+    most_steps: int
+    running: Flags  # (segments,)
+    n_iter: Int64s  # (segments,)
+    steps: Float64s  # (most_steps, 3, segments)
+    n_taken: Int64s  # (1,)
+
+
 class Ranking(NamedTuple):
     """Each row's m first centres, by squared distance plus price."""
 

@@ -18,6 +18,7 @@ from gpu_kmeans.backends.cpu.arguments import (
 from gpu_kmeans.backends.cpu.filtering import FilterPass
 
 SORTED_CENTERS = 200  # from here, sorting centres by drift pays (Zen 3)
+REPLAYED_CYCLES = 2_000_000  # beyond this, the Python of an iteration hardly counts
 
 
 class KernelAssigner(FilterPass):
@@ -49,6 +50,22 @@ class KernelAssigner(FilterPass):
         self._run(points, lambda: (*before, self._filter, self._bounds, sums), moves)
         if self._reused and not bounds.valid:
             self._bounds = Packed(bounds._replace(valid=1))
+
+    @property
+    def is_replayable(self) -> bool:
+        """Whether a later `sweep` is only its `launches`. A filter that proves too coarse is then kept."""
+        bounds = self._bounds.group
+        is_small = self.n_threads == 1 and self.cycles < REPLAYED_CYCLES
+        return is_small and bounds.valid and bounds.order is None and self._check_values is None
+
+    def launches(self, points: Packed, sums: Packed, moves: Packed) -> list[tuple[str, int, tuple[Packed, ...]]]:
+        """The kernels of a `sweep` on one thread, each with its number of tasks and its arguments."""
+        rows, scratch, filtering = self._rows, self._workspaces.arguments[0], (self._filter, self._bounds)
+        sweep = self._tasks, rows, points, self._labels, *filtering, sums, scratch, moves
+        return [
+            ("pack_centers", self._n_tiles, (rows, points, *filtering, scratch)),
+            ("sweep", len(self._tasks.group.table), sweep),
+        ]
 
     def _first_bounds(self) -> Bounds:
         block, k = self.block, self._k

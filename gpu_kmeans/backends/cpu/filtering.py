@@ -34,6 +34,7 @@ INT8_CENTERS, INT8_FEATURES = 200, 48  # from here, int8's speed outweighs its n
 SMALL_SCRATCH = 1 << 23  # threads that need more, for very wide rows, take an eighth of the rows' size in all
 TASKS_PER_THREAD = 8  # so that threads end together
 SPLIT_CYCLES = 5_000_000  # from here, that is worth tasks shorter than a span, whose sums need a launch of their own
+REPLAY_WINS_CYCLES = 700_000  # under this, one thread without Python between iterations beats two (Zen 3)
 # A filter gives way to the next finer one once a pass has taken direct distances for this share of its scores.
 FINER = {INT8: (INT16, 1 / 64), INT16: (FLOAT32, 1 / 16)}
 
@@ -66,16 +67,18 @@ class FilterPass:
         if self._check_values and block.precision == np.float64 and shift_scale.scale.min() < LEAST_SAFE_SCALE:
             self._check_values()
 
-        cycles = n_rows * (k * (width + 8) / 24 + width / 2 + 15)
+        self.cycles = cycles = n_rows * (k * (width + 8) / 24 + width / 2 + 15)
         scratch = workspace_bytes(width, k, tile_rows)
         room = min(device.spare_bytes / 4, np.inf if scratch <= SMALL_SCRATCH else block.values.nbytes / 8) / scratch
         self.n_threads = useful_threads(cycles, int(min(device.kernel_threads(), room)))
+        if reused and cycles < REPLAY_WINS_CYCLES:
+            self.n_threads = 1
         task_rows = padded(-(-n_rows // (TASKS_PER_THREAD * self.n_threads)), tile_rows)
         self.runs_on_spans = task_rows >= SPAN_ROWS or self.n_threads == 1 or (reused and cycles < SPLIT_CYCLES)
         tasks = block.span_table if self.runs_on_spans else block.cut(task_rows).table()
         self._tasks = Packed(Tasks(tasks))
         self._launch = Launch(library, self.kernel, len(tasks), cycles, self.n_threads)
-        n_tiles = block.n_segments * -(-k // tile_rows)
+        self._n_tiles = n_tiles = block.n_segments * -(-k // tile_rows)
         cycles = n_tiles * tile_rows * (3 * width + 50)
         self._pack = Launch(library, "pack_centers", n_tiles, cycles, self.n_threads)
 

@@ -12,6 +12,7 @@ LLOYD_KERNELS = (
     "backends.cpu.packing.pack_centers",
     "backends.cpu.summing.move_centers",
     "backends.cpu.scans.trial_distances",
+    "backends.cpu.replay_kernel.replay",
     "backends.cpu.scans.magnitudes",
     "backends.cpu.scans.own_distances",
 )
