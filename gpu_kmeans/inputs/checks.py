@@ -28,6 +28,7 @@ from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.placement import SMALL_BYTES, has_room
 from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.datasets.source import STORED_TYPES, ArraySource, RowSource, is_mapped, require_exact, stored_type
+from gpu_kmeans.inputs.device_frames import header_of, is_device_frame
 from gpu_kmeans.inputs.exchange import Unwrapped, device_name, own_device, to_numpy, unwrap
 from gpu_kmeans.inputs.numeric import as_numbers, column_names, without_pandas_index
 from gpu_kmeans.tables.shards.opening import as_source
@@ -44,7 +45,10 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     fitted_names = None if reset else fitted_names_of(estimator)
     if not hasattr(estimator, "features_"):  # which has chosen its columns by name
         X = without_pandas_index(X)
-    given = _unwrap_compressed(X) if is_compressed(X) else unwrap_numbers(named_rows(X, fitted_names), "X")
+    rows = named_rows(X, fitted_names)
+    given = _unwrap_compressed(rows) if is_compressed(rows) else unwrap_numbers(rows, "X")
+    if is_device_frame(X):
+        X = header_of(X)
     has_names = column_names(given.array if given.device is None else X) is not None
     array = _as_matrix(given, estimator)
     require_rows(array.shape[0], at_least)
@@ -98,8 +102,9 @@ def _compare_features(estimator: Any, X: Any, array: Any, has_names: bool, fitte
 
 
 def named_rows(X: Any, fitted_names: list[str] | None) -> Any:
-    """`X` as a row source if it names files or lists matrices, with the columns of the fit where those are known."""
-    return as_source(X, _columns_of(fitted_names)) or X
+    """`X` opened if it names files or lists matrices, with the columns of the fit where those are known."""
+    rows = as_source(X, _columns_of(fitted_names))
+    return X if rows is None else rows
 
 
 def unwrap_numbers(values: Any, name: str) -> Unwrapped:

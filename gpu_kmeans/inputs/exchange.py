@@ -4,6 +4,7 @@ No library is imported to recognise its arrays: a caller who holds one has impor
 """
 
 import contextlib
+import copy
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import numpy as np
 
 from gpu_kmeans.backends.select import import_cupy, warn_cupy_missing
 from gpu_kmeans.backends.staging import fetch, to_device
+from gpu_kmeans.inputs.device_frames import frame_as_array, is_device_frame
 
 _DLPACK_CUDA_TYPES = (2, 13)  # Device memory and managed memory.
 
@@ -25,13 +27,20 @@ class Kind:
     device: int | None = None
 
     def wrap(self, array: Any) -> Any:
-        """A NumPy or CuPy result as the caller's type on the caller's device, sharing memory if it is there already."""
+        """A NumPy or CuPy result as the caller's type on the caller's device, sharing memory if it is there already.
+
+        For PyTorch, int32 labels become int64, the only type that its `one_hot` and `cross_entropy` take.
+        """
         if self.library == "numpy":
             return to_numpy(array)
         if self.library == "cupy":
             cupy = import_cupy()
             with cupy.cuda.Device(self.device):
                 return to_device(cupy, array)
+        tensor = self._as_tensor(array)
+        return tensor.long() if array.dtype == np.int32 else tensor
+
+    def _as_tensor(self, array: Any) -> Any:
         torch = sys.modules["torch"]
         if self.device is not None and _is_instance(array, "cupy", "ndarray"):
             array = Kind("cupy", self.device).wrap(array)
@@ -98,8 +107,8 @@ def unwrap(X: Any) -> Unwrapped:
         )
     if is_tensor(X):
         return _unwrap_tensor(X)
-    if hasattr(type(X), "to_cupy"):  # cuDF, whose frames have no array interface and refuse to become NumPy arrays
-        X = X.to_cupy()
+    if is_device_frame(X):
+        X = frame_as_array(X)
     on_device = _speaks_cuda_dlpack(X)
     if (on_device or hasattr(X, "__cuda_array_interface__")) and (cupy := _cupy_or_warn()):
         if not isinstance(X, cupy.ndarray):
@@ -144,9 +153,16 @@ def is_tensor(X: Any) -> bool:
 def device_name(device: Any) -> Any:
     """The string for a device of PyTorch or CuPy. Anything else is returned as it is."""
     if _is_instance(device, "torch", "device"):
-        return str(device)
+        return "cpu" if device.type == "cpu" else str(device)  # the CPU may have an index too
     cupy = sys.modules.get("cupy")
     return f"cuda:{device.id}" if cupy is not None and isinstance(device, cupy.cuda.Device) else device
+
+
+def deep_copy(value: Any, memo: dict[int, Any]) -> Any:
+    """As `copy.deepcopy`, but for what that refuses: a tensor in the middle of a graph, and CuPy's devices."""
+    if is_tensor(value) and not value.is_leaf:
+        return value.detach().clone()
+    return value if device_name(value) is not value else copy.deepcopy(value, memo)
 
 
 def _unwrap_tensor(tensor: Any) -> Unwrapped:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 from gpu_kmeans import KMeans
 from gpu_kmeans.inputs.checks import parse_bytes
@@ -87,3 +88,11 @@ def test_sizes(text, size):
 def test_narrow_integer_parameters_and_tiny_queries():
     model = KMeans(np.uint8(200), random_state=0).fit(col(range(300)))
     assert model.predict([[1e-298]]) == model.labels_[0]
+
+
+def test_the_name_of_a_sparse_file_gives_the_model_of_its_matrix(tmp_path):
+    X = sparse.csr_array(np.random.default_rng(0).poisson(0.4, (50, 9)).astype(float))
+    sparse.save_npz(tmp_path / "counts.npz", X)
+    model, labels = KMeans(2, random_state=0), KMeans(2, random_state=0).fit_predict(X)
+    assert_array_equal(model.fit_predict(tmp_path / "counts.npz"), labels)
+    assert_array_equal(model.predict(tmp_path / "counts.npz"), labels)

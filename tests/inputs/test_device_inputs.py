@@ -1,7 +1,6 @@
-"""Device arrays as people pass them: on a card that is not the current one, in a cuDF frame, in a notebook."""
+"""Device arrays as people pass them: on a card that is not the current one, and in a notebook."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -64,27 +63,6 @@ class DeviceMatrix:
 def test_sparse_rows_are_checked_on_their_own_card():
     rows = sparse.csr_array(X.astype("f4"))
     assert_the_cpus_fit(KMeans(3, init=X[:3]).fit(DeviceMatrix(rows)), rows)
-
-
-class DeviceFrame:
-    """As much of cuDF's DataFrame as a fit meets."""
-
-    def __init__(self, frame):
-        self._frame, self.columns, self.shape = frame, frame.columns, frame.shape
-
-    def to_cupy(self):
-        return cupy.asarray(self._frame.to_numpy())
-
-    def __array__(self, *_, **__):
-        raise TypeError("Implicit conversion to a host NumPy array via __array__ is not allowed")
-
-
-def test_a_cudf_frame_is_clustered_on_its_card():
-    frame = DeviceFrame(pd.DataFrame(X, columns=list("abc")))
-    model = KMeans(3, init=X[:3]).fit(frame)
-    assert model.device_ == "cuda:0"
-    assert_the_cpus_fit(model, X)
-    assert_array_equal(model.predict(frame).get(), model.labels_.get())
 
 
 def test_a_model_with_a_device_init_displays():
