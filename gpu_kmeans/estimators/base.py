@@ -24,7 +24,7 @@ from gpu_kmeans.estimators.queries import QueryMixin
 from gpu_kmeans.inputs.checks import (
     check_rows,
 )
-from gpu_kmeans.inputs.exchange import Unwrapped, device_name, is_dask, to_numpy, unwrap
+from gpu_kmeans.inputs.exchange import Unwrapped, deep_copy, device_name, is_dask, to_numpy, unwrap
 from gpu_kmeans.inputs.starts import supplied_seeding
 from gpu_kmeans.reporting import warn_user
 from gpu_kmeans.storage.checkpoint import Fit, fit_resumably
@@ -72,7 +72,7 @@ class BaseKMeans(QueryMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
 
         Returns
         -------
-        labels : array of shape (n_samples,), int32
+        labels : array of shape (n_samples,), int32, or int64 for a tensor
             The fitted `labels_`.
         """
         return self.fit(X, sample_weight=sample_weight).labels_
@@ -203,6 +203,17 @@ class BaseKMeans(QueryMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         if name == "labels_" and "_fitted_on_shuffled_rows" in vars(self):
             raise ShuffledRowsError("The fit's X", "labels_")
         return object.__getattribute__(self, name)
+
+    def __copy__(self) -> Self:
+        """Unlike a pickle, a copy keeps its kind of arrays and their device."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update({name: deep_copy(value, memo) for name, value in vars(self).items()})
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles hold NumPy arrays, so that they load without CuPy or PyTorch."""

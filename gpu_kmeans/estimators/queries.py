@@ -57,7 +57,7 @@ class QueryMixin:
 
         Returns
         -------
-        labels : array of shape (n_samples,), int32
+        labels : array of shape (n_samples,), int32, or int64 for a tensor
             Of the same kind as `X`, and lazy for Dask's.
         """
         if self._is_plain_model() and (labels := nearest_in_place(X, self.cluster_centers_, self.device)) is not None:
@@ -75,7 +75,7 @@ class QueryMixin:
 
         Returns
         -------
-        labels : array of shape (n_samples,), int32
+        labels : array of shape (n_samples,), int32, or int64 for a tensor
             As from `predict`.
         costs : array of shape (n_samples,), float64
             The squared distance to that centre, or 1 - cosine for that metric. A tensor's gradients flow through it.
@@ -234,7 +234,7 @@ class QueryMixin:
     def _open(self, rows: Unwrapped, k: int, device: str, **options: Any) -> AbstractContextManager[LocalDataset]:
         return opened(rows, k, metric=self.metric, device=device, memory_limit=self.memory_limit, **options)
 
-    def _for_each_row(self, X: Any, query: Callable[[Dataset, Array], list[Array]]) -> tuple[Any, ...]:
+    def _for_each_row(self, X: Any, query: Callable[[LocalDataset, Array], list[Array]]) -> tuple[Any, ...]:
         """`query`'s arrays, of the caller's kind. Files go part by part, so one reading serves every array."""
 
         def answer(some: Unwrapped) -> tuple[Any, ...]:

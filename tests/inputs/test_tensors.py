@@ -1,5 +1,6 @@
 """Models of tensors, as a PyTorch program uses them."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -27,7 +28,7 @@ def test_every_way_to_labels_gives_int64(tmp_path):
     finished = [KMeans(3, random_state=0, checkpoint=tmp_path).fit(X) for _ in range(2)][-1]
     cut = BisectingKMeans(4, random_state=0).fit(X).cut(2)
     many = gpu_kmeans.fit_many(X.reshape(2, 40, 3), 3, device=X.device)
-    assert {finished.labels_.dtype, cut.labels_.dtype, many.labels.dtype} == {torch.int64}
+    assert {finished.labels_.dtype, cut.labels_.dtype, many.labels.dtype, cut.nearest(X, 2)[0].dtype} == {torch.int64}
 
 
 def test_a_saved_or_pickled_model_holds_numpy_arrays(tmp_path):
@@ -36,3 +37,19 @@ def test_a_saved_or_pickled_model_holds_numpy_arrays(tmp_path):
     for restored in (gpu_kmeans.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert isinstance(restored.cluster_centers_, np.ndarray)
         assert restored.labels_.tolist() == restored.predict(X).tolist() == model.labels_.tolist()
+
+
+@pytest.mark.parametrize("kind", [KMeans, BisectingKMeans, MiniBatchKMeans])
+def test_a_deep_copy_keeps_tensors_and_shares_none(kind):
+    model = kind(3, device=X.device, random_state=0).fit(X)
+    twin = copy.deepcopy(model)
+    assert twin.device == X.device
+    for name in ("cluster_centers_", "labels_"):
+        assert torch.equal(getattr(twin, name), getattr(model, name))
+        assert getattr(twin, name).data_ptr() != getattr(model, name).data_ptr()
+    assert copy.copy(model).cluster_centers_ is model.cluster_centers_
+
+
+def test_a_deep_copy_takes_starting_centres_out_of_their_graph():
+    model = KMeans(3, init=X.clone().requires_grad_()[:3]).fit(X)
+    assert torch.equal(copy.deepcopy(model).init, X[:3])
