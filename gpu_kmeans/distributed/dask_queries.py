@@ -25,6 +25,11 @@ def assign(model: Any, X: Any) -> tuple[da.Array, ...]:
     return _lazily("assign", portable, X, np.empty(0, np.int32), np.empty(0))
 
 
+def nearest(model: Any, X: Any, m: int) -> tuple[da.Array, ...]:
+    portable, X, _ = _prepare(model, X)
+    return _lazily("nearest", portable, X, np.empty((0, m), np.int32), np.empty((0, m)), m=m)
+
+
 def transform(model: Any, X: Any) -> da.Array:
     if (container := _get_output_config("transform", model)["dense"]) != "default":
         raise TypeError(f"transform's output is set to {container!r}, which would collect a distributed result.")
@@ -47,14 +52,14 @@ def _prepare(model: Any, X: Any) -> tuple[PortableModel, Any, np.dtype]:
     return portable, X, check_columns(X, model, reset=False)
 
 
-def _lazily(method: str, portable: PortableModel, X: Any, *empties: np.ndarray) -> tuple[da.Array, ...]:
+def _lazily(method: str, portable: PortableModel, X: Any, *empties: np.ndarray, **options: Any) -> tuple[da.Array, ...]:
     """The method's results, chunked like the rows of `X`. `empties` are those of a block without rows."""
     blocks, sizes = row_blocks(X)
     if is_shuffled(blocks):
         raise ShuffledRowsError("X", "results")
     shared, first_rows = dask.delayed(portable, traverse=False), np.append(0, np.cumsum(sizes)).tolist()
     answers = [
-        dask.delayed(_answer)(shared, method, block, number, first_rows[number], empties)
+        dask.delayed(_answer)(shared, method, block, number, first_rows[number], empties, options)
         for number, block in enumerate(blocks)
     ]
 
@@ -67,10 +72,16 @@ def _lazily(method: str, portable: PortableModel, X: Any, *empties: np.ndarray) 
 
 
 def _answer(
-    portable: PortableModel, method: str, values: Any, number: int, first_row: float, empties: tuple[np.ndarray, ...]
+    portable: PortableModel,
+    method: str,
+    values: Any,
+    number: int,
+    first_row: float,
+    empties: tuple[np.ndarray, ...],
+    options: dict[str, Any],
 ) -> tuple[np.ndarray, ...]:
     if not values.shape[0]:
         return empties
-    found = portable.answer(method, values, number, first_row)
+    found = portable.answer(method, values, number, first_row, **options)
     parts = zip(found if isinstance(found, tuple) else [found], empties, strict=True)
     return tuple(to_numpy(part).astype(empty.dtype, copy=False) for part, empty in parts)
