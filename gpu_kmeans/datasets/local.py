@@ -25,6 +25,7 @@ from gpu_kmeans.datasets.sampling import rows_at_units, running_units, unit_targ
 PAIRWISE_RTOL = {np.dtype(np.float32): 1e-8, np.dtype(np.float64): 1e-11}
 # Scratch for each value of the rows that `map_samples` hands out: a float64 copy, and as much for the work on it.
 SAMPLE_VALUE_BYTES = 16
+TINY_VALUES = 1 << 13
 
 
 class LocalDataset(BaseDataset):
@@ -145,11 +146,23 @@ class LocalDataset(BaseDataset):
         return sums.totals(), sums.moves()()[1]
 
     def moments(self, origin: Array) -> tuple[np.ndarray, Array]:
+        if self._is_tiny():
+            shifted = self.block.read(slice(None)) - origin
+            return shifted.sum(axis=0)[None], (shifted * shifted).sum(axis=1)
         return self.backend.moments(self.block, origin, self.fixed_point)
 
     def measure_magnitudes(self) -> Magnitudes:
         """The range of the absolute values. The largest is NaN or infinite if any value is."""
+        if self._is_tiny():
+            absolute = np.abs(self.block.read(slice(None)))
+            largest = float(absolute.max())
+            return Magnitudes(float(absolute.min(where=absolute > 0, initial=largest)), largest)
         return self.backend.magnitudes(self.block)
+
+    def _is_tiny(self) -> bool:
+        """Whether NumPy is done with one segment of dense rows before a backend has set up its pass."""
+        is_plain = self.n_segments == 1 and isinstance(self.block.values, np.ndarray)
+        return is_plain and self.n_rows * self.n_features <= TINY_VALUES
 
     def column_ranges(self) -> tuple[np.ndarray, np.ndarray]:
         return self.weighted_part().ranges_of_all_rows()

@@ -5,11 +5,15 @@ It takes over a minute, so it runs only when named: `python -m pytest tests/proc
 
 import platform
 import re
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 
+import gpu_kmeans
 from gpu_kmeans.backends.cpu.cache import read_code
 from gpu_kmeans.backends.cpu.check_rows import FILTERS
+from gpu_kmeans.backends.cpu.lazy import LazyKernels
 from gpu_kmeans.backends.cpu.library import Library, compile_kernels
 from gpu_kmeans.backends.cpu.select import LLOYD_KERNELS, selector
 from gpu_kmeans.backends.cpu.self_check import check_kernels
@@ -18,6 +22,7 @@ from tests.backends.cpu.cases import KINDS, assert_same, in_array_code, random_f
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="Numba is given the names of x86 processors")
 
+PACKAGE = Path(gpu_kmeans.__file__).parent
 X86 = "x86_64-unknown-linux-gnu"
 AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2"
 AVX512 = f"{AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl"
@@ -57,6 +62,27 @@ def test_variant(name, monkeypatch, tmp_path):
             for kind in FILTERS.values():
                 with starting_with(kind):
                     assert_same(fit(), expected)
+
+
+def other_kernel_sets():
+    """Every set but Lloyd's, wherever it is defined."""
+    sources = [path for path in PACKAGE.rglob("*.py") if "= LazyKernels(" in path.read_text(encoding="utf-8")]
+    names = [".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in sources]
+    found = {value for name in names for value in vars(import_module(name)).values() if type(value) is LazyKernels}
+    assert len(found) >= len(sources) > 0
+    return [each.kernel_set for each in found]
+
+
+@pytest.mark.parametrize("name", ["portable", "avx2 on the tile of avx512", "avx512-vnni", "arm"])
+def test_the_other_sets_compile_and_pass_their_checks(name, tmp_path):
+    target, sets = VARIANTS[name][0], other_kernel_sets()
+    kernels = sorted({kernel for each in sets for kernel in each.kernels})
+    compile_kernels(target, kernels, tmp_path / "code")
+    assert (code := read_code(tmp_path / "code"))
+    if runs_here(target):
+        library = Library(target, kernels, code)
+        for each in sets:
+            each.check(library)
 
 
 def test_numba_s_variables_name_the_target(monkeypatch):
