@@ -78,7 +78,8 @@ def test_the_other_sets_compile_and_pass_their_checks(name, tmp_path):
     target, sets = VARIANTS[name][0], other_kernel_sets()
     kernels = sorted({kernel for each in sets for kernel in each.kernels})
     compile_kernels(target, kernels, tmp_path / "code")
-    assert (code := read_code(tmp_path / "code"))
+    code = read_code(tmp_path / "code")
+    assert code
     if runs_here(target):
         library = Library(target, kernels, code)
         for each in sets:
