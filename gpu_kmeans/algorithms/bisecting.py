@@ -171,7 +171,7 @@ def _generator(key: int, path: int, run: int) -> np.random.RandomState:
 
 
 def _points(data: Dataset, centers: Array) -> np.ndarray:
-    return data.to_host(centers).reshape(-1, data.n_features).astype(data.precision)
+    return data.to_host(centers).reshape(-1, data.n_features).astype(data.precision, copy=False)
 
 
 def _nodes(data: Dataset, paths: list[int], level: SplitLevel) -> list[Node]:

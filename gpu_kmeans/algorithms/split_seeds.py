@@ -24,10 +24,12 @@ def split_seeds(data: Dataset, k: int, generators: Generators) -> Array:
     xp, count = data.xp, sample_size(data)
     offsets = np.array([generator.random_sample(count) for generator in generators])
     positions = rows_by_weight(data, (np.arange(count) + offsets) / count)
+    if count == 2:
+        return data.centers_at(positions)
     seeds = xp.empty((data.n_segments, 2, data.n_features))
 
     def seed(segments: slice, sample: Array) -> None:
-        seeds[segments] = sample if count == 2 else split_samples(data, sample)
+        seeds[segments] = split_samples(data, sample)
 
     data.map_samples(seed, xp.asarray(positions))
     return data.as_centers(seeds)
