@@ -182,7 +182,7 @@ def minibatch(
     steps = None
     while True:
         batch = sampler.draw(plan.batch_size, generator)
-        steps = steps_on(batch, data.shift_scale, state.k, steps)
+        steps = steps_on(batch, lambda: data.shift_scale, state.k, steps)
         record, costs = state.absorb(steps)
         # The first batch measures the seeds, which would weigh on the average for long.
         smoothed += (record["sse"] * to_whole - smoothed) * (smoothing if len(history) > 1 else 1.0)

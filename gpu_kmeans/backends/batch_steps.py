@@ -1,10 +1,15 @@
 """What a backend offers for mini-batch k-means."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from gpu_kmeans.backends.block import Array, Block
+from gpu_kmeans.backends.shift_scale import ShiftScale
+
+LazyShiftScale: TypeAlias = Callable[[], ShiftScale]
+"""Working one out takes as long as labelling a small batch, which can do without."""
 
 
 class Averages(NamedTuple):
@@ -34,7 +39,7 @@ class BatchSteps(Protocol):
         """As `Assigner.assign`."""
 
     def sse(self, centers: Array, labels: Array) -> float:
-        """The weighted sum of the rows' costs."""
+        """The weighted sum of the rows' costs. `labels` are the `nearest` of these centres."""
 
     def absorb(self, labels: Array, before: Averages) -> Absorbed:
         """Move each mean to take in the rows that have its label. `before` may be overwritten."""

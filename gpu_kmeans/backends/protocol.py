@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from gpu_kmeans.backends.batch_steps import BatchSteps
+from gpu_kmeans.backends.batch_steps import BatchSteps, LazyShiftScale
 from gpu_kmeans.backends.block import Array, Block, Positions
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.shift_scale import ShiftScale
@@ -146,7 +146,9 @@ class Backend(Protocol):
 
     def trial_distances(self, block: Block, shift_scale: ShiftScale) -> TrialDistances: ...
 
-    def batch_steps(self, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int) -> BatchSteps:
+    def batch_steps(
+        self, block: Block, shift_scale: LazyShiftScale, fixed_point: FixedPointScale, k: int
+    ) -> BatchSteps:
         """For mini-batches like `block`."""
 
     def split_samples(self, samples: Array) -> Array:

@@ -279,7 +279,9 @@ class MiniBatchKMeans(BaseKMeans):
     def _resumed(self, data: LocalDataset, centers: Array) -> RunningMeans:
         """Centres that the caller has overwritten win over the unrounded means behind the old ones."""
         xp, since = data.xp, self._rows_since_revival
-        is_as_rounded = not data.metric.spherical and str(self.cluster_centers_.dtype).endswith(data.precision.name)
+        is_as_rounded = (
+            not data.metric.spherical and getattr(self.cluster_centers_, "itemsize", 0) == data.precision.itemsize
+        )
         if is_as_rounded and data.precision == np.float64:  # these cases spare wide centres several copies
             return RunningMeans(Averages(centers[0], centers, self._counts.copy()), since)
         untouched = centers[0] == xp.asarray(self._published)
@@ -289,7 +291,7 @@ class MiniBatchKMeans(BaseKMeans):
         return RunningMeans.at(data, means, self._counts, since)
 
     def _step(self, batch: LocalDataset, rows: Unwrapped, state: RunningMeans) -> None:
-        steps = steps_on(batch, batch.shift_scale, state.k)
+        steps = steps_on(batch, lambda: batch.shift_scale, state.k)
         record, costs = state.absorb(steps)
         state.revive(batch, costs, self.reassignment_ratio, self._generator)
         labels, sse = None, record["sse"]

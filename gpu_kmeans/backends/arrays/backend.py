@@ -17,7 +17,7 @@ from gpu_kmeans.backends.arrays.reductions import even_chunks, span_sums, take_l
 from gpu_kmeans.backends.arrays.running_means import ArrayBatchSteps
 from gpu_kmeans.backends.arrays.scoring import Scorer, direct_distances, distance_ceiling
 from gpu_kmeans.backends.arrays.shortlist import ShortlistAssigner
-from gpu_kmeans.backends.batch_steps import BatchSteps
+from gpu_kmeans.backends.batch_steps import BatchSteps, LazyShiftScale
 from gpu_kmeans.backends.block import Array, Block, Chunk, Positions
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.protocol import RTOL, Assigner, ClusterSums, Device, TrialDistances
@@ -63,7 +63,9 @@ class ArrayBackend:
 
         return measure
 
-    def batch_steps(self, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int) -> BatchSteps:
+    def batch_steps(
+        self, block: Block, shift_scale: LazyShiftScale, fixed_point: FixedPointScale, k: int
+    ) -> BatchSteps:
         return ArrayBatchSteps(self, block, shift_scale, fixed_point, k)
 
     def split_samples(self, samples: Array) -> Array:

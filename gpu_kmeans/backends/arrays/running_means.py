@@ -5,12 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from gpu_kmeans.backends.batch_steps import Absorbed, Averages
+from gpu_kmeans.backends.batch_steps import Absorbed, Averages, LazyShiftScale
 from gpu_kmeans.backends.block import Array, Block, runs_of
 from gpu_kmeans.backends.fixed_point import FixedPointScale
 from gpu_kmeans.backends.norms import squared_norms
 from gpu_kmeans.backends.protocol import Backend, weighted_sums
-from gpu_kmeans.backends.shift_scale import ShiftScale
 
 ONE_SEGMENT = np.ones(1, bool)
 
@@ -19,7 +18,7 @@ class ArrayBatchSteps:
     """`BatchSteps`. The host adds a batch's rows as floats, in their order. A GPU has no order, so it adds exactly."""
 
     def __init__(
-        self, backend: Backend, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int
+        self, backend: Backend, block: Block, shift_scale: LazyShiftScale, fixed_point: FixedPointScale, k: int
     ) -> None:
         self.backend, self.block, self.shift_scale, self.fixed_point, self.k = (
             backend,
@@ -35,7 +34,7 @@ class ArrayBatchSteps:
         return steps
 
     def nearest(self, centers: Array) -> Array:
-        return self.backend.assigner(self.block, self.shift_scale, self.k, reused=False).assign(centers, ONE_SEGMENT)
+        return self.backend.assigner(self.block, self.shift_scale(), self.k, reused=False).assign(centers, ONE_SEGMENT)
 
     def sse(self, centers: Array, labels: Array) -> float:
         return self._sse(self._costs(centers, labels))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpu_kmeans.backends.arrays.backend import ArrayBackend
-from gpu_kmeans.backends.batch_steps import BatchSteps
+from gpu_kmeans.backends.batch_steps import BatchSteps, LazyShiftScale
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cpu.arguments import Centers, Labels, Output, Packed, Tasks
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
@@ -59,7 +59,9 @@ class NumbaBackend(ArrayBackend):
             return super().trial_distances(block, shift_scale)
         return KernelTrialDistances(self.device, self.library, block, shift_scale)
 
-    def batch_steps(self, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int) -> BatchSteps:
+    def batch_steps(
+        self, block: Block, shift_scale: LazyShiftScale, fixed_point: FixedPointScale, k: int
+    ) -> BatchSteps:
         return batch_steps(self, block, shift_scale, fixed_point, k)
 
     def split_samples(self, samples: np.ndarray) -> np.ndarray:

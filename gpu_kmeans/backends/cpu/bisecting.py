@@ -7,7 +7,7 @@ from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.arrays.running_means import ONE_SEGMENT
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.copies import keeps_copy
-from gpu_kmeans.backends.cpu.arguments import LANES, Means, Packed, Sums, padded
+from gpu_kmeans.backends.cpu.arguments import LANES, Means, Packed, Sums, address, padded
 from gpu_kmeans.backends.cpu.bisecting_arguments import LEAF_TILE, LeafScratch, Leaves, Samples
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of
 from gpu_kmeans.backends.cpu.lazy import LazyKernels
@@ -48,7 +48,7 @@ def split_at_once(
     max_iter: int,
     cost_tol: np.ndarray,
 ) -> Splits | None:
-    most_rows, width, n_threads = int(block.sizes.max()), block.n_features, device.kernel_threads()
+    most_rows, width, n_threads = max(block.sizes.tolist()), block.n_features, device.kernel_threads()
     largest, total = assignment_work(most_rows, width, 1), assignment_work(block.n_rows, width, 1)
     if largest > min(LARGEST_LEAF, max(SMALL_LEAF, UNEVEN * total / n_threads)):
         return None
@@ -82,7 +82,7 @@ def _split_leaves(
         np.empty((n_segments * k, 3)),
     )
     leaves = leaves_of(block, launch.n_threads, seeds, max_iter, cost_tol)
-    most_rows = int(block.sizes.max()) if k == 2 else 0
+    most_rows = max(block.sizes.tolist()) if k == 2 else 0
     own = [leaf_scratch(block, fixed_point, k, most_rows) for _ in range(launch.n_threads)]
     launch.run((rows_of(block), Packed(leaves._replace(order=order, costs=costs, figures=figures))), own)
     if not leaves.n_iter.all():
@@ -93,7 +93,7 @@ def _split_leaves(
 
 def leaves_of(block: Block, n_threads: int, seeds: np.ndarray, max_iter: int, cost_tol: np.ndarray) -> Leaves:
     """Each thread starts on its share of the largest leaves, so that all end together."""
-    turns = np.argsort(-block.sizes)
+    turns = (-block.sizes).argsort()
     if n_threads > 1:
         turns = np.concatenate([turns[thread::n_threads] for thread in range(n_threads)][::-1])
     offsets, n_iter = block.offsets.astype(np.int64, copy=False), np.zeros(len(turns), np.int64)
@@ -106,13 +106,15 @@ def leaf_scratch(block: Block, fixed_point: FixedPointScale, k: int, tile_rows: 
     """One thread's sums, and its other arguments."""
     width = block.n_features
     line = padded(width + 1, LANES)
-    cells = np.empty(k * fixed_point.n_digits * line, np.int64)
+    n_cells, n_floats = k * fixed_point.n_digits * line, line + _tile_values(tile_rows, width)
+    memory = np.empty(5 * line + n_cells + -(-n_floats // 2))  # one array, as small fits notice each
+    figures, mean, vector, moved, _, cells = range(start := address(memory), start + 6 * 8 * line, 8 * line)
+    normal = cells + 8 * n_cells
     scales = 2.0**fixed_point.bits, fixed_point.value_scale, fixed_point.weight_scale
-    lines, floats = np.zeros((5, line)), np.empty(line + _tile_values(tile_rows, width), np.float32)
     return (
-        Packed(Sums(cells, 1, len(cells), k, fixed_point.n_digits, *scales)),
-        Packed(Means(lines[0], width, block.precision == np.float32, block.spherical, lines[1])),
-        Packed(LeafScratch(floats[line:], lines[2], floats, lines[3:])),
+        Packed(Sums(cells, 1, n_cells, k, fixed_point.n_digits, *scales), memory),
+        Packed(Means(figures, width, block.precision == np.float32, block.spherical, mean)),
+        Packed(LeafScratch(normal + 4 * line, vector, normal, moved)),
     )
 
 

@@ -1,26 +1,27 @@
 """Mini-batch steps on the CPU kernels. The buffers and launches are made once, for all batches of a fit."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.arrays.running_means import ONE_SEGMENT, ArrayBatchSteps
-from gpu_kmeans.backends.batch_steps import Absorbed, Averages, BatchSteps
+from gpu_kmeans.backends.batch_steps import Absorbed, Averages, BatchSteps, LazyShiftScale
 from gpu_kmeans.backends.block import Block
-from gpu_kmeans.backends.cpu.arguments import LANES, Packed, padded
+from gpu_kmeans.backends.cpu.arguments import LANES, Centers, Packed, padded
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of
 from gpu_kmeans.backends.cpu.lazy import LazyKernels
 from gpu_kmeans.backends.cpu.library import KernelSet, Library
-from gpu_kmeans.backends.cpu.minibatch_arguments import Batch, Members, Running
+from gpu_kmeans.backends.cpu.minibatch_arguments import DIRECT_FEATURES, Batch, Members, Running
 from gpu_kmeans.backends.device import HOST, HostDevice
 from gpu_kmeans.backends.fixed_point import FixedPointScale
 from gpu_kmeans.backends.protocol import Assigner, Backend
-from gpu_kmeans.backends.shift_scale import ShiftScale, shift_scale_of
+from gpu_kmeans.backends.shift_scale import shift_scale_of
 from gpu_kmeans.backends.work import assignment_work
 
+DIRECT_CYCLES = 250_000  # up to here, a lone batch is labelled sooner than an assigner is set up (Zen 3)
 TYPICAL_STEPS = 32  # a batch counts so many times when kernels are weighed against their loading or compiling
 
 
@@ -35,8 +36,8 @@ class Absorber:
         self._layout = width, block.precision == np.float32, block.spherical
         self._members = []
         for _ in range(self._launch.n_threads):
-            sums, origin = np.zeros((2, padded(width, LANES) + LANES))  # a cache line apart
-            members = Members(np.empty(n_rows, np.int32), sums, origin if kernel == "absorb_rows" else None)
+            lines = np.zeros((2, padded(width, LANES) + LANES))  # a cache line apart
+            members = Members(np.empty(n_rows, np.int32), lines, lines[1] if kernel == "absorb_rows" else None)
             self._members.append((Packed(members),))
 
     def run(self, rows: Packed, labels: np.ndarray, averages: Averages, costs: np.ndarray | None) -> float:
@@ -55,7 +56,7 @@ class KernelBatchSteps(ArrayBatchSteps):
         backend: Backend,
         library: Library,
         block: Block,
-        shift_scale: ShiftScale,
+        shift_scale: LazyShiftScale,
         fixed_point: FixedPointScale,
         k: int,
     ) -> None:
@@ -65,19 +66,36 @@ class KernelBatchSteps(ArrayBatchSteps):
         assert isinstance(backend.device, HostDevice)
         self._library, self._rows = library, rows_of(block)
         self._absorber = Absorber(backend.device, library, "absorb_rows", block, k)
+        cycles = block.n_rows * (k + 16) * (block.n_features + 3) / 8
+        is_small = block.n_features <= DIRECT_FEATURES and cycles <= DIRECT_CYCLES
+        self._direct = Launch(library, "label_directly", 1, cycles, 1) if is_small else None
+        self._measured: tuple[np.ndarray, np.ndarray] | None = None  # the labels last found directly, and their squares
 
     @cached_property
     def _assigner(self) -> Assigner:
-        return self.backend.assigner(self.block, self.shift_scale, self.k, reused=False)  # it keeps nothing of a row
+        return self.backend.assigner(self.block, self.shift_scale(), self.k, reused=False)  # it keeps no row
 
     def over(self, block: Block) -> Self:
         if block.values is self.block.values and block.index is not None and self.block.index is not None:
             self.block.index[:] = block.index
+            self._direct = None  # over many batches, an assigner pays for its setup
             return self
         return type(self)(self.backend, self._library, block, self.shift_scale, self.fixed_point, self.k)
 
     def nearest(self, centers: np.ndarray) -> np.ndarray:
+        if self._direct is not None:
+            labels, squares = np.empty(self.block.n_rows, np.int32), np.empty(self.block.n_rows)
+            points = Packed(Centers(np.ascontiguousarray(centers), self.k, None))
+            self._direct.run((self._rows, points, Packed(Batch(labels, len(labels), squares))))
+            if labels[0] >= 0:
+                self._measured = labels, squares
+                return labels
         return self._assigner.assign(centers, ONE_SEGMENT)
+
+    def _costs(self, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        if self._measured is not None and labels is self._measured[0]:
+            return self.block.metric.costs(self._measured[1].copy())
+        return super()._costs(centers, labels)
 
     def absorb(self, labels: np.ndarray, before: Averages) -> Absorbed:
         squares = np.empty(len(labels))
@@ -87,7 +105,7 @@ class KernelBatchSteps(ArrayBatchSteps):
 
 
 def batch_steps(
-    backend: Backend, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int
+    backend: Backend, block: Block, shift_scale: LazyShiftScale, fixed_point: FixedPointScale, k: int
 ) -> BatchSteps:
     library = MINIBATCH_KERNELS.get(TYPICAL_STEPS * assignment_work(block.n_rows, block.n_features, 1))
     if library is None:
@@ -110,14 +128,14 @@ def _check(library: Library) -> None:
     block, backend = Block(np, rows, rows.dtype, np.array([0, 150]), weights=random.random(150)), ArrayBackend(HOST)
     with HOST.activate():
         magnitudes = backend.magnitudes(block)
-        scales = (
-            shift_scale_of(block, magnitudes.largest, np.asarray),
-            FixedPointScale.covering(block, magnitudes, None),
-        )
-        expected = absorb_twice(ArrayBatchSteps(backend, block, *scales, k), block.read(slice(k)))
-        found = absorb_twice(KernelBatchSteps(backend, library, block, *scales, k), block.read(slice(k)))
+        shift_scale = partial(shift_scale_of, block, magnitudes.largest, np.asarray)
+        arguments = block, shift_scale, FixedPointScale.covering(block, magnitudes, None), k
+        expected = absorb_twice(ArrayBatchSteps(backend, *arguments), block.read(slice(k)))
+        found = absorb_twice(KernelBatchSteps(backend, library, *arguments), block.read(slice(k)))
     if not all(map(np.array_equal, found, expected)):
         raise RuntimeError(f"the mini-batch step for {library.target.cpu} disagrees with array code")
 
 
-MINIBATCH_KERNELS = LazyKernels(KernelSet(("backends.cpu.minibatch_kernels.absorb_rows",), _check))
+MINIBATCH_KERNELS = LazyKernels(
+    KernelSet(("backends.cpu.minibatch_kernels.absorb_rows", "backends.cpu.minibatch_kernels.label_directly"), _check)
+)

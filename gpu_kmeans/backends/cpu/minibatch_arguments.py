@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from gpu_kmeans.backends.cpu.arguments import Float64s, Int32s
 
+DIRECT_FEATURES = 32  # the most that `label_directly` takes
+
 
 class Batch(NamedTuple):
     labels: Int32s  # (rows,)

@@ -3,13 +3,72 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from gpu_kmeans.backends.cpu.arguments import LANES, Int32s, Rows
-from gpu_kmeans.backends.cpu.memory import load, load_first, present, store, store_first
-from gpu_kmeans.backends.cpu.minibatch_arguments import Batch, Members, Running
+from gpu_kmeans.backends.cpu.arguments import LANES, Centers, Int32s, Rows
+from gpu_kmeans.backends.cpu.memory import gather, load, load_first, on_stack, present, store, store_first
+from gpu_kmeans.backends.cpu.minibatch_arguments import DIRECT_FEATURES, Batch, Members, Running
 from gpu_kmeans.backends.cpu.reading import prefetch_row, read, source_of, squared_distance
-from gpu_kmeans.backends.cpu.simd import MASK_ROWS, bitmask, compiled, convert, first_bits, lane_sum, splat
+from gpu_kmeans.backends.cpu.simd import (
+    MASK_ROWS,
+    absolute,
+    arange,
+    bitmask,
+    compiled,
+    constant,
+    convert,
+    first_bits,
+    lane_sum,
+    maximum,
+    minimum,
+    multiply_add,
+    splat,
+    where,
+)
 
 ROWS_AHEAD = 4  # that are asked for while one is added
+TILE_ROWS = 16
+TILE_VALUES = TILE_ROWS * DIRECT_FEATURES
+# Squares that are added in another order than a direct distance's differ from it by less than this, and a floor.
+TIE, FLOOR = 1 + 2.0**-40, 2.0**-1000
+ORDINARY = 1e100  # larger values may be beyond the limit, and need checking
+
+
+@compiled
+def label_directly(_: int, rows: Rows, centers: Centers, batch: Batch) -> None:
+    """Kernel: each narrow row's nearest centre and its squared distance, by float64 differences with rows in the lanes.
+
+    It sets the first label to -1 and gives up if a value is not ORDINARY.
+    """
+    width, by_row, by_column = rows.n_features, on_stack(np.float64, TILE_VALUES), on_stack(np.float64, TILE_VALUES)
+    found = on_stack(np.int64, TILE_ROWS)
+    for first in range(0, batch.n_rows, TILE_ROWS):
+        count = min(TILE_ROWS, batch.n_rows - first)
+        for lane in range(TILE_ROWS):
+            for column in range(0, width, LANES):
+                values = read(rows, source_of(rows, first + min(lane, count - 1)), column)
+                store(by_row + (lane * DIRECT_FEATURES + column), values)
+                if bitmask(absolute(values) < ORDINARY) != first_bits(constant(LANES)):
+                    batch.labels[0] = -1
+                    return
+        for column in range(width):
+            store(by_column + column * TILE_ROWS, gather(by_row + column, arange(TILE_ROWS) * DIRECT_FEATURES))
+        best = second = splat(np.inf, TILE_ROWS)
+        store(found, splat(0, TILE_ROWS))
+        for j in range(centers.k):
+            squares = splat(0.0, TILE_ROWS)
+            for column in range(width):
+                differences = load(by_column + column * TILE_ROWS, TILE_ROWS) - centers.values[j * width + column]
+                squares = multiply_add(differences, differences, squares)
+            store(found, where(squares < best, j, load(found, TILE_ROWS)))
+            best, second = minimum(squares, best), minimum(maximum(squares, best), second)
+        in_doubt = ~bitmask(second > best * TIE + FLOOR)
+        for lane in range(count):
+            source, label = source_of(rows, first + lane), found[lane]
+            least = squared_distance(rows, source, centers.values + label * width)
+            for j in range(centers.k if in_doubt >> lane & 1 else 0):
+                square = squared_distance(rows, source, centers.values + j * width)
+                if square < least or (square == least and j < label):  # the first wins a tie
+                    least, label = square, j
+            batch.labels[first + lane], batch.costs[first + lane] = label, least
 
 
 @compiled

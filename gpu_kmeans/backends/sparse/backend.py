@@ -10,7 +10,7 @@ from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.arrays.cluster_sums import ArrayClusterSums
 from gpu_kmeans.backends.arrays.running_means import ArrayBatchSteps
 from gpu_kmeans.backends.arrays.scoring import Scorer
-from gpu_kmeans.backends.batch_steps import Averages, BatchSteps
+from gpu_kmeans.backends.batch_steps import Averages, BatchSteps, LazyShiftScale
 from gpu_kmeans.backends.block import Array, Block, Positions, runs_of
 from gpu_kmeans.backends.fixed_point import FixedPointScale
 from gpu_kmeans.backends.protocol import Assigner, Backend, ClusterSums, weighted_sums
@@ -51,7 +51,9 @@ class SparseBackend(ArrayBackend):
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
         return SparseClusterSums(self, self._distances, block, fixed_point, k)
 
-    def batch_steps(self, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int) -> BatchSteps:
+    def batch_steps(
+        self, block: Block, shift_scale: LazyShiftScale, fixed_point: FixedPointScale, k: int
+    ) -> BatchSteps:
         return SparseBatchSteps(self, block, shift_scale, fixed_point, k)
 
     def split_samples(self, samples: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_kmeans.backends.arrays.cluster_sums import ArrayClusterSums
 from gpu_kmeans.backends.arrays.scoring import PackedCenters
-from gpu_kmeans.backends.batch_steps import Absorbed, Averages, BatchSteps
+from gpu_kmeans.backends.batch_steps import Absorbed, Averages, BatchSteps, LazyShiftScale
 from gpu_kmeans.backends.block import Block, Chunk, Positions, runs_of
 from gpu_kmeans.backends.cpu.arguments import Packed
 from gpu_kmeans.backends.cpu.backend import NumbaBackend
@@ -19,7 +19,6 @@ from gpu_kmeans.backends.cpu.sparse_arguments import Departures
 from gpu_kmeans.backends.device import HostDevice
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.protocol import ClusterSums
-from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.backends.sparse import launches
 from gpu_kmeans.backends.sparse.backend import SparseBackend, SparseBatchSteps, SparseClusterSums
 from gpu_kmeans.backends.sparse.distances import SparseDistances
@@ -44,7 +43,9 @@ class KernelSparseBackend(SparseBackend):
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
         return KernelSparseSums(self, self._distances, block, fixed_point, k)
 
-    def batch_steps(self, block: Block, shift_scale: ShiftScale, fixed_point: FixedPointScale, k: int) -> BatchSteps:
+    def batch_steps(
+        self, block: Block, shift_scale: LazyShiftScale, fixed_point: FixedPointScale, k: int
+    ) -> BatchSteps:
         return KernelSparseSteps(self, block, shift_scale, fixed_point, k)
 
     def split_at_once(

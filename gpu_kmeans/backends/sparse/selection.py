@@ -48,7 +48,7 @@ def _exercise(backend: SparseBackend, block: SparseBlock, k: int) -> list[np.nda
     magnitudes, centers, active = backend.magnitudes(block), block.read(slice(k))[None], np.ones(1, bool)
     shift_scale = shift_scale_of(block, magnitudes.largest, np.asarray)
     fixed_point = FixedPointScale.covering(block, magnitudes, None)
-    results = absorb_twice(backend.batch_steps(block, shift_scale, fixed_point, k), centers[0])
+    results = absorb_twice(backend.batch_steps(block, lambda: shift_scale, fixed_point, k), centers[0])
     assigner, sums = backend.assigner(block, shift_scale, k, reused=True), backend.cluster_sums(block, fixed_point, k)
     at_once = backend.split_at_once(block, fixed_point, centers, 2, np.zeros(1)) if k == 2 else None
     for _ in range(2):
