@@ -279,9 +279,8 @@ class MiniBatchKMeans(BaseKMeans):
     def _resumed(self, data: LocalDataset, centers: Array) -> RunningMeans:
         """Centres that the caller has overwritten win over the unrounded means behind the old ones."""
         xp, since = data.xp, self._rows_since_revival
-        is_as_rounded = (
-            not data.metric.spherical and getattr(self.cluster_centers_, "itemsize", 0) == data.precision.itemsize
-        )
+        has_same_precision = getattr(self.cluster_centers_, "itemsize", 0) == data.precision.itemsize
+        is_as_rounded = has_same_precision and not data.metric.spherical
         if is_as_rounded and data.precision == np.float64:  # these cases spare wide centres several copies
             return RunningMeans(Averages(centers[0], centers, self._counts.copy()), since)
         untouched = centers[0] == xp.asarray(self._published)

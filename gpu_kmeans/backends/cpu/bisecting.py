@@ -7,7 +7,7 @@ from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.arrays.running_means import ONE_SEGMENT
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.copies import keeps_copy
-from gpu_kmeans.backends.cpu.arguments import LANES, Means, Packed, Sums, address, padded
+from gpu_kmeans.backends.cpu.arguments import LANES, LINE_BYTES, Means, Packed, Sums, address, padded
 from gpu_kmeans.backends.cpu.bisecting_arguments import LEAF_TILE, LeafScratch, Leaves, Samples
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of
 from gpu_kmeans.backends.cpu.lazy import LazyKernels
@@ -107,8 +107,9 @@ def leaf_scratch(block: Block, fixed_point: FixedPointScale, k: int, tile_rows: 
     width = block.n_features
     line = padded(width + 1, LANES)
     n_cells, n_floats = k * fixed_point.n_digits * line, line + _tile_values(tile_rows, width)
-    memory = np.empty(5 * line + n_cells + -(-n_floats // 2))  # one array, as small fits notice each
-    figures, mean, vector, moved, _, cells = range(start := address(memory), start + 6 * 8 * line, 8 * line)
+    memory = np.empty(5 * line + n_cells + n_floats // 2 + 2 * LANES)  # one array, as small fits notice each
+    start = padded(address(memory), LINE_BYTES)
+    figures, mean, vector, moved, cells = (start + 8 * line * number for number in (0, 1, 2, 3, 5))
     normal = cells + 8 * n_cells
     scales = 2.0**fixed_point.bits, fixed_point.value_scale, fixed_point.weight_scale
     return (
