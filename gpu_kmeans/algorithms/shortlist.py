@@ -13,6 +13,7 @@ from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset, Step
 
 LISTED = 8  # centres a row
+ROW_BYTES = 12 * LISTED  # of a full pass's numbers and costs
 # Centres move less and less, so each round may take this many times the iterations of all before it.
 FIRST_ROUND, GROWTH = 2, 3
 PROBED_ROUND = 5  # the iterations before any full pass, where there are thousands of centres

@@ -32,7 +32,7 @@ OLDEST_CUDA_13_CAPABILITY = 75
 """CUDA 13's compiler rejects cards before Turing, though its drivers still run them."""
 
 _INSTALL = (
-    'Run `pip install "cupy-cuda13x[ctk]" triton`, or cupy-cuda12x if `nvidia-smi` reports CUDA 12 or the card is '
+    'From the clone, run `pip install ".[cuda13]"`, or ".[cuda12]" if `nvidia-smi` reports CUDA 12 or the card is '
     "older than Turing, as a V100 or P100 is."
 )
 # How the runtime, the driver, cuBLAS and Triton say that the card is full or taken. cuBLAS cannot start on a full one.
@@ -287,7 +287,7 @@ def _without_kernels(cupy: Any, capability: int | None, error: Exception) -> _Ob
     if capability and capability < OLDEST_CUDA_13_CAPABILITY and cupy.cuda.runtime.runtimeGetVersion() >= 13000:
         return _Obstacle(
             f"CUDA 13 cannot compile for this card (sm_{capability})",
-            'Run `pip uninstall cupy-cuda13x`, then `pip install "cupy-cuda12x[ctk]"`. The driver can stay.',
+            'Run `pip uninstall cupy-cuda13x`, then `pip install ".[cuda12]"` in the clone. The driver can stay.',
         )
     cure = f"CUDA's libraries may be missing. {_INSTALL}"
     return _Obstacle(f"CuPy cannot compile or run a kernel ({_summary(error)})", cure)

@@ -1,16 +1,18 @@
 """What the estimators share: common parameters, seeding and fitted attributes."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions, make_constraint, validate_parameter_constraints
 
 from gpu_kmeans.algorithms.empty_clusters import used_clusters
 from gpu_kmeans.algorithms.restarts import Seeding
@@ -27,6 +29,7 @@ from gpu_kmeans.inputs.checks import (
 from gpu_kmeans.inputs.exchange import Unwrapped, deep_copy, device_name, is_dask, to_numpy, unwrap
 from gpu_kmeans.inputs.starts import supplied_seeding
 from gpu_kmeans.reporting import warn_user
+from gpu_kmeans.storage.archive import FileOrName
 from gpu_kmeans.storage.checkpoint import Fit, fit_resumably
 from gpu_kmeans.storage.fingerprint import ClusterFingerprint, LocalFingerprint
 from gpu_kmeans.storage.model_file import write_model
@@ -36,6 +39,14 @@ if TYPE_CHECKING:
 
 POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+
+
+class _Spare(threading.local):
+    def __init__(self) -> None:
+        self.generator = np.random.RandomState(0)
+
+
+_SPARE = _Spare()
 
 
 class BaseKMeans(QueryMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -97,13 +108,13 @@ class BaseKMeans(QueryMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         """
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
-    def save(self, path: str | os.PathLike[str], *, features: "Features | None" = None, labels: bool = True) -> None:
+    def save(self, path: FileOrName, *, features: "Features | None" = None, labels: bool = True) -> None:
         """Write the fitted model to a file for `gpu_kmeans.load`, whole or not at all. It holds no pickle.
 
         Parameters
         ----------
-        path : str or path-like
-            A local file of any name. One that exists is replaced.
+        path : str, path-like or binary file
+            A file or URL of any name, which is replaced if it exists, or a file object, which stays open.
         features : Features, optional
             A table's columns and scaling, to save in place of the model's `features_`.
         labels : bool, default=True
@@ -117,8 +128,20 @@ class BaseKMeans(QueryMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         """scikit-learn reads the signature anew in every fit, which small ones notice."""
         return super()._get_param_names()
 
+    def _generator_for_one_fit(self) -> np.random.RandomState:
+        """`check_random_state`, for a fit that keeps no generator. Seeding one takes a tenth of making one."""
+        if not isinstance(self.random_state, Integral) or callable(self.init) or callable(self.metric):
+            return check_random_state(self.random_state)
+        _SPARE.generator.seed(int(self.random_state))
+        return _SPARE.generator
+
     def _open_to_fit(self, rows: Unwrapped, sample_weight: Any) -> AbstractContextManager[LocalDataset]:
-        return self._open(rows, self.n_clusters, self.device, sample_weight=sample_weight)
+        options = {"sample_weight": sample_weight, "extra_row_bytes": self._extra_row_bytes()}
+        return self._open(rows, self.n_clusters, self.device, **options)
+
+    def _extra_row_bytes(self) -> int:
+        """What a fit holds for each row beyond Lloyd's state."""
+        return 0
 
     @contextmanager
     def _fitting(self, X: Any, sample_weight: Any) -> Iterator[tuple[LocalDataset, Unwrapped]]:
@@ -140,7 +163,7 @@ class BaseKMeans(QueryMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
                 return self._open_to_fit(rows, sample_weight) if loaded is None else nullcontext(loaded)
 
             if self.checkpoint is None:
-                fit(stack.enter_context(load()), rows, check_random_state(self.random_state))
+                fit(stack.enter_context(load()), rows, self._generator_for_one_fit())
             else:
                 fingerprint = (
                     LocalFingerprint(self, rows, sample_weight) if loaded is None else ClusterFingerprint(self, loaded)
@@ -179,9 +202,11 @@ class BaseKMeans(QueryMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
             )
         return 1
 
-    def _keep(self, data: Dataset, rows: Unwrapped, centers: Array, labels: Array, sse: float) -> None:
-        """Set the attributes that every fit has."""
-        used = used_clusters(data, labels, len(centers))
+    def _keep(
+        self, data: Dataset, rows: Unwrapped, centers: Array, labels: Array, sse: float, used: np.ndarray | None = None
+    ) -> None:
+        """Set the attributes that every fit has. `used` is `used_clusters` in any order, if it is known."""
+        used = used_clusters(data, labels, len(centers)) if used is None else used
         if not used.all():
             warn_user(
                 f"Number of distinct clusters ({int(used.sum())}) found smaller than n_clusters ({len(centers)}). "

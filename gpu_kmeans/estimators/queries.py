@@ -27,7 +27,7 @@ from gpu_kmeans.inputs.checks import (
 )
 from gpu_kmeans.inputs.exchange import Unwrapped, device_name, is_dask, to_numpy
 from gpu_kmeans.inputs.gradients import costs_with_gradients, distances_with_gradients, wants_gradients
-from gpu_kmeans.inputs.in_place import nearest_in_place
+from gpu_kmeans.inputs.in_place import Labelled, label_in_place
 from gpu_kmeans.inputs.parts import pairwise_for_host, parts_of
 from gpu_kmeans.inputs.table_models import fitted_columns, scaled_rows
 from gpu_kmeans.scaling import refuse_scaled
@@ -60,8 +60,8 @@ class QueryMixin:
         labels : array of shape (n_samples,), int32, or int64 for a tensor
             Of the same kind as `X`, and lazy for Dask's.
         """
-        if self._is_plain_model() and (labels := nearest_in_place(X, self.cluster_centers_, self.device)) is not None:
-            return labels
+        if found := self._label_in_place(X):
+            return found.labels
         return self._for_each_row(X, lambda data, centers: [self._label(data, centers)])[0]
 
     @block_by_block
@@ -80,6 +80,8 @@ class QueryMixin:
         costs : array of shape (n_samples,), float64
             The squared distance to that centre, or 1 - cosine for that metric. A tensor's gradients flow through it.
         """
+        if found := self._label_in_place(X):
+            return found.labels, found.costs()
         labels, costs = self._for_each_row(X, self._labels_and_costs)
         if wants_gradients(self, X):
             costs = costs_with_gradients(self, X, labels, costs)
@@ -122,6 +124,8 @@ class QueryMixin:
         score : float
             The weighted sum of the costs of `assign`, negated.
         """
+        if sample_weight is None and (found := self._label_in_place(X)):
+            return -found.sse()
         with self._querying(X, sample_weight) as (data, centers, _):
             return -float(data.sse(centers, self._label(data, centers))[0])
 
@@ -214,11 +218,14 @@ class QueryMixin:
             )
         return as_sklearn(self)
 
-    def _is_plain_model(self) -> bool:
-        """Whether a label is the nearest fitted centre, with no names, scaling or limit to attend to."""
+    def _label_in_place(self, X: Any) -> Labelled | None:
+        """The short way, if a label is the nearest centre, with no names, scaling or limit to attend to."""
         fitted = vars(self)
-        is_plain = "inertia_" in fitted and "features_" not in fitted and "feature_names_in_" not in fitted
-        return is_plain and self.metric == "euclidean" and self._labels_by_nearest() and self.memory_limit is None
+        if "cluster_centers_" not in fitted or "features_" in fitted or "feature_names_in_" in fitted:
+            return None
+        if self.metric != "euclidean" or not self._labels_by_nearest() or self.memory_limit is not None:
+            return None
+        return label_in_place(X, self.cluster_centers_, self.device)
 
     @classmethod
     def _labels_by_nearest(cls) -> bool:

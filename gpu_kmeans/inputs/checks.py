@@ -25,7 +25,7 @@ from gpu_kmeans.datasets.loading import (
     refuse_direction,
 )
 from gpu_kmeans.datasets.local import LocalDataset
-from gpu_kmeans.datasets.placement import SMALL_BYTES, has_room
+from gpu_kmeans.datasets.placement import ROW_STATE_BYTES, SMALL_BYTES, has_room
 from gpu_kmeans.datasets.protocol import Dataset
 from gpu_kmeans.datasets.source import STORED_TYPES, ArraySource, RowSource, is_mapped, require_exact, stored_type
 from gpu_kmeans.inputs.device_frames import header_of, is_device_frame
@@ -81,6 +81,10 @@ def _as_matrix(given: Unwrapped, estimator: BaseEstimator | None) -> Any:
 
 def _record_features(estimator: Any, X: Any, array: Any) -> None:
     """Set `n_features_in_`, and `feature_names_in_` from a DataFrame `X` or from the columns of Parquet shards."""
+    if type(X) is np.ndarray:  # scikit-learn's search for names takes a twentieth of a small fit
+        vars(estimator).pop("feature_names_in_", None)
+        estimator.n_features_in_ = array.shape[1]
+        return
     validate_data(estimator, X, reset=True, skip_check_array=True)
     names = array.feature_names if isinstance(array, RowSource) else None
     if len(_columns_of(names) or ()) > 1:  # a lone column cannot be out of order
@@ -207,18 +211,18 @@ def host_centers(centers: Any, name: str) -> np.ndarray:
 
 def model_centers(centers: Any) -> Array:
     """A model's `cluster_centers_` as a NumPy or CuPy array. Users may have set them by hand."""
-    if _is_plain(centers) and centers.dtype in (np.float32, np.float64) and _can_be_squared(centers):
+    if _is_plain(centers) and centers.dtype in (np.float32, np.float64) and can_be_squared(centers):
         return centers
     given = unwrap(centers)
     if given.device is not None and given.array.dtype.kind == "f":
         return given.array
     points = host_centers(centers, "cluster_centers_")
-    if not _can_be_squared(points):
+    if not can_be_squared(points):
         raise ValueError(f"cluster_centers_ holds a value beyond {MAX_MAGNITUDE:g}, too large to square.")
     return points
 
 
-def _can_be_squared(points: np.ndarray) -> bool:
+def can_be_squared(points: np.ndarray) -> bool:
     return float(points.min()) >= -MAX_MAGNITUDE and float(points.max()) <= MAX_MAGNITUDE  # False for NaN
 
 
@@ -266,10 +270,18 @@ def opened(
     memory_limit: int | str | None = None,
     model_precision: Any = None,
     summed: bool = True,
+    extra_row_bytes: int = 0,
 ) -> Iterator[LocalDataset]:
-    """The checked `rows` as a dataset on the right device, for fitting or for a model of `model_precision`."""
+    """The checked `rows` as a dataset on the right device, for fitting or for a model of `model_precision`.
+
+    `extra_row_bytes` are what an algorithm holds for each row beyond Lloyd's state. They come off the limit.
+    """
     values = rows.array
     n_rows, n_values = values.shape[0], count_values(values)
+    if (limit := parse_bytes(memory_limit)) is not None and extra_row_bytes:
+        if limit < (needed := (2 * ROW_STATE_BYTES + extra_row_bytes) * n_rows):
+            raise ValueError(f"memory_limit is {limit:,} bytes, but {n_rows:,} rows need at least {needed:,}.")
+        limit -= extra_row_bytes * n_rows
     backend = backend_for(rows, int(k), device_name(device), work=assignment_work(n_rows, n_values // n_rows, int(k)))
     on_host = backend.device.xp is np
     precision = np.dtype(np.float64 if values.dtype == np.float64 else np.float32)
@@ -281,7 +293,7 @@ def opened(
             weights=check_weights(sample_weight, n_rows, on_host),
             metric=metric,
             bfloat16=rows.bfloat16,
-            memory_limit=parse_bytes(memory_limit),
+            memory_limit=limit,
             n_clusters=int(k),
             summed=summed,
         )

@@ -133,11 +133,11 @@ def test_a_device_on_which_no_kernel_compiles():
 @pytest.mark.parametrize("capability", ["60", "70"])
 def test_a_card_too_old_for_cuda_13_is_told_to_install_12(monkeypatch, capability):
     with fake_cupy.install(capability=capability, compiles=False):
-        assert choose_with_one_warning("auto", 'pip install "cupy-cuda12x').device.name == "cpu"
+        assert choose_with_one_warning("auto", 'cuda12]"` in the clone').device.name == "cpu"
         assert f"sm_{capability}" in describe_backend().reason
     monkeypatch.setitem(sys.modules, "cupy", None)
     with fresh_selection():
-        assert re.search(r"cupy-cuda12x if .* V100 or P100", describe_backend().cure)
+        assert re.search(r"cuda12\]. if .* V100 or P100", describe_backend().cure)
 
 
 @pytest.mark.parametrize(
