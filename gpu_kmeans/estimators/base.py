@@ -1,6 +1,5 @@
 """What the estimators share: common parameters, seeding and fitted attributes."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -12,7 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions, make_constraint, validate_parameter_constraints
+from sklearn.utils._param_validation import Interval, StrOptions
 
 from gpu_kmeans.algorithms.empty_clusters import used_clusters
 from gpu_kmeans.algorithms.restarts import Seeding

@@ -63,6 +63,7 @@ def _as_matrix(given: Unwrapped, estimator: BaseEstimator | None) -> Any:
     """The rows with two dimensions and a stored type. The estimator is only named in errors."""
     array = given.array
     if isinstance(array, RowSource):
+        array.check_unchanged()
         array.check_exact()
     if _converts_in_parts(given):
         array = ArraySource(array, None if given.bfloat16 else stored_type(array.dtype))
