@@ -70,12 +70,15 @@ def predict(bench: Bench) -> Iterator[Case]:
         yield replace(query_case(bench, str(workload), X, workload.clusters, "predict"), targets=targets)
 
 
+def score(bench: Bench) -> Iterator[Case]:
+    """`score` with the same centres."""
+    for workload, X in generated(bench, CPU_WORKLOADS, GPU_WORKLOADS):
+        yield replace(query_case(bench, str(workload), X, workload.clusters, "score"), targets=Targets(1))
+
+
 def queries(bench: Bench) -> Iterator[Case]:
-    """`transform`, `score`, a tree's `predict`, and `predict` on a few rows."""
+    """`transform`, and a tree's `predict`."""
     for workload in map(bench.scaled, named("cpu2", "cpu6", "cpu8")):
         X, k = workload.generate(bench.xp), workload.clusters
-        for method in ("transform", "score"):
-            yield query_case(bench, f"{method}, {workload.shape}", X, k, method)
+        yield query_case(bench, f"transform, {workload.shape}", X, k, "transform")
         yield query_case(bench, f"bisecting predict, {workload.shape}", X, k, "predict", "BisectingKMeans")
-    few = bench.sized(Workload("", "mix", 100, 16, 8))
-    yield query_case(bench, f"predict, {few.shape}", few.generate(bench.xp), few.clusters, "predict")

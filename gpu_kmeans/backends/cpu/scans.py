@@ -57,8 +57,23 @@ def magnitudes(task: int, tasks: Tasks, rows: Rows, out: Output) -> None:
 @compiled
 def own_distances(task: int, tasks: Tasks, rows: Rows, centers: Centers, labels: Labels, out: Output) -> None:
     """Kernel: each row's squared distance to its centre."""
-    for position in range(tasks.table[3 * task], tasks.table[3 * task + 1]):
-        center = centers.values + labels.values[position] * rows.n_features
+    start, stop, width = tasks.table[3 * task], tasks.table[3 * task + 1], rows.n_features
+    lines = on_stack(np.float64, NARROW_VALUES)
+    while width < LANES and start + TRIAL_ROWS <= stop:  # a row would not fill a vector, so rows lie in the lanes
+        _read_columns(rows, start, stop, lines)
+        firsts = convert(load(labels.values + start, TRIAL_ROWS), np.int64) * width
+        for column in range(LANES):
+            differences = splat(0.0, TRIAL_ROWS)
+            if column < width:
+                differences = gather(centers.values + column, firsts) - load(lines + column * TRIAL_ROWS, TRIAL_ROWS)
+            store(lines + column * TRIAL_ROWS, differences * differences)
+        for line in range(LANES - 1, 0, -1):  # folds the lines in half, as `lane_sum` folds lanes
+            into = lines + (line - (4 if line >= 4 else 2 if line >= 2 else 1)) * TRIAL_ROWS
+            store(into, load(into, TRIAL_ROWS) + load(lines + line * TRIAL_ROWS, TRIAL_ROWS))
+        store(out.values + start, load(lines, TRIAL_ROWS))
+        start += TRIAL_ROWS
+    for position in range(start, stop):
+        center = centers.values + labels.values[position] * width
         out.values[position] = squared_distance(rows, source_of(rows, position), center)
 
 
