@@ -182,6 +182,10 @@ class LocalDataset(BaseDataset):
         """The positions that put each segment's rows in lexicographic order. For small data: it reads all at once."""
         segments = self.by_row(self.xp.arange(self.n_segments, dtype=np.float64))
         columns = self.block.read(slice(None)).T
+        if self.xp is np and self.n_features > 2:
+            order = np.lexsort((columns[1], columns[0], segments))
+            if np.diff(columns[:2].take(order, axis=1)).any(axis=0).all():  # the other columns have no tie to break
+                return order
         return self.xp.lexsort(self.xp.concatenate([columns[::-1], segments[None]]))
 
     def each(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
