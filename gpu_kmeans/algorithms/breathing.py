@@ -1,6 +1,7 @@
 """Fritzke's breathing k-means: add centres where the error is high, remove the least useful, and keep what is best."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from gpu_kmeans.algorithms.lloyd import Stopping, lloyd
 from gpu_kmeans.algorithms.neighbors import nearest_others
 from gpu_kmeans.algorithms.restarts import Run
+from gpu_kmeans.algorithms.small_breathing import breathe_on_points, distinct_points, full_effort
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.members import utilities
@@ -54,13 +56,7 @@ def breathe(
     depth = min(max(LEAST_DEPTH, k // CENTERS_PER_MOVE), k, n_rows - k) if k > 1 else 0
     tries = TRIES if retries and assignment_work(n_rows, data.n_features, k) <= CHEAP_BREATH else 1
 
-    def settle(centers: Array, least_gain: float | np.ndarray | None) -> Run:
-        found = lloyd(data, centers[None], Stopping(stop.max_iter, 0.0, least_gain), on_step)
-        return Run(found.centers[0], found.labels, float(found.sse[0]), found.history())
-
-    def better(best: Run, run: Run) -> Run:
-        return run._replace(history=best.history + run.history) if run.sse < best.sse else best
-
+    settle = partial(_settle, data, stop.max_iter, on_step)
     stage = data.progress.stage("breathing", Breaths)
     best, run, depth, failures = stage.start(Breaths(start, start, depth, 0))
     best, run = best.labelled(data), run.labelled(data)
@@ -73,9 +69,38 @@ def breathe(
             failures += 1
             if failures % tries == 0:
                 depth -= max(1, depth // 4)
-        best = better(best, run)
+        best = _better(best, run)
         stage.reach(Breaths(best, run, depth, failures))
-    return better(best, settle(best.centers, stop.cost_tol))
+    return _better(best, settle(best.centers, stop.cost_tol))
+
+
+def breathe_on_host(
+    data: Dataset,
+    start: Run,
+    stop: Stopping,
+    tol: float,
+    generator: np.random.RandomState,
+    on_step: Callable[[Step], None] | None = None,
+) -> Run:
+    """As `breathe`, but quicker and more thorough, where `rows_breathe_on_host`."""
+    points, k = distinct_points(data), len(start.centers)
+    centers = breathe_on_points(points, k, full_effort(points, k, tol), generator, data.to_host(start.centers))
+    return _better(start, _settle(data, stop.max_iter, on_step, data.as_centers(centers), stop.cost_tol))
+
+
+def _settle(
+    data: Dataset,
+    max_iter: int,
+    on_step: Callable[[Step], None] | None,
+    centers: Array,
+    least_gain: float | np.ndarray | None,
+) -> Run:
+    found = lloyd(data, centers[None], Stopping(max_iter, 0.0, least_gain), on_step)
+    return Run(found.centers[0], found.labels, float(found.sse[0]), found.history())
+
+
+def _better(best: Run, run: Run) -> Run:
+    return run._replace(history=best.history + run.history) if run.sse < best.sse else best
 
 
 def _is_rounding_noise(data: Dataset, sse: float) -> bool:

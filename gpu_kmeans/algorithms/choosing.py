@@ -7,6 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from gpu_kmeans.algorithms.breathing import breathe
+from gpu_kmeans.algorithms.lloyd import lloyd
+from gpu_kmeans.algorithms.restarts import Restarts, best_run
+from gpu_kmeans.algorithms.seeding import has_breathing_seeds, points_for_breathing, seeds_from_points
+from gpu_kmeans.algorithms.small_breathing import brief_effort
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.members import cluster_means, cluster_sums
@@ -19,6 +24,8 @@ MAX_BORDER = 0.6
 MIN_ELBOW = 3.0
 MIN_STANDARD_ERRORS = 3.0
 CENTERS_AT_ONCE = 256
+# A poor minimum makes a false elbow, so breathing gets more cells and runs here than for the seeds of one fit.
+LEAST_CELLS, LEAST_RUNS = 400, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +51,30 @@ class Scatter(NamedTuple):
 
 Solver = Callable[[int], tuple[Array, Array]]
 """From k to (1, k, features) centres and their labels."""
+
+
+def solver(
+    data: LocalDataset, plan: Restarts, generator: np.random.RandomState, *, breathes: bool, tol: float
+) -> Solver:
+    """For any k up to `plan.k` + 1. If it can, breathing works on points that are found once for all k."""
+    most = plan.k + 1
+    points = None
+    if breathes and has_breathing_seeds(data, most):
+        points = points_for_breathing(data, most, generator, LEAST_CELLS)
+
+    def solve(k: int) -> tuple[Array, Array]:
+        if points is not None and k > 1:
+            effort = brief_effort(points, k)
+            effort = effort._replace(n_runs=max(effort.n_runs, plan.n_runs, LEAST_RUNS))
+            found = lloyd(data, seeds_from_points(data, points, k, effort, generator), plan.stop, plan.on_step)
+            return found.centers, found.labels
+        best = best_run(data, plan._replace(k=k), generator)
+        if breathes:
+            # Retries double the time, and changed no suggestion on the sets of `python -m benchmarks choosing`.
+            best = breathe(data, best, plan.stop, tol, generator, plan.on_step, retries=False)
+        return best.centers[None], best.labels
+
+    return solve
 
 
 def _with_neighbours(ks: Sequence[int], n_rows: int) -> list[int]:

@@ -7,9 +7,10 @@ Ward's criterion takes a few, and keeps a small, distant cluster when the SSE wo
 import numpy as np
 
 from gpu_kmeans.algorithms.neighbors import nearest_others
+from gpu_kmeans.algorithms.small_breathing import Points
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.protocol import Dataset, Generators
-from gpu_kmeans.datasets.sampling import rows_by_cost
+from gpu_kmeans.datasets.sampling import keep_nearer, rows_by_cost, rows_by_weight
 
 # A round adds k / 2 candidates. After ROUNDS, another follows only if the last halved the cost: rows at very
 # different scales are found one scale at a time.
@@ -50,10 +51,20 @@ class Cells:
             xp.add.at(digit, targets, digit[sources])
 
 
+def round_size(data: Dataset, k: int) -> int:
+    """The candidates that each round adds."""
+    return max(min(LEAST_BATCH, BATCH_VALUES // data.row_width), -(-k // 2))
+
+
+def cell_means(data: Dataset, batch: int, generator: np.random.RandomState) -> Points:
+    """One segment in brief: the means and weights of its cells, after rounds of `batch` candidates."""
+    candidates, labels = _oversample(data, batch, [generator])
+    cells = Cells(data, labels, candidates.shape[1])
+    return Points(*map(data.to_host, cells.means(cells.occupied())))
+
+
 def kmeans_parallel(data: Dataset, k: int, generators: Generators) -> Array:
-    # One draw from each generator, so that a segment's seeds do not depend on the segments beside it.
-    streams = [np.random.default_rng(each.randint(2**31 - 1)) for each in generators]
-    candidates, labels = _oversample(data, k, streams)
+    candidates, labels = _oversample(data, round_size(data, k), generators)
     count = candidates.shape[1]
     cells = Cells(data, labels, count)
     del labels
@@ -75,18 +86,26 @@ def kmeans_parallel(data: Dataset, k: int, generators: Generators) -> Array:
     sizes = (excess + k)[:, None]
     chosen = alive[sizes.cumsum(axis=0) - sizes + np.minimum(np.arange(k), sizes - 1)]  # (segments, k)
     means = cells.means(chosen.ravel())[0].reshape(*chosen.shape, -1)
-    usable = data.metric.has_center(data.xp, means)
-    if not usable.all():
+    if data.metric.spherical and not (usable := data.metric.has_center(data.xp, means)).all():
         means = data.xp.where(usable[..., None], means, data.centers_at(candidates.take(chosen)))
     return data.as_centers(means)
 
 
-def _oversample(data: Dataset, k: int, streams: list[np.random.Generator]) -> tuple[np.ndarray, Array]:
+def _oversample(data: Dataset, batch: int, generators: Generators) -> tuple[np.ndarray, Array]:
     """The candidates' positions as (segments, count), and each row's nearest candidate as a flat label."""
     xp = data.xp
-    batch = max(min(LEAST_BATCH, BATCH_VALUES // data.row_width), -(-k // 2))
-    costs, nearest = data.full(1.0), data.full(0, np.int32)
+    # One draw from each generator, so that a segment's seeds do not depend on the segments beside it.
+    streams = [np.random.default_rng(each.randint(2**31 - 1)) for each in generators]
     drawn: list[np.ndarray] = []
+
+    def offer(positions: np.ndarray) -> tuple[Array, Array]:
+        """Each row's cost at the nearest of these candidates, and which of its segment's that is."""
+        drawn.append(positions)
+        centers = data.centers_at(positions)
+        labels = data.nearest(centers)
+        return data.costs(centers, labels), labels % batch if data.n_segments > 1 else labels
+
+    costs, nearest = offer(rows_by_weight(data, np.stack([stream.random(batch) for stream in streams])))
     active, before = np.ones(data.n_segments, bool), np.zeros(data.n_segments)
     while len(drawn) < MAX_ROUNDS:
         totals = data.weighted_sums(costs)
@@ -94,26 +113,13 @@ def _oversample(data: Dataset, k: int, streams: list[np.random.Generator]) -> tu
         if not active.any():
             break
         pool = rows_by_cost(data, costs, totals, np.stack([stream.random(POOL * batch) for stream in streams]))
-        positions = pool[:, :batch]
-        if drawn:  # A segment that has finished repeats a candidate, which then takes no row.
-            picked = _pick(pool, data.to_host(costs[xp.asarray(pool)]), batch)
-            positions = np.where(active[:, None], picked, drawn[0][:, :1])
-        centers = data.centers_at(positions)
-        labels = data.nearest(centers)
-        offered = data.costs(centers, labels)
-        labels = labels % batch if data.n_segments > 1 else labels
-        if drawn:
-            # A later round has higher numbers, so a maximum chooses, which is several times quicker than `where`.
-            labels += len(drawn) * batch
-            labels *= offered < costs
-            xp.maximum(nearest, labels, out=nearest)
-            xp.minimum(costs, offered, out=costs)
-        else:
-            costs, nearest = offered, labels
-        del labels, offered  # makes room for the next assignment
-        drawn.append(positions)
+        picked = _pick(pool, data.to_host(costs[xp.asarray(pool)]), batch)
+        first_label = len(drawn) * batch
+        # A segment that has finished repeats a candidate, which then takes no row.
+        keep_nearer(data, *offer(np.where(active[:, None], picked, drawn[0][:, :1])), first_label, costs, nearest)
         before = totals
-    nearest += data.by_row(xp.arange(data.n_segments, dtype=np.int32) * (len(drawn) * batch))
+    if data.n_segments > 1:
+        nearest += data.by_row(xp.arange(data.n_segments, dtype=np.int32) * (len(drawn) * batch))
     return np.concatenate(drawn, axis=1), nearest
 
 

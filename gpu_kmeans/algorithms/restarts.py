@@ -68,16 +68,19 @@ class SegmentRestartState(NamedTuple):
 
 
 class Batch(NamedTuple):
-    size: int
+    """What a fit decided at its start, and keeps to when it resumes with other memory or under another release."""
+
+    size: int  # of runs that go side by side
+    host_breathing: bool = False  # whether `small_breathing.py` may be used
 
 
 class Seeds(NamedTuple):
     centers: Array
 
 
-def best_run(data: Dataset, plan: Restarts, generator: np.random.RandomState) -> Run:
+def best_run(data: Dataset, plan: Restarts, generator: np.random.RandomState, batch: Batch | None = None) -> Run:
     """The best run on one segment. A later run wins only with a lower SSE and another partition."""
-    batches = _batches(data, plan)
+    batches = _batches(data, plan, batch)
     stage = data.progress.stage("restarts", RestartState)
     n_done, best = stage.start(RestartState(0, None))
     if best is not None:
@@ -119,13 +122,15 @@ def best_runs(data: Dataset, plan: Restarts, generators_of: Callable[[int], Gene
     return best
 
 
-def _batches(data: Dataset, plan: Restarts) -> list[range]:
-    """The runs that go side by side."""
-    n_runs = plan.n_runs
+def batch_size(data: Dataset, plan: Restarts) -> int:
     room = 0 if data.distributed or plan.refine is not lloyd else min(BATCH_VALUES, data.spare_bytes / 64)
-    size = max(1, int(room // assignment_work(data.n_rows, data.n_features, 1)))
-    size = data.progress.once("batch", Batch, lambda: Batch(size)).size  # a fit may resume with other memory
-    return [range(done, min(done + size, n_runs)) for done in range(0, n_runs, size)]
+    return max(1, int(room // assignment_work(data.n_rows, data.n_features, 1)))
+
+
+def _batches(data: Dataset, plan: Restarts, batch: Batch | None = None) -> list[range]:
+    """The runs that go side by side."""
+    size = (batch or data.progress.once("batch", Batch, lambda: Batch(batch_size(data, plan)))).size
+    return [range(done, min(done + size, plan.n_runs)) for done in range(0, plan.n_runs, size)]
 
 
 def _seed_and_refine(data: Dataset, plan: Restarts, generators: Generators, stage_name: str) -> Clustering:

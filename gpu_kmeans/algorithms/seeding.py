@@ -1,21 +1,30 @@
 """Starting centres. Each method seeds every segment, drawing from that segment's own generator."""
 
-import math
-
 import numpy as np
 
 from gpu_kmeans.algorithms.bisecting import bisecting_seeds
-from gpu_kmeans.algorithms.kmeans_parallel import kmeans_parallel
+from gpu_kmeans.algorithms.kmeans_parallel import ROUNDS, cell_means, kmeans_parallel, round_size
 from gpu_kmeans.algorithms.restarts import Seeding
-from gpu_kmeans.backends.block import Array
+from gpu_kmeans.algorithms.small_breathing import (
+    Effort,
+    Points,
+    breathe_on_points,
+    brief_effort,
+    can_breathe_on_host,
+    distinct_points,
+    rows_breathe_on_host,
+)
+from gpu_kmeans.backends.block import Array, runs_of
+from gpu_kmeans.backends.cpu.small_problems import small_problems
+from gpu_kmeans.backends.seed_distances import usual_trials
 from gpu_kmeans.backends.work import assignment_work
+from gpu_kmeans.datasets.few_rows import MANY_ROWS, has_few_rows, rows_on_host, sort_keys
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset, Generators
 from gpu_kmeans.datasets.sampling import distinct_rows
 
 # Up to this `assignment_work`, with 8 more clusters for a run's overhead, ten runs take milliseconds.
 SMALL_JOB = 1 << 20
-MANY_ROWS = 10_000  # never a small job, even with one column and two clusters
 # k-means++ makes a pass for each centre. On the CPU, over six sets of 2 to 200 columns and ten seeds, a whole fit from
 # k-means|| took 1.03 times as long at 8 centres and 0.89 times at 12, and its SSE was mostly lower.
 FEW_CLUSTERS = 10
@@ -28,8 +37,10 @@ def plusplus_positions(data: Dataset, k: int, generators: Generators, n_trials: 
 
     For each centre, of a few rows drawn in proportion to their cost, take the one that lowers the total most.
     """
-    n_trials = n_trials or 2 + int(math.log(k))
+    n_trials = n_trials or usual_trials(k)
     draws = np.stack([generator.random_sample(1 + (k - 1) * n_trials) for generator in generators])
+    if _has_few_dense_rows(data):
+        return _plusplus_on_few_rows(data, k, draws, n_trials)
     seed_distances = data.seed_distances()
     chosen = np.empty((data.n_segments, k), np.int64)
     for center, fractions in enumerate(np.split(draws, np.arange(1, draws.shape[1], n_trials), axis=1)):
@@ -41,6 +52,24 @@ def plusplus_positions(data: Dataset, k: int, generators: Generators, n_trials: 
         seed_distances.keep(winners)
         chosen[:, center] = candidates[np.arange(data.n_segments), winners]
     return chosen
+
+
+def _has_few_dense_rows(data: Dataset) -> bool:
+    """Whether they are on the host, in segments of one size."""
+    is_plain = data.xp is np and data.metric.is_builtin and data.row_width >= data.n_features
+    return is_plain and has_few_rows(data) and data.n_rows == data.sizes.max() * data.n_segments
+
+
+def _plusplus_on_few_rows(data: Dataset, k: int, draws: np.ndarray, n_trials: int) -> np.ndarray:
+    """The same draws, with all the steps of a segment in one call."""
+    size, width = int(data.sizes[0]), data.n_features
+    chosen = []
+    for run in runs_of(data.n_segments, data.chunk_rows(32 * size * (width + 1))):
+        rows, weights = rows_on_host(data, slice(run.start * size, run.stop * size))
+        work = assignment_work(len(rows), width, k * n_trials)
+        problems = small_problems(rows.reshape(-1, size, width), weights.reshape(-1, size), work)
+        chosen.append(problems.plusplus(draws[run], k, n_trials))
+    return np.concatenate(chosen) + data.offsets[:-1, None]
 
 
 def plusplus(data: Dataset, k: int, generators: Generators) -> Array:
@@ -78,8 +107,44 @@ def auto(data: Dataset, k: int, generators: Generators) -> Array:
         return plusplus(data, k, generators)
     # Drawn and numbered in sorted order, seeds ignore the order of the rows, and a weight of 2 acts like two rows.
     assert isinstance(data, LocalDataset)  # a distributed job is never small
-    ordered = data.select(data.sorted_order(), data.sizes)
+    keys = sort_keys(rows_on_host(data, slice(0, data.n_rows))[0])
+    ordered = data.select(np.lexsort((keys, np.arange(data.n_segments).repeat(data.sizes))), data.sizes)
     return ordered.centers_at(np.sort(plusplus_positions(ordered, k, generators), axis=1))
+
+
+def _fine_round_size(data: Dataset, k: int) -> int:
+    """Twice the usual, so that few cells straddle two clusters. On a3 twice over, 30 runs in 30 found all, not 25."""
+    return round_size(data, 2 * k)
+
+
+def has_breathing_seeds(data: Dataset, k: int) -> bool:
+    if rows_breathe_on_host(data, k):
+        return True
+    return _has_room_for_candidates(data, 2 * k) and can_breathe_on_host(data, ROUNDS * _fine_round_size(data, k), k)
+
+
+def points_for_breathing(data: Dataset, k: int, generator: np.random.RandomState, least_cells: int = 0) -> Points:
+    """One segment's rows if they are few, else the cells of k-means||. They serve for up to k centres."""
+    if rows_breathe_on_host(data, k):
+        return distinct_points(data)
+    batch = _fine_round_size(data, k)
+    if can_breathe_on_host(data, least_cells, k) and _has_room_for_candidates(data, least_cells // 2):
+        batch = max(batch, least_cells // ROUNDS)
+    return cell_means(data, batch, generator)
+
+
+def seeds_from_points(data: Dataset, points: Points, k: int, effort: Effort, generator: np.random.RandomState) -> Array:
+    means = data.xp.asarray(breathe_on_points(points, k, effort, generator)[None])
+    if data.metric.spherical and not (usable := data.metric.has_center(data.xp, means)).all():
+        means = data.xp.where(usable[..., None], means, random_rows(data, k, [generator]))
+    return data.as_centers(means)
+
+
+def breathing_seeds(data: Dataset, k: int, generators: Generators) -> Array:
+    """For one segment that `has_breathing_seeds`: the best of a few breaths on the host."""
+    (generator,) = generators
+    points = points_for_breathing(data, k, generator)
+    return seeds_from_points(data, points, k, brief_effort(points, k), generator)
 
 
 SEEDINGS: dict[str, Seeding] = {

@@ -124,6 +124,15 @@ class TrialDistances(Protocol):
         """
 
 
+class CostSampler(Protocol):
+    """The steps over all rows in a round of k-means||. Their array code is in `datasets/sampling.py`."""
+
+    def keep_nearer(self, offered: Array, labels: Array, first_label: int, costs: Array, nearest: Array) -> None: ...
+
+    def rows_by_cost(self, costs: Array, totals: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+        """No total is 0."""
+
+
 class Backend(Protocol):
     """The operations that read rows. Each takes one resident block, and measures by that block's `Metric`."""
 
@@ -187,6 +196,9 @@ class Backend(Protocol):
 
     def span_sums(self, block: Block, values: Array) -> np.ndarray:
         """(lines, spans): the weighted sums of `values` (lines, rows) over each span, in a fixed order."""
+
+    def cost_sampler(self, block: Block) -> CostSampler | None:
+        """None leaves those steps to array code."""
 
     def magnitudes(self, block: Block) -> Magnitudes:
         """The range of the absolute values. The largest is NaN or infinite if any value is."""

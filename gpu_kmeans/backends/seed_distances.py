@@ -1,5 +1,6 @@
 """How far each row is from the centres chosen so far: the state behind k-means++."""
 
+import math
 from copy import copy
 from functools import cached_property
 from typing import Self
@@ -8,6 +9,19 @@ import numpy as np
 
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block
 from gpu_kmeans.backends.protocol import Backend, TrialDistances
+
+# A segment's units in all: 512 a row at the most rows, and room in int64 for 2**23 segments.
+COST_UNITS = 2.0**40
+
+
+def unit_targets(totals: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """The units that lie at (segments, draws) `fractions` of each segment's total."""
+    return np.minimum((fractions * totals[:, None]).astype(np.int64), totals[:, None] - 1)
+
+
+def usual_trials(k: int) -> int:
+    """The rows that greedy k-means++ tries for each centre, as in scikit-learn."""
+    return 2 + int(math.log(k))
 
 
 class SeedDistances:

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.protocol import CostSampler
+from gpu_kmeans.backends.seed_distances import COST_UNITS
+from gpu_kmeans.backends.seed_distances import unit_targets as unit_targets
+from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.protocol import Dataset, Generators
 
-# A segment's units in all: 512 a row at the most rows, and room in int64 for 2**23 segments.
-COST_UNITS = 2.0**40
 # Weights are rounded up, so that every row that has any can be drawn.
 WEIGHT_UNITS = 2.0**36
 
@@ -21,11 +23,34 @@ def rows_by_cost(data: Dataset, costs: Array, totals: np.ndarray, fractions: np.
 
     `totals` holds each segment's sum of those products. Where it is 0, the first row is drawn.
     """
+    totals = np.where(totals > 0, totals, 1.0)
+    if sampler := _cost_sampler(data):
+        return sampler.rows_by_cost(costs, totals, fractions)
     units = costs * data.row_weights() if data.weighted else costs
-    units = units / data.by_row(data.xp.asarray(np.where(totals > 0, totals, 1.0)))
+    units = units / data.by_row(data.xp.asarray(totals))
     units *= COST_UNITS
     units = units.astype(np.int64)  # frees the floats before the running sum is made
     return data.rows_by_units(units, fractions)
+
+
+def keep_nearer(data: Dataset, offered: Array, labels: Array, first_label: int, costs: Array, nearest: Array) -> None:
+    """Where `offered` is below `costs`, it replaces that, and `first_label + labels` replaces `nearest`.
+
+    `first_label` must exceed all of `nearest`. `labels` may be overwritten.
+    """
+    if sampler := _cost_sampler(data):
+        sampler.keep_nearer(offered, labels, first_label, costs, nearest)
+        return
+    # The new labels are the higher ones, so a maximum chooses, which is several times quicker than `where`.
+    labels += first_label
+    labels *= offered < costs
+    data.xp.maximum(nearest, labels, out=nearest)
+    data.xp.minimum(costs, offered, out=costs)
+
+
+def _cost_sampler(data: Dataset) -> CostSampler | None:
+    assert isinstance(data, BaseDataset)
+    return None if data.distributed else data.backend.cost_sampler(data.block)
 
 
 def rows_by_weight(data: Dataset, fractions: np.ndarray) -> np.ndarray:
@@ -67,11 +92,6 @@ def running_units(data: Dataset, units: Array) -> tuple[Array, np.ndarray]:
     running = units.cumsum()
     ends = data.to_host(running[data.xp.asarray(data.offsets[1:] - 1)])
     return running, np.diff(ends, prepend=0)
-
-
-def unit_targets(totals: np.ndarray, fractions: np.ndarray) -> np.ndarray:
-    """The units that lie at (segments, draws) `fractions` of each segment's total."""
-    return np.minimum((fractions * totals[:, None]).astype(np.int64), totals[:, None] - 1)
 
 
 def rows_at_units(data: Dataset, running: Array, totals: np.ndarray, targets: np.ndarray) -> np.ndarray:

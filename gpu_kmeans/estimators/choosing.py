@@ -1,5 +1,6 @@
 """`choose_k`: cluster at several k, score each, and say whether one stands out."""
 
+import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -9,12 +10,10 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 
-from gpu_kmeans.algorithms.breathing import breathe
-from gpu_kmeans.algorithms.choosing import Scores, best_candidate, score_ks, suggest
+from gpu_kmeans.algorithms.choosing import Scores, best_candidate, score_ks, solver, suggest
 from gpu_kmeans.algorithms.lloyd import Stopping
-from gpu_kmeans.algorithms.restarts import Restarts, best_run
+from gpu_kmeans.algorithms.restarts import Restarts
 from gpu_kmeans.algorithms.seeding import SEEDINGS
-from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.score_sample import ScoreSample
 from gpu_kmeans.estimators.base import POSITIVE_INTEGER, BaseKMeans
 from gpu_kmeans.inputs.checks import check_rows, opened
@@ -27,8 +26,8 @@ _SHARED = ("max_iter", "tol", "device", "memory_limit", "verbose", "random_state
 _COLUMNS = {
     "sse": ("SSE", ".6g"),
     "silhouette": ("Silhouette", ".3f"),
-    "calinski_harabasz": ("Calinski-Harabasz", ".6g"),
-    "davies_bouldin": ("Davies-Bouldin", ".3f"),
+    "calinski_harabasz": ("Calinski-H.", ".6g"),
+    "davies_bouldin": ("Davies-B.", ".3f"),
     "elbow": ("Elbow", ".1f"),
     "border": ("Border", ".2f"),
 }
@@ -75,7 +74,7 @@ class KChoice(Scores):
     def verdict(self) -> str:
         """The conclusion in words."""
         if self.suggested is None:
-            return "No k stands out: none of those tried has both an elbow in the SSE and sparse borders."
+            return f"No k stands out: the rows do not fall into clearly separate groups. The closest is {self.best}."
         others = [str(k) for k in self.ks[self.distinct] if k != self.suggested]
         also = f" Clusters are also distinct at k = {', '.join(others)}." if others else ""
         return f"Suggested k: {self.suggested}.{also}"
@@ -104,9 +103,10 @@ class KChoice(Scores):
                 [heading, *("-" if np.isnan(value) else f"{value:{style}}" for value in getattr(self, name))]
             )
         aligned = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
-        marks = ["", *("  <- suggested" if k == self.suggested else "" for k in self.ks)]
+        mark = "  <- closest" if self.suggested is None else "  <- suggested"
+        marks = ["", *(mark if k == self.best else "" for k in self.ks)]
         lines = ["  ".join(cells) + mark for *cells, mark in zip(*aligned, marks, strict=True)]
-        return "\n".join([*lines, "", self.verdict])
+        return "\n".join([*lines, "", *textwrap.wrap(self.verdict, 80)])
 
 
 @validate_params(
@@ -195,13 +195,8 @@ def choose_k(
             sample_size = int(np.clip(SAMPLE_ROWS_PER_CLUSTER * asked[-1], SAMPLE_ROWS, MAX_SAMPLE_ROWS))
         stop = Stopping(max_iter, tol and tol * float(data.tolerance_scale()[0]))
 
-        def solve(k: int) -> tuple[Array, Array]:
-            best = best_run(data, Restarts(k, SEEDINGS["auto"], n_init, stop, on_step), generator)
-            if algorithm == "breathing":
-                # Retries double the time, and changed no suggestion on the sets of `python -m benchmarks choosing`.
-                best = breathe(data, best, stop, tol, generator, on_step, retries=False)
-            return best.centers[None], best.labels
-
+        plan = Restarts(asked[-1], SEEDINGS["auto"], n_init, stop, on_step)
+        solve = solver(data, plan, generator, breathes=algorithm == "breathing", tol=tol)
         sample = ScoreSample(data, int(sample_size), generator)
         scores = score_ks(data, asked, solve, sample)
     return KChoice(**vars(scores), suggested=suggest(scores), sample_size=sample.size, device=data.device_name)

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import validate_data
 
-from gpu_kmeans.algorithms.breathing import breathe
 from gpu_kmeans.algorithms.empty_clusters import used_clusters_first
+from gpu_kmeans.algorithms.fitting import fit_kmeans
 from gpu_kmeans.algorithms.lloyd import Stopping
-from gpu_kmeans.algorithms.restarts import Restarts, best_run
+from gpu_kmeans.algorithms.restarts import Restarts
 from gpu_kmeans.algorithms.seeding import is_small
 from gpu_kmeans.algorithms.shortlist import shortlist_lloyd
 from gpu_kmeans.algorithms.two_levels import two_levels
@@ -47,14 +47,15 @@ class KMeans(BaseKMeans):
 
         - "k-means++": greedy k-means++, with scikit-learn's draws.
         - "k-means||": a seeding of like quality in a few passes.
-        - "auto": "k-means++" for small jobs and few clusters, else "k-means||".
+        - "auto": with `n_init="auto"`, the result of a brief breathing on the rows, or on a few hundred means of
+          them. Otherwise, or if that would take long, "k-means++" for small jobs and few clusters, else "k-means||".
         - "bisecting": the leaves of a bisecting fit.
         - "random": distinct rows.
         - "uniform": points within each column's range.
         - An array of shape (n_clusters, n_features), or a function `init(X, n_clusters, random_state)` that gives one.
     n_init : int or "auto", default="auto"
-        Seeded runs, of which the best is kept. "auto" is 10 for small jobs and for "random", "uniform" and a
-        callable, else 1.
+        Seeded runs, of which the best is kept. "auto" is 1 after seeds from breathing. Otherwise it is 10 for small
+        jobs and for "random", "uniform" and a callable, else 1.
     max_iter : int, default=300
         The most iterations of a run.
     tol : float, default=1e-4
@@ -212,7 +213,8 @@ class KMeans(BaseKMeans):
             refuse_direction(int(nonzero.argmin()), "centers", all_zeros=True)
         if parameters.setdefault("n_clusters", len(points)) != len(points):
             raise ValueError(f"n_clusters is {parameters['n_clusters']}, but there are {len(points)} centres.")
-        model = cls(**{"init": points.copy()} | parameters)
+        parameters.setdefault("init", points.copy())
+        model = cls(**parameters)
         model._validate_params()
         validate_data(model, points if column_names(centers) is None else centers, skip_check_array=True)
         model.cluster_centers_ = points
@@ -229,10 +231,9 @@ class KMeans(BaseKMeans):
             if self.algorithm == "shortlist":
                 seed = two_levels if isinstance(self.init, str) and self.init == "auto" else seed
                 plan = plan._replace(seeding=seed, refine=partial(shortlist_lloyd, tol=self.tol))
-            best = best_run(data, plan, generator)
             cheap = not data.distributed and breathes_by_default(data.n_rows, data.n_features, k)
-            if self.algorithm == "breathing" or (self.algorithm == "auto" and cheap):
-                best = breathe(data, best, stop, self.tol, generator, on_step)
+            breathes = self.algorithm == "breathing" or (self.algorithm == "auto" and cheap)
+            best = fit_kmeans(data, plan, generator, auto_runs=self.n_init == "auto", breathes=breathes, tol=self.tol)
             centers, labels, _ = used_clusters_first(data, best.centers, best.labels)
             self._keep(data, rows, centers, labels, best.sse)
             self.history_ = best.history

@@ -17,6 +17,12 @@ from tests.algorithms.test_seeding import array_code, dataset
 from tests.oracle import assert_centers_are_means, assert_exact, blobs, col, groups, squared_distances
 
 
+@pytest.fixture(autouse=True, params=["on the host", "on the dataset"])
+def where_it_breathes(request, monkeypatch):
+    if request.param == "on the dataset":
+        monkeypatch.setattr("gpu_kmeans.algorithms.small_breathing.MOST_WORK", 0)
+
+
 def fit(X, k, weights=None, **options):
     options = {"algorithm": "breathing", "n_init": 1, "random_state": 0, "device": "cpu", **options}
     return KMeans(k, **options).fit(X, sample_weight=weights)

@@ -9,7 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 from benchmarks.workloads import Workload, distant_clusters, share_found
 from gpu_kmeans import KMeans
 from gpu_kmeans.algorithms.neighbors import nearest_others
-from gpu_kmeans.algorithms.seeding import FEW_CLUSTERS, MANY_ROWS, SEEDINGS
+from gpu_kmeans.algorithms.seeding import FEW_CLUSTERS, SEEDINGS
+from gpu_kmeans.datasets.few_rows import MANY_ROWS
 from gpu_kmeans.datasets.sampling import rows_by_cost
 from gpu_kmeans.inputs.checks import check_rows, opened
 from tests import fake_cupy
@@ -155,12 +156,12 @@ def test_the_result_ignores_scale_and_memory_limit():
 @pytest.mark.parametrize(("k", "init"), [(FEW_CLUSTERS, "k-means++"), (FEW_CLUSTERS + 1, "k-means||")])
 def test_auto_changes_with_the_number_of_clusters(k, init):
     X = blobs(5000, 4, 10)
-    assert_array_equal(fit(X, k, init="auto", n_init="auto").labels_, fit(X, k, init=init).labels_)
+    assert_array_equal(fit(X, k, init="auto").labels_, fit(X, k, init=init).labels_)
 
 
 def test_many_rows_are_seeded_once_however_short():
     X, generators = blobs(MANY_ROWS, 1, 2), [np.random.RandomState(0) for _ in range(2)]
-    fit(X, 2, init="auto", n_init="auto", random_state=generators[0])
+    fit(X, 2, init="k-means++", n_init="auto", random_state=generators[0])
     fit(X, 2, init="k-means++", random_state=generators[1])
     assert generators[0].random_sample() == generators[1].random_sample()
 

@@ -43,8 +43,9 @@ def assert_same_fit(model, X, weights=None, **cluster):
 
 @pytest.fixture
 def never_small(monkeypatch):
-    """Small resident jobs are seeded in sorted order, which distributed ones never are."""
+    """Small resident jobs are seeded in sorted order and breathe on the host, which distributed ones never do."""
     monkeypatch.setattr("gpu_kmeans.algorithms.seeding.SMALL_JOB", 0)
+    monkeypatch.setattr("gpu_kmeans.datasets.few_rows.MANY_ROWS", 0)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, np.int8, np.int64])

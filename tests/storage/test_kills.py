@@ -75,7 +75,7 @@ def fit_saving_often(pipe, model, paths, n_saves):
     "model",
     [
         KMeans(8, n_init=2, max_iter=4, memory_limit=250_000),
-        KMeans(4, n_init=1, algorithm="breathing", tol=0.01, max_iter=3),
+        KMeans(4, n_init=1, algorithm="breathing", metric="cosine", tol=0.01, max_iter=3),
         BisectingKMeans(4, n_init=2, max_iter=3, memory_limit=250_000),
     ],
     ids=["streamed", "breathing", "bisecting"],

@@ -30,7 +30,8 @@ MODELS = {
     "bisecting seeds": KMeans(6, n_init=2, init="bisecting"),
     "empty clusters": KMeans(4, init=np.array([[0, 0, 0], [1, 1, 1], [90, 0, 0], [0, 90, 0]])),
     "metric": KMeans(4, n_init=2, metric=manhattan, max_iter=8),
-    "breathing": KMeans(3, n_init=1, algorithm="breathing", tol=0.01, max_iter=3),
+    "breathing": KMeans(3, n_init=1, algorithm="breathing", metric="cosine", tol=0.01, max_iter=3),
+    "breathing on the host": KMeans(5, algorithm="breathing"),
     "bisecting": BisectingKMeans(7),
     "best gain": BisectingKMeans(5, n_init=3, init="k-means++", bisecting_strategy="best_gain"),
 }

@@ -20,7 +20,7 @@ from gpu_kmeans.backends.arrays.shortlist import ShortlistAssigner
 from gpu_kmeans.backends.batch_steps import BatchSteps, LazyShiftScale
 from gpu_kmeans.backends.block import Array, Block, Chunk, Positions
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
-from gpu_kmeans.backends.protocol import RTOL, Assigner, ClusterSums, Device, TrialDistances
+from gpu_kmeans.backends.protocol import RTOL, Assigner, ClusterSums, CostSampler, Device, TrialDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.backends.splits import Splits
 
@@ -120,6 +120,9 @@ class ArrayBackend:
 
     def span_sums(self, block: Block, values: Array) -> np.ndarray:
         return span_sums(self.device, block, values)
+
+    def cost_sampler(self, block: Block) -> CostSampler | None:
+        return None
 
     def magnitudes(self, block: Block) -> Magnitudes:
         xp = block.xp

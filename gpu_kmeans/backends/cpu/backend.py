@@ -14,11 +14,12 @@ from gpu_kmeans.backends.cpu.library import Library
 from gpu_kmeans.backends.cpu.minibatch import batch_steps
 from gpu_kmeans.backends.cpu.ranking import MAX_RANKS, KernelRanker, KernelShortlistAssigner
 from gpu_kmeans.backends.cpu.ranking_check import RANKING_KERNELS
+from gpu_kmeans.backends.cpu.sampling import cost_sampler
 from gpu_kmeans.backends.cpu.seed_distances import KernelTrialDistances
 from gpu_kmeans.backends.cpu.workspace import workspace_bytes
 from gpu_kmeans.backends.device import HOST, HostDevice
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
-from gpu_kmeans.backends.protocol import Assigner, ClusterSums, TrialDistances
+from gpu_kmeans.backends.protocol import Assigner, ClusterSums, CostSampler, TrialDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.backends.splits import Splits
 from gpu_kmeans.backends.work import assignment_work
@@ -71,6 +72,9 @@ class NumbaBackend(ArrayBackend):
         self, block: Block, fixed_point: FixedPointScale, seeds: np.ndarray, max_iter: int, cost_tol: np.ndarray
     ) -> Splits | None:
         return split_at_once(self.device, block, fixed_point, seeds, max_iter, cost_tol)
+
+    def cost_sampler(self, block: Block) -> CostSampler | None:
+        return cost_sampler(block, self.device.kernel_threads())
 
     def magnitudes(self, block: Block) -> Magnitudes:
         found = np.empty((len(block.span_table), 2))

@@ -19,7 +19,7 @@ class KernelTrialDistances:
 
     def __init__(self, device: HostDevice, library: Library, block: Block, shift_scale: ShiftScale) -> None:
         self.block, self.shift_scale = block, shift_scale
-        self._library, self._max_threads = library, device.n_threads()
+        self._library, self._max_threads = library, device.kernel_threads()
 
     def __call__(self, candidates: np.ndarray, closest: np.ndarray | None, out: np.ndarray) -> None:
         block, n_trials = self.block, candidates.shape[1]
