@@ -64,7 +64,7 @@ def _parse(content: bytes, known: list[pa.Field]) -> pa.Table:
         return pyarrow.json.read_json(pa.BufferReader(content), reading, parsing)
     except pa.ArrowException as error:
         raise ValueError(
-            f"it is not JSON Lines, with an object on each line and one type under each key "
+            f"it is not JSON Lines, with an object on each line, one type under each key, and null for NaN "
             f"({quoted(str(error), 120)}): mend it, or {_CURE}"
         ) from error
 

@@ -50,7 +50,8 @@ def test_sheets_as_people_lay_them_out(tmp_path, rows):
 
 
 def test_choosing_a_sheet(tmp_path, saved):
-    path = workbook(tmp_path, Notes=[["about"], ["this"]], Sales=ROWS)
+    assert_array_equal(matrix_of(workbook(tmp_path, Notes=[["about"], ["this"]], Sales=ROWS)), VALUES)
+    path = workbook(tmp_path, Notes=[["year", "2024"]], Sales=ROWS)
     for chosen in (read_table(path, sheet="sales"), as_table(path, sheet=3), read_table(f"{path}:Sales")):
         assert_array_equal(matrix_of(chosen), VALUES)
     with pytest.raises(ValueError, match="'Notes', 'Sales': pick one with --sheet"):

@@ -15,7 +15,7 @@ import python_calamine
 from gpu_kmeans.files.paths import FilePath
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.table import INDEX, NoRowsError, some_names
-from gpu_kmeans.tables.text.delimiter import Record, Split
+from gpu_kmeans.tables.text.delimiter import Record, Split, holds_numbers
 from gpu_kmeans.tables.text.header import Layout, find_layout, preview
 from gpu_kmeans.tables.text.options import TextOptions
 from gpu_kmeans.tables.totals import settle_totals
@@ -31,7 +31,7 @@ class SheetTable(ArrowTable):
 
 
 def read_sheet(path: FilePath, sheet: str | int | None, options: TextOptions) -> SheetTable:
-    """The sheet of this name or position from 1, or else the only visible one that has cells."""
+    """The sheet of this name or position from 1, or else the only visible one that has numbers."""
     rows = _read_rows(path, sheet)
     layout = _find_layout(rows, options)
     body = [row for row in rows[layout.first_line :] if not _is_empty(row)]
@@ -84,9 +84,14 @@ def _only_sheet(book: python_calamine.CalamineWorkbook) -> python_calamine.Calam
     filled = [sheet for sheet in visible if sheet.height]
     if not filled:
         raise NoRowsError
-    if len(filled) > 1:
+    tables = filled if len(filled) == 1 else list(filter(_has_numbers, filled))  # the others are notes
+    if len(tables) != 1:
         raise ValueError(f"it has the sheets {some_names([sheet.name for sheet in filled])}: pick one with --sheet")
-    return filled[0]
+    return tables[0]
+
+
+def _has_numbers(sheet: python_calamine.CalamineSheet) -> bool:
+    return any(holds_numbers(str(cell)) for row in sheet.iter_rows() for cell in row)
 
 
 def _sheet_name(names: Sequence[str], wanted: str | int) -> str:
