@@ -1,6 +1,7 @@
 """Rows that pass through the backend's memory a window at a time. Their per-row values stay there."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,14 +9,17 @@ from typing import Any, Self
 import numpy as np
 
 from gpu_kmeans.backends.block import Array, Block, Positions, runs_of
+from gpu_kmeans.backends.cpu.backend import NumbaBackend
+from gpu_kmeans.backends.cpu.streamed import StreamedAssigner
 from gpu_kmeans.backends.fixed_point import Magnitudes
+from gpu_kmeans.backends.pieces import SingleThreadDevice
 from gpu_kmeans.backends.protocol import Assigner
 from gpu_kmeans.backends.seed_distances import SeedDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.part import Part, PartedLloydState, joined_magnitudes
 from gpu_kmeans.datasets.resuming import LabelCache, Pass
-from gpu_kmeans.datasets.windows import Windows, gathered
+from gpu_kmeans.datasets.windows import Windows, gathered, piece_of
 
 
 class StreamedDataset(LocalDataset):
@@ -34,6 +38,27 @@ class StreamedDataset(LocalDataset):
         for block, positions, segments in self._windows.sweep(active):
             yield Part(super()._of_block(block), segments), positions
 
+    def _piecewise_backend(self) -> NumbaBackend | None:
+        """The backend, if its threads can each read their own pieces: CPU kernels, on the source's rows in order."""
+        backend, block = self.backend, self.block
+        is_plain = block.index is None and block.n_segments == 1 and block.metric.is_builtin
+        return backend if is_plain and isinstance(backend, NumbaBackend) else None
+
+    def _for_each_part(self, work: Callable[[LocalDataset, Positions], None]) -> None:
+        """For a kernel's pass whose result does not depend on how rows are cut. Calls may come from several threads."""
+        backend = self._piecewise_backend()
+        if backend is None:
+            for part, positions in self.parts():
+                work(part.data, positions)
+            return
+        single = copy(backend)
+        single.device = SingleThreadDevice().within(self.spare_bytes)
+
+        def on_piece(thread: int, run: slice, rows: Array, is_cancelled: object) -> None:
+            work(LocalDataset(single, piece_of(self.block, run, rows), self.magnitudes, self.fixed_point), run)
+
+        self.block.values.map_pieces(on_piece, backend.device.kernel_threads(), 0, pause=bool)
+
     def _of_block(self, block: Block) -> LocalDataset:
         """Rows that fit one window are read once, and are then resident: a sample, or a few leaves of a tree."""
         if block.n_rows <= block.values.window_rows:
@@ -45,15 +70,26 @@ class StreamedDataset(LocalDataset):
 
     def nearest(self, centers: Array, shift_scale: ShiftScale | None = None) -> Array:
         data = self if shift_scale is None else self.with_shift_scale(shift_scale)
-        return _Relabeller(data).assign(centers, np.ones(self.n_segments, bool))
+        assigner = data.whole_assigner(centers.shape[1], reused=False) or _Relabeller(data)
+        return assigner.assign(centers, np.ones(self.n_segments, bool))
 
     def assigner(self, k: int) -> Assigner:
-        return _Relabeller(self)
+        return self.whole_assigner(k, reused=True) or _Relabeller(self)
+
+    def whole_assigner(self, k: int, *, reused: bool) -> StreamedAssigner | None:
+        """One that goes through all the rows by itself, and so can keep bounds for them."""
+        backend, block = self._piecewise_backend(), self.block
+        if backend is None or block.shortlists is not None or not backend.can_filter(block, k):
+            return None
+        return StreamedAssigner(backend.device, backend.library, block, self.shift_scale, k, reused=reused)
 
     def own_distances(self, centers: Array, labels: Array) -> Array:
         distances = self.xp.empty(self.n_rows)
-        for part, positions in self.parts():
-            distances[positions] = part.data.own_distances(centers, labels[positions])
+
+        def measure(rows: LocalDataset, positions: Positions) -> None:
+            distances[positions] = rows.own_distances(centers, labels[positions])
+
+        self._for_each_part(measure)
         return distances
 
     def pairwise(self, centers: Array, out: Array | None = None) -> Array:
@@ -105,7 +141,9 @@ class StreamedDataset(LocalDataset):
         return sums, squares
 
     def measure_magnitudes(self) -> Magnitudes:
-        return joined_magnitudes([part.data.measure_magnitudes() for part, _ in self.parts()])
+        found: list[Magnitudes] = []
+        self._for_each_part(lambda rows, _: found.append(rows.measure_magnitudes()))
+        return joined_magnitudes(found)
 
     def ranges_of_all_rows(self) -> tuple[np.ndarray, np.ndarray]:
         low = np.full((self.n_segments, self.n_features), np.inf)
@@ -168,25 +206,47 @@ class StreamedLloydState(PartedLloydState):
         super()._start()
         self._shift_scale = self._data.shift_scale  # its sample is read before any pass is under way
         self._cache = None if self._passes is None else LabelCache(self._data, self._passes, runs_ahead=False)
+        self._assigner = self._data.whole_assigner(self._k, reused=True)
+
+    def _release(self) -> None:
+        super()._release()
+        del self._assigner
 
     def assign(self, centers: Array, active: np.ndarray) -> None:
-        data, before = self._data, self._labels
+        data, changed = self._data, None
         if centers is self._centers:
             return
-        labels, changed = before, None
-        if before is None:
-            labels = data.xp.empty(data.n_rows, np.int32)
-        else:
+        if self._labels is not None:
             changed = active & data.to_host((centers != self._centers).any(axis=(1, 2)))
-        assert labels is not None
+        self._begin_pass(active)
+        if self._assigner and (changed is None or changed.all()) and not self._is_resumed(centers):
+            self._sweep(self._assigner, centers, active)
+        else:
+            self._assign_parts(centers, changed)
+        self._centers = centers
+
+    def _is_resumed(self, centers: Array) -> bool:
+        return self._cache is not None and self._cache.get(centers, slice(0, 1)) is not None
+
+    def _sweep(self, assigner: StreamedAssigner, centers: Array, active: np.ndarray) -> None:
+        if cache := self._cache:
+            labels = assigner.labels
+            assigner.launch.on_finished = lambda run: cache.put(run, labels[run])
+        self._sums.labels = self._labels
+        self._sums.assign_and_record(assigner, centers, active)
+        self._labels = self._sums.labels
+        self._add_moves(np.arange(1), *assigner.moves())
+
+    def _assign_parts(self, centers: Array, changed: np.ndarray | None) -> None:
+        data, before = self._data, self._labels
+        labels = data.xp.empty(data.n_rows, np.int32) if before is None else before
         pending = []
         for part, positions in data.parts(changed):
             sums = self._sums.over(part.data.block, None if before is None else before[positions])
             sums.record(self._label(part, positions, centers), centers, part.all_active)
             labels[positions] = sums.labels
             pending.append((part.segments, sums.moves()))
-        self._labels, self._centers = labels, centers
-        self._begin_pass(active)
+        self._labels = labels
         for segments, moves in pending:  # only now, so that a device is not waited for at every window
             self._add_moves(segments, *moves())
 

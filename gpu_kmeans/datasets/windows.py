@@ -1,17 +1,24 @@
 """Cuts a block whose rows are in a source into resident windows."""
 
-from collections.abc import Generator, Sequence
+import math
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Array, Block, Positions, runs_of
+from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, Positions, runs_of
+from gpu_kmeans.backends.pieces import PieceWork, map_pieces
 from gpu_kmeans.backends.protocol import Backend
 from gpu_kmeans.backends.staging import stream
 from gpu_kmeans.datasets.source import RowSource
+
+# What one thread reads at a time. Each piece costs Python calls, for which threads queue.
+MOST_PIECE_BYTES = 1 << 23
+BUFFER_WINDOWS = 6  # the most that all threads' pieces take
 
 
 class StreamedRows:
@@ -20,6 +27,8 @@ class StreamedRows:
     def __init__(self, backend: Backend, source: RowSource, window_rows: int, n_kept: int) -> None:
         self.backend, self.source, self.window_rows = backend, source, window_rows
         self.shape, self.dtype = source.shape, source.dtype
+        self.nbytes = source.nbytes
+        self.span_rows = min(SPAN_ROWS, window_rows)  # a window is a whole number of these
         self.runs = runs_of(len(source), window_rows)
         # Evenly spread, so that the others are read and uploaded while these are computed on.
         self._to_keep = {(2 * slot + 1) * len(self.runs) // (2 * n_kept) for slot in range(n_kept)}
@@ -40,6 +49,64 @@ class StreamedRows:
                 if number in self._to_keep and number not in self._kept:
                     self._kept[number] = rows.copy()
                 yield rows
+
+    def map_pieces(self, work: PieceWork, n_threads: int, start: int, pause: Callable[[], bool]) -> int:
+        """On the host, `work` on the rows from `start` until `pause` is true. Returns the first row that is left.
+
+        A piece is some whole spans, and `start` is 0 or an earlier result.
+        """
+        # Windows that are to stay resident are kept by the first sweep.
+        if self.source.sequential or len(self._kept) < len(self._to_keep):
+            return self._map_windows(work, n_threads, start, pause)
+        n_threads = min(n_threads, BUFFER_WINDOWS * self.window_rows // self.span_rows)
+        most = min(MOST_PIECE_BYTES // self.source.row_bytes, BUFFER_WINDOWS * self.window_rows // n_threads)
+        size = self._piece_rows(self.shape[0], n_threads, most)
+        array = self.source.in_place()  # a memmap
+        buffers = np.empty((n_threads if array is None else 0, size, self.shape[1]), self.dtype)
+
+        def fetch(thread: int, run: slice) -> np.ndarray:
+            number, first = divmod(run.start, self.window_rows)
+            if number in self._kept:
+                return self._kept[number][first : first + run.stop - run.start]
+            if array is not None:
+                return array[run]
+            rows = buffers[thread, : run.stop - run.start]
+            self.source.read_into(run.start, rows)
+            return rows
+
+        edges = {edge for number in self._kept for edge in (self.runs[number].start, self.runs[number].stop)}
+        stretches = pairwise(sorted({start, self.shape[0], *(edge for edge in edges if edge > start)}))
+        pieces = (piece for first, stop in stretches for piece in _pieces(first, stop, size))
+        map_pieces(work, pieces, fetch, n_threads, pause)
+        return next((piece.start for piece in pieces), self.shape[0])
+
+    def _map_windows(self, work: PieceWork, n_threads: int, start: int, pause: Callable[[], bool]) -> int:
+        """One thread reads ahead, and the others share the window before."""
+        size = self._piece_rows(self.window_rows, n_threads, MOST_PIECE_BYTES // self.source.row_bytes)
+        numbers = range(start // self.window_rows, len(self.runs))
+
+        def share(window: slice, rows: np.ndarray) -> None:
+            def fetch(thread: int, run: slice) -> np.ndarray:
+                return rows[run.start - window.start : run.stop - window.start]
+
+            map_pieces(work, _pieces(window.start, window.stop, size), fetch, n_threads, pause=bool)
+
+        with closing(self.sweep(numbers)) as arrivals:
+            for number, rows in zip(numbers, arrivals, strict=True):
+                share(self.runs[number], rows)
+                if pause():
+                    return self.runs[number].stop
+        return self.shape[0]
+
+    def _piece_rows(self, n_rows: int, n_threads: int, most: int) -> int:
+        """Whole spans, and no more than `most` rows if one fits, such that every thread gets as many pieces."""
+        n_spans, most_spans = math.ceil(n_rows / self.span_rows), max(1, most // self.span_rows)
+        n_pieces = n_threads * math.ceil(n_spans / (most_spans * n_threads))
+        return self.span_rows * math.ceil(n_spans / n_pieces)
+
+
+def _pieces(start: int, stop: int, size: int) -> Iterator[slice]:
+    return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
 
 
 class Window(NamedTuple):
@@ -104,6 +171,11 @@ def gathered(block: Block) -> Block:
     """A resident copy of a streamed block, read in one sweep."""
     sources = block.sources(block.xp.arange(block.n_rows))
     return _resident(block, block.values.take(sources, axis=0), sources, block.offsets, None)
+
+
+def piece_of(block: Block, run: slice, rows: Array) -> Block:
+    """A `run` of a block that has one segment and no index, as a resident block of these `rows`."""
+    return _resident(block, rows, run, np.array([0, len(rows)]), None)
 
 
 def _resident(block: Block, rows: Array, sources: Positions, offsets: np.ndarray, index: Array | None) -> Block:

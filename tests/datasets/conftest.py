@@ -20,6 +20,9 @@ class WatchedSource(ArraySource):
         self.reads.append((start, start + len(out)))
         super().read_into(start, out)
 
+    def in_place(self):
+        return None
+
     def rows_read(self):
         return sum(stop - start for start, stop in self.reads)
 

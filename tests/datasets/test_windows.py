@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, choose_k, fit_many
 from gpu_kmeans.backends import staging
@@ -132,13 +133,50 @@ def test_an_iteration_reads_once_what_is_not_resident(windows_of, kept):
     assert rows_read(5) - rows_read(2) == 3 * (1000 - 100 * kept)
 
 
+on_cpu_kernels = pytest.mark.parametrize("device", ["cpu-kernels"], indirect=True)
+
+
+@on_cpu_kernels
+@pytest.mark.parametrize(("rows", "kept", "sequential"), [(300, 0, False), (2048, 2, False), (2048, 1, True)])
+@pytest.mark.parametrize("form", ["plain", "weighted cosine", "far groups"])
+def test_threads_that_read_their_own_pieces_give_the_same_bits(device, windows_of, rows, kept, sequential, form):
+    X, weights, options = blobs(14_000, 24, 9, "f4", spread=3), None, {"n_clusters": 40, "max_iter": 6, "tol": 0}
+    if form == "weighted cosine":
+        weights, options["metric"] = np.arange(len(X)) % 3 / 2, "cosine"
+    if form == "far groups":  # which interrupt the first pass for a finer filter
+        X[::2] += 1e5
+    model, source = KMeans(init=X[:40], **options, memory_limit=windows_of(X, rows, kept)), WatchedSource(X)
+    source.sequential = sequential
+    streamed = clone(model).set_params(device=device).fit(source, sample_weight=weights)
+    resident = clone(model).set_params(device=device, memory_limit=None).fit(X, sample_weight=weights)
+    assert_array_equal(streamed.labels_, resident.labels_)
+    assert_array_equal(streamed.cluster_centers_, resident.cluster_centers_)
+    assert streamed.inertia_ == resident.inertia_
+    with running_on("numpy") as arrays:
+        assert model.set_params(device=arrays).fit(source, sample_weight=weights).history_ == streamed.history_
+
+
+@on_cpu_kernels
+def test_a_read_that_fails_in_an_iteration_ends_the_fit(device, windows_of):
+    class Failing(WatchedSource):
+        def read_into(self, start, out):
+            if self.rows_read() > 3 * len(self) and start > len(self) // 2:
+                raise OSError("the disk is gone")
+            super().read_into(start, out)
+
+    X = blobs(14_000, 24, 9, "f4", spread=3)
+    with pytest.raises(OSError, match="the disk is gone"):
+        KMeans(40, init=X[:40], tol=0, memory_limit=windows_of(X, 300), device=device).fit(Failing(X))
+
+
 def test_regrouped_rows_are_read_in_whole_windows(windows_of):
     X = np.random.default_rng(0).random((1000, 16))
     model, source = BisectingKMeans(8, random_state=0).fit(X), WatchedSource(X)
     assert_array_equal(model.set_params(memory_limit=windows_of(X, 100)).predict(source), model.labels_)
-    passes = len(source.reads) // 10
-    assert 2 <= passes <= 6  # the check for NaN, and one for each level of the tree
-    assert source.reads[: 10 * passes] == [(start, start + 100) for start in range(0, 1000, 100)] * passes
+    windows = [(start, stop) for start, stop in source.reads if stop - start >= 100]
+    assert all(start % 100 == stop % 100 == 0 for start, stop in windows)
+    assert sum(stop - start for start, stop in windows) in range(2000, 6001, 1000)  # the check, and each level
+    assert source.rows_read() <= 6000
 
 
 def test_a_failed_read_ends_the_fit_and_its_threads(device, windows_of):
