@@ -21,6 +21,7 @@ from benchmarks.timing import timed
 from benchmarks.workloads import Workload, write_shards
 from gpu_kmeans import KMeans, open_shards
 from gpu_kmeans.backends.block import runs_of
+from gpu_kmeans.backends.cpu.backend import NumbaBackend
 from gpu_kmeans.backends.select import import_cupy
 from gpu_kmeans.backends.staging import stream
 from gpu_kmeans.datasets import placement
@@ -31,8 +32,9 @@ GPU_WORKLOADS = [Workload("few", "mix", 20_000_000, 128, 1024), Workload("many",
 CPU_WORKLOADS = [Workload("few", "mix", 400_000, 128, 16), Workload("many", "mix", 400_000, 128, 256)]
 LEGEND = """
 No row is kept resident in the streamed fits. Times are for one iteration: a fit of several, less a fit of one. Files
-are in the page cache. Share: the slower of the two bounds over this time. The resident fit may skip rows that cannot
-have moved, and a streamed one does not. flash-kmeans reads the same array in ordinary host memory."""
+are in the page cache. Share: the slower of the two bounds over this time. On the CPU the resident bound scores
+every row, and the other fits skip rows that cannot have moved. On a GPU only the resident one skips any. flash-kmeans
+reads the same array in ordinary host memory."""
 
 
 class Capped(NamedTuple):
@@ -98,6 +100,13 @@ def _resident_seconds(xp: Any, X: Any, start: np.ndarray, iterations: int) -> fl
     return _iteration_seconds(xp, lambda most: _fit(X, start, most, "cpu" if xp is np else "cuda").n_iter_, iterations)
 
 
+def _unpruned_seconds(X: np.ndarray, start: np.ndarray, iterations: int) -> float:
+    """Resident on the CPU, with an assigner that keeps no bounds."""
+    assigner = NumbaBackend.assigner
+    with mock.patch.object(NumbaBackend, "assigner", lambda *given, reused: assigner(*given, reused=False)):
+        return _resident_seconds(np, X, start, iterations)
+
+
 def _streamed_seconds(xp: Any, X: Any, n_rows: int, start: np.ndarray, iterations: int) -> float:
     """Windows of the usual size, under a limit that leaves no room to keep any."""
     device, limit = "cpu" if xp is np else "cuda", 2 * placement.ROW_STATE_BYTES * n_rows
@@ -137,8 +146,11 @@ def _peer_seconds(xp: Any, X: np.ndarray, start: np.ndarray, iterations: int) ->
 def compare(workload: Workload, xp: Any, folder: Path, iterations: int) -> None:
     X = to_numpy(workload.generate(xp).astype(np.float16))
     start, paths = X[: workload.clusters].copy(), write_shards(folder, X)
-    compute, transfer = _resident_seconds(xp, xp.asarray(X), start, iterations), _transfer_seconds(xp, paths)
+    resident, transfer = _resident_seconds(xp, xp.asarray(X), start, iterations), _transfer_seconds(xp, paths)
+    compute = _unpruned_seconds(X, start, iterations) if xp is np else resident
     times = {"bound: resident": compute, f"bound: {'reading' if xp is np else 'upload'}": transfer}
+    if xp is np:
+        times["resident, with pruning"] = resident
     if xp is not np:
         times["streamed from a host array"] = _streamed_seconds(xp, X, len(X), start, iterations)
     times["streamed from .npy shards"] = _streamed_seconds(xp, paths, len(X), start, iterations)
@@ -172,7 +184,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks streaming", description=__doc__)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--rows", type=positive, help="default: 20 million on a GPU, else 400,000")
-    parser.add_argument("--iterations", type=positive, default=3)
+    parser.add_argument("--iterations", type=positive, default=10)
     parser.add_argument("--cap", type=int, default=600, metavar="MB", help="0 skips the capped fit")
     parser.add_argument("--folder", type=Path, help="where to put the temporary shards")
     options = parser.parse_args(arguments)
