@@ -59,7 +59,11 @@ def row_blocks(X: Any) -> tuple[list[Any], tuple[float, ...]]:
     if isinstance(X, da.Array):
         X = X.rechunk({1: -1}) if X.ndim == 2 else X
         return X.to_delayed().ravel().tolist(), X.chunks[0]
-    return X.to_delayed(optimize_graph=False), (np.nan,) * X.npartitions  # optimising may join partitions
+    # Simplifying tells the reader which columns are needed. Optimising would also join partitions, and a filter can
+    # leave some out, so that the labels would no longer line up with the table.
+    simplified = X.simplify()
+    X = simplified if simplified.npartitions == X.npartitions else X
+    return X.to_delayed(optimize_graph=False), (np.nan,) * X.npartitions
 
 
 class _CacheHolder:

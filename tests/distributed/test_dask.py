@@ -9,6 +9,7 @@ from contextlib import closing
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from sklearn.base import clone
 
@@ -82,6 +83,34 @@ def test_weights_from_parquet_files_that_dask_joins(tmp_path):
 
 
 @pytest.mark.usefixtures("client")
+def test_only_the_chosen_parquet_columns_are_read(tmp_path):
+    for number in range(2):
+        file = tmp_path / f"{number}.parquet"
+        FRAME[300 * number : 300 * number + 300].to_parquet(file, index=False)
+        start = pq.read_metadata(file).row_group(0).column(4).dictionary_page_offset
+        with file.open("r+b") as stream:  # so that reading the last column fails
+            stream.seek(start)
+            stream.write(b"\xff" * 64)
+    table, model = dd.read_parquet(tmp_path), KMeans(4, init=X[::150, :2], max_iter=2)
+    with pytest.raises(OSError, match="deserialize"):
+        table.compute()
+    ours = clone(model).fit(table[["a", "b"]], sample_weight=abs(table.c))
+    assert_same_model(ours, model.fit(FRAME[["a", "b"]], sample_weight=abs(FRAME.c)))
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize("filesystem", ["fsspec", "arrow"])
+def test_labels_line_up_with_a_filtered_parquet_table(tmp_path, filesystem):
+    dd.from_pandas(FRAME.assign(row=np.arange(600)), npartitions=6).to_parquet(tmp_path)
+    table, model = dd.read_parquet(tmp_path, filesystem=filesystem), KMeans(4, random_state=0).fit(FRAME)
+    table = table[table.row >= 250]
+    labels = model.predict(table[list("abcde")])
+    blocks, parts = dask.compute(labels.to_delayed().tolist(), table.to_delayed(optimize_graph=False))
+    assert [block.tolist() for block in blocks] == [model.labels_[part.row].tolist() for part in parts]
+    assert sum(map(len, blocks)) == 350
+
+
+@pytest.mark.usefixtures("client")
 def test_unknown_chunk_sizes_and_the_default_seeding():
     rows, kept = da.from_array(X, 200), X[:, 1] > -3
     lazy_kept = rows[:, 1] > -3
@@ -102,8 +131,8 @@ def test_bisecting_gives_the_in_memory_tree():
 @pytest.mark.parametrize("kind", [KMeans, BisectingKMeans, MiniBatchKMeans])
 def test_queries_are_lazy_and_give_the_in_memory_answers(kind):
     model, rows = kind(4, random_state=0).fit(X), da.from_array(X, CHUNKS)
-    expected = model.predict(X), *model.assign(X), model.transform(X)
-    lazy = model.predict(rows), *model.assign(rows), model.transform(rows)
+    expected = model.predict(X), *model.assign(X), model.transform(X), *model.nearest(X, 2)
+    lazy = model.predict(rows), *model.assign(rows), model.transform(rows), *model.nearest(rows, 2)
     score = model.score(rows, sample_weight=WEIGHTS)
     assert score == pytest.approx(model.score(X, sample_weight=WEIGHTS), rel=1e-12)
     model.fit(X + 1)  # which must not reach them
