@@ -22,7 +22,7 @@ class PortableModel:
         self.centers = host_centers(model.cluster_centers_, "cluster_centers_").copy()
         self._class = type(model)
         self._state = {name: value for name, value in vars(model).items() if name in _NEEDED}
-        self._state["device"] = device_name(model.device)
+        self.device = self._state["device"] = device_name(model.device)
 
     def rebuilt(self) -> Any:
         model = object.__new__(self._class)

@@ -21,7 +21,8 @@ from gpu_kmeans.distributed.cluster import WorkerCache
 # Of stored rows in one Python worker; with packed copies and per-row state it holds two or three times as much.
 CACHE_BYTES = 1 << 28
 
-_cached: OrderedDict[tuple[str, int], tuple[WorkerCache, int]] = OrderedDict()
+# By fit, partition and GPU: a block that lies on one card is of no use to a task that was given another.
+_cached: OrderedDict[tuple[str, int, int | None], tuple[WorkerCache, int]] = OrderedDict()
 
 
 def _local_folder() -> Path:
@@ -63,9 +64,9 @@ def abandon(fit: str) -> None:
 
 
 @contextmanager
-def cache_of(fit: str, number: int, n_bytes: int) -> Iterator[WorkerCache]:
+def cache_of(fit: str, number: int, gpu: int | None, n_bytes: int) -> Iterator[WorkerCache]:
     """The cache for a partition of `n_bytes`. Whatever fails to be shared is made again, so no such failure matters."""
-    cache = _cached.pop((fit, number), ({}, 0))[0]
+    cache = _cached.pop((fit, number, gpu), ({}, 0))[0]
     while _cached and n_bytes + sum(size for _, size in _cached.values()) > CACHE_BYTES:
         _cached.popitem(last=False)
     folder = _folder(fit, number)
@@ -76,7 +77,7 @@ def cache_of(fit: str, number: int, n_bytes: int) -> Iterator[WorkerCache]:
     with suppress(OSError):
         _share(cache, folder)
     if cache:
-        _cached[fit, number] = cache, n_bytes
+        _cached[fit, number, gpu] = cache, n_bytes
 
 
 def _share(cache: WorkerCache, folder: Path) -> None:

@@ -1,18 +1,16 @@
 """An RDD or a DataFrame's column as blocks, one for each partition, that Spark keeps on its executors."""
 
 import pickle
-import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
-from typing import Any
-from zipimport import zipimporter
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from pyspark import RDD, StorageLevel
+from pyspark import RDD, StorageLevel, TaskContext
 from pyspark.sql import DataFrame, functions, types
 
 from gpu_kmeans.backends.block import runs_of
@@ -20,9 +18,14 @@ from gpu_kmeans.datasets.errors import renumbered
 from gpu_kmeans.distributed.cluster import BlockStep, Cluster, WorkerCache, placed
 from gpu_kmeans.distributed.lazy import SOURCE
 from gpu_kmeans.distributed.spark_cache import abandon, cache_of, deposit, deposit_of, discard
+from gpu_kmeans.distributed.spark_gpu import task_gpu
 from gpu_kmeans.distributed.spark_vectors import from_column, from_vectors, stacked
+from gpu_kmeans.distributed.spark_worker import restore_worker, shorten_tasks
 
 BATCH_ROWS = 10_000  # as Spark's own Arrow batches
+
+Batch: TypeAlias = tuple[Any, Any] | ValueError
+"""The (rows, features) values of some rows and their weights or None, or else their refusal."""
 
 
 def batches(rows: Iterable[Any]) -> Iterator[list[Any]]:
@@ -53,70 +56,89 @@ def _type_of(data: DataFrame, name: str) -> types.DataType:
 
 
 class SparkCluster(Cluster):
-    """Rows are made into matrices once, and each partition's go to a file on its executor.
+    """Rows are made into a matrix once, and each partition's goes to a file on its executor.
 
     Steps then run on a cached RDD with one placeholder (a *ticket*) for each partition. Spark schedules them on that
     executor, and no row is copied from the JVM to Python. A step that runs elsewhere is repeated on Spark's own copy.
     """
 
-    def __init__(self, data: Any, features_col: str, weight_col: str | None, *, reused: bool = True) -> None:
+    def __init__(
+        self, data: Any, features_col: str, weight_col: str | None, *, device: str = "auto", reused: bool = True
+    ) -> None:
+        self._name, self._device, self._swept = uuid.uuid4().hex, device, False
+        self._tickets = self._copy = None
         if isinstance(data, DataFrame):
-            columns = [features_of(data, features_col).alias("features")]
-            if weight_col is not None:
-                if not isinstance(kind := _type_of(data, weight_col), types.NumericType):
-                    raise TypeError(f"Column {weight_col!r} holds {kind.simpleString()}, not weights.")
-                columns.append(_column(weight_col).cast("double").alias("weight"))
-            packed = data.select(*columns).mapInArrow(_pack_columns, "batch binary").rdd.map(lambda row: row[0])
+            self._source = _selected(data, features_col, weight_col)
         elif not isinstance(data, RDD):
             raise TypeError(f"data must be an RDD or a Spark DataFrame, not {type(data).__name__}.")
         elif weight_col is not None:
             raise ValueError("weight_col needs a DataFrame; an RDD has no columns.")
         else:
-            packed = data.mapPartitions(lambda rows: _packed(batches(rows), lambda batch: (from_vectors(batch), None)))
-        self._packed, self._name, self._swept = packed, uuid.uuid4().hex, False
-        self._tickets = None
-        if reused:
-            packed.persist(StorageLevel.DISK_ONLY)
-            self._tickets = packed.mapPartitionsWithIndex(partial(_deposit, self._name)).cache()
+            self._source = data.mapPartitions(_convert_vectors)
+        if not reused:
+            return
+        if isinstance(data, RDD) or not (_is_cached(data) or _is_cached(self._source)):
+            self._copy = self._source.persist(StorageLevel.DISK_ONLY)
+        try:
+            self._tickets = self._deposited().cache()
+        except BaseException:  # Spark runs a DataFrame's shuffles as soon as its RDD is asked for
+            self.close()
+            raise
+
+    def _deposited(self) -> RDD:
+        """The tickets. A DataFrame's rows are written where they leave Arrow, and never go back to the JVM."""
+        if isinstance(self._source, RDD):
+            return self._source.mapPartitionsWithIndex(partial(_deposit, self._name))
+        return self._source.mapInArrow(partial(_deposit_columns, self._name), "ticket boolean").rdd
+
+    @cached_property
+    def _batches(self) -> RDD:
+        """Spark's own rows, as an RDD of `Batch`."""
+        if isinstance(self._source, RDD):
+            return self._source
+        return self._source.mapInArrow(_pickle_columns, "batch binary").rdd.map(lambda row: pickle.loads(row[0]))
+
+    @property
+    def _partitions(self) -> RDD:
+        return self._batches if self._tickets is None else self._tickets
 
     def sweep(self, step: BlockStep) -> list[Any]:
-        return list(self._results(step, self._packed.getNumPartitions()))
+        return list(self._results(step, self._partitions.getNumPartitions()))
 
     def iter_results(self, step: BlockStep) -> Iterator[Any]:
         """A job for as many partitions as can run at once, since a job's results all come together."""
-        return self._results(step, self._packed.context.defaultParallelism)
+        return self._results(step, self._partitions.context.defaultParallelism)
 
     def _results(self, step: BlockStep, at_once: int) -> Iterator[Any]:
         self._swept = False
-        on_rows = first = self._packed.mapPartitionsWithIndex(partial(_run_on_rows, step))
-        if self._tickets is not None:
-            first = self._tickets.mapPartitionsWithIndex(partial(_run_on_deposit, self._name, step))
-        numbers = range(self._packed.getNumPartitions())
+        on_rows = partial(_run_on_rows, self._device, step)
+        on_deposit = partial(_run_on_deposit, self._name, self._device, step)
+        first = self._partitions.mapPartitionsWithIndex(on_rows if self._tickets is None else on_deposit)
+        numbers = range(self._partitions.getNumPartitions())
         for turn in runs_of(len(numbers), max(1, at_once)):
             results = _collect(first, numbers[turn])
             if strays := [number for number, result in results.items() if result is _Elsewhere]:
-                results |= _collect(on_rows, strays)
+                results |= _collect(self._batches.mapPartitionsWithIndex(on_rows), strays)
             yield from results.values()
         self._swept = True
 
     def close(self) -> None:
-        if self._tickets is None:
-            return
         try:
-            if self._swept:
+            if self._tickets is not None and self._swept:
                 self._tickets.mapPartitions(partial(_clean, discard, self._name)).collect()
-            else:
+            elif self._tickets is not None:
                 self._abandon()
         finally:
-            self._tickets.unpersist()
-            self._packed.unpersist()
-            self._tickets = None
+            for held in (self._tickets, self._copy):
+                if held is not None:
+                    held.unpersist()
+            self._tickets = self._copy = None
 
     def _abandon(self) -> None:
         """After a failed job the tickets may fail too, so a task goes to every core of the cluster instead."""
-        context = self._packed.context
+        context = self._partitions.context
         with suppress(Exception):  # the first error matters more, and Spark removes the files when it stops
-            n_tasks = 2 * max(context.defaultParallelism, self._packed.getNumPartitions())
+            n_tasks = 2 * max(context.defaultParallelism, self._partitions.getNumPartitions())
             context.parallelize([], n_tasks).mapPartitions(partial(_clean, abandon, self._name)).collect()
 
 
@@ -128,77 +150,103 @@ def _collect(results: RDD, numbers: Sequence[int]) -> dict[int, Any]:
     )
 
 
-def _packed(parts: Iterable[Any], convert: Callable[[Any], tuple[Any, Any]]) -> Iterator[bytes]:
-    """Each batch's values and weights, or its refusal, pickled."""
+def _selected(data: DataFrame, features_col: str, weight_col: str | None) -> DataFrame:
+    columns = [features_of(data, features_col).alias("features")]
+    if weight_col is not None:
+        if not isinstance(kind := _type_of(data, weight_col), types.NumericType):
+            raise TypeError(f"Column {weight_col!r} holds {kind.simpleString()}, not weights.")
+        columns.append(_column(weight_col).cast("double").alias("weight"))
+    return data.select(*columns)
+
+
+def _is_cached(data: DataFrame) -> bool:
+    level = data.storageLevel
+    return level.useMemory or level.useDisk
+
+
+# The rest runs on the executors.
+
+
+def _converted(parts: Iterable[Any], convert: Callable[[Any], tuple[Any, Any]]) -> Iterator[Batch]:
     first_row = 0
-    for part in parts:
+    for part in filter(len, parts):
         try:
-            yield pickle.dumps(convert(part), protocol=5)
+            yield convert(part)
         except ValueError as refusal:
-            yield pickle.dumps(renumbered(refusal, first_row))
+            yield renumbered(refusal, first_row)
         first_row += len(part)
 
 
-def _pack_columns(parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _convert_vectors(rows: Iterable[Any]) -> Iterator[Batch]:
+    return _converted(batches(rows), lambda batch: (from_vectors(batch), None))
+
+
+def _convert_columns(parts: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
     def convert(part: pa.RecordBatch) -> tuple[Any, Any]:
         return from_column(part[0]), part[1].to_numpy(zero_copy_only=False) if part.num_columns > 1 else None
 
-    for packed in _packed((part for part in parts if len(part)), convert):
-        yield pa.record_batch([pa.array([packed], pa.binary())], ["batch"])
+    return _converted(parts, convert)
 
 
-def _unpacked(packed: Iterable[bytes]) -> tuple[Any, Any]:
-    parts = [pickle.loads(part) for part in packed]
-    for part in parts:
-        if isinstance(part, Exception):
-            raise part
+def _pickle_columns(parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in _convert_columns(parts):
+        yield pa.record_batch([pa.array([pickle.dumps(batch, protocol=5)], pa.binary())], ["batch"])
+
+
+def _joined(converted: Iterable[Batch]) -> Batch:
+    """A partition's batches as one, or its first refusal."""
+    parts = []
+    for part in list(converted):  # Spark ends a Python worker that leaves its input unread
+        if isinstance(part, ValueError):
+            return part
+        parts.append(part)
     if not parts:
         return np.empty((0, 0)), None
     values, weights = zip(*parts, strict=True)
-    return stacked(list(values)), None if weights[0] is None else np.concatenate(weights)
+    try:
+        return stacked(list(values)), None if weights[0] is None else np.concatenate(weights)
+    except ValueError as refusal:
+        return refusal
 
 
 class _Elsewhere:
     """The answer of a task that Spark ran on another executor than the one with its partition's file."""
 
 
-def _deposit(name: str, number: int, packed: Iterable[bytes]) -> list[bool]:
-    deposit(name, number, list(packed))
+def _deposit(name: str, number: int, converted: Iterable[Batch]) -> list[bool]:
+    deposit(name, number, _joined(converted))
     return [True]
 
 
-def _clean(remove: Callable[[str], None], name: str, ticket: Iterable[bool]) -> list[bool]:
+def _deposit_columns(name: str, parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    ticket = _deposit(name, TaskContext.get().partitionId(), _convert_columns(parts))
+    yield pa.record_batch([pa.array(ticket)], ["ticket"])
+
+
+def _clean(remove: Callable[[str], None], name: str, ticket: Iterable[Any]) -> list[Any]:
+    list(ticket)
     remove(name)
-    return list(ticket)
+    restore_worker()
+    return [True]
 
 
-def _run_on_deposit(name: str, step: BlockStep, number: int, ticket: Iterable[bool]) -> list[Any]:
+def _run_on_deposit(name: str, device: str, step: BlockStep, number: int, ticket: Iterable[Any]) -> list[Any]:
     list(ticket)  # Spark ends a Python worker that leaves its input unread
-    _forget_zip_importers()
+    shorten_tasks()
     file = deposit_of(name, number)
     if not file.exists():
         return [_Elsewhere]
-    with cache_of(name, number, file.stat().st_size) as cache:
+    with task_gpu(device) as gpu, cache_of(name, number, gpu, file.stat().st_size) as cache:
         if SOURCE in cache:
             return [step(number, None, cache)]
-        return [_run(step, number, pickle.loads(file.read_bytes()), cache)]
+        with file.open("rb") as stream:
+            return [_run(step, number, pickle.load(stream), cache)]
 
 
-def _run_on_rows(step: BlockStep, number: int, packed: Iterable[bytes]) -> list[Any]:
-    return [_run(step, number, list(packed), {})]
+def _run_on_rows(device: str, step: BlockStep, number: int, converted: Iterable[Batch]) -> list[Any]:
+    with task_gpu(device):
+        return [_run(step, number, _joined(converted), {})]
 
 
-def _run(step: BlockStep, number: int, packed: list[bytes], cache: WorkerCache) -> Any:
-    try:
-        block = _unpacked(packed)
-    except ValueError as refusal:
-        return placed(refusal, number, np.nan)
-    packed.clear()
-    return step(number, block, cache)
-
-
-def _forget_zip_importers() -> None:
-    """Spark makes each cached zip importer reread its archive before every task. Imports recreate them if needed."""
-    for path, importer in list(sys.path_importer_cache.items()):
-        if isinstance(importer, zipimporter):
-            sys.path_importer_cache.pop(path, None)
+def _run(step: BlockStep, number: int, block: Batch, cache: WorkerCache) -> Any:
+    return placed(block, number, np.nan) if isinstance(block, ValueError) else step(number, block, cache)

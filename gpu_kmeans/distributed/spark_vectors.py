@@ -12,6 +12,13 @@ from scipy import sparse
 from gpu_kmeans.backends.sparse_block import Compressed
 from gpu_kmeans.datasets.errors import RowError
 
+_VECTOR_FIELDS = {
+    "type": pa.int8(),
+    "size": pa.int32(),
+    "indices": pa.list_(pa.int32()),
+    "values": pa.list_(pa.float64()),
+}
+
 
 def from_vectors(vectors: Sequence[Any]) -> Any:
     """Lists, tuples, arrays, and the dense and sparse vectors of either MLlib package, or SciPy's sparse rows."""
@@ -68,6 +75,14 @@ def from_column(column: pa.Array) -> Any:
     columns = (np.arange(starts[-1]) - starts[:-1].repeat(lengths)).astype(np.int32)
     columns[~dense.repeat(lengths)] = _numbers(indices)
     return Compressed(_numbers(values), columns, starts, width).for_scipy()
+
+
+def as_column(part: Any) -> pa.Array:
+    """What a pandas UDF is given, as `from_column` takes it: a Series of arrays, or a frame of the vectors' fields."""
+    if part.ndim == 1:
+        return pa.array(part)
+    fields = [pa.array(part[name], kind) for name, kind in _VECTOR_FIELDS.items()]
+    return pa.StructArray.from_arrays(fields, list(_VECTOR_FIELDS), mask=fields[0].is_null())
 
 
 def stacked(parts: list[Any]) -> Any:

@@ -1,25 +1,22 @@
 """`train`, and the model that it returns."""
 
-from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
-from pyspark import RDD, TaskContext
-from pyspark.sql import DataFrame, functions, types
+from pyspark import RDD
+from pyspark.sql import DataFrame
 
-from gpu_kmeans.datasets.errors import renumbered
-from gpu_kmeans.distributed.cluster import placed
 from gpu_kmeans.distributed.portable import PortableModel
-from gpu_kmeans.distributed.spark_cluster import SparkCluster, batches, features_of
-from gpu_kmeans.distributed.spark_vectors import from_column, from_vectors
+from gpu_kmeans.distributed.spark_cluster import SparkCluster
+from gpu_kmeans.distributed.spark_vectors import from_vectors
 from gpu_kmeans.estimators.bisecting import BisectingKMeans
 from gpu_kmeans.estimators.kmeans import KMeans
 from gpu_kmeans.estimators.loading import load
-from gpu_kmeans.files.paths import PathLike
-from gpu_kmeans.inputs.exchange import is_spark, to_numpy
+from gpu_kmeans.inputs.exchange import device_name, is_spark
+from gpu_kmeans.spark.labelling import label_column, label_vectors
+from gpu_kmeans.storage.archive import FileOrName
 
 ALGORITHMS = ("lloyd", "breathing", "bisecting")
 
@@ -71,7 +68,7 @@ def train(
         raise ValueError(f"algorithm must be one of {', '.join(ALGORITHMS)}, not {algorithm!r}.")
     estimator = BisectingKMeans() if algorithm == "bisecting" else KMeans(algorithm=algorithm)
     estimator.set_params(n_clusters=k, max_iter=max_iterations, random_state=seed, **parameters)._validate_params()
-    with closing(SparkCluster(data, features_col, weight_col)) as blocks:
+    with closing(SparkCluster(data, features_col, weight_col, device=device_name(estimator.device))) as blocks:
         return KMeansModel(estimator.fit(blocks), features_col)
 
 
@@ -119,7 +116,8 @@ class KMeansModel:
         cost : float
             The weighted sum of squared distances to the centres, or of 1 - cosine for that metric.
         """
-        with closing(SparkCluster(data, self.features_col, weight_col, reused=False)) as blocks:
+        blocks = SparkCluster(data, self.features_col, weight_col, device=self._portable.device, reused=False)
+        with closing(blocks):
             return self._portable.cost(blocks)
 
     def predict(self, x: Any) -> Any:
@@ -136,7 +134,7 @@ class KMeansModel:
             An RDD is lazy.
         """
         if isinstance(x, RDD):
-            return x.mapPartitions(partial(_predict_rows, self._portable))
+            return x.mapPartitions(partial(label_vectors, self._portable))
         if is_spark(x):
             raise TypeError("predict takes one vector or an RDD. Use transform for a DataFrame.")
         return int(self._portable.rebuilt().predict(from_vectors([x]))[0])
@@ -160,26 +158,26 @@ class KMeansModel:
             raise TypeError(f"transform takes a Spark DataFrame, not {type(data).__name__}. Use predict for an RDD.")
         if taken := [name for name in data.columns if name.lower() == prediction_col.lower()]:  # as Spark compares
             raise ValueError(f"The DataFrame already has a column {taken[0]!r}. Give another prediction_col.")
-        return data.withColumn(prediction_col, _predictor(self._portable)(features_of(data, self.features_col)))
+        return data.withColumn(prediction_col, label_column(self._portable, data, self.features_col))
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: FileOrName) -> None:
         """Write the estimator to a file, for `KMeansModel.load` or `gpu_kmeans.load`.
 
         Parameters
         ----------
-        path : str or path-like
-            A local file on the driver.
+        path : str, path-like or binary file
+            A file on the driver, a URL, or a file object.
         """
         self.estimator.save(path)
 
     @classmethod
-    def load(cls, path: PathLike, features_col: str = "features", **parameters: Any) -> Self:
+    def load(cls, path: FileOrName, features_col: str = "features", **parameters: Any) -> Self:
         """Open any saved model of this package for use on Spark.
 
         Parameters
         ----------
-        path : str or path-like
-            A local file on the driver.
+        path : str, path-like or binary file
+            A file on the driver, a URL, or a file object.
         features_col : str, default="features"
             The column of a DataFrame that holds the rows.
         **parameters
@@ -191,31 +189,3 @@ class KMeansModel:
             The fitted model.
         """
         return cls(load(path, **parameters), features_col)
-
-
-def _labelled(model: PortableModel, parts: Iterable[Any], convert: Callable[[Any], Any]) -> Iterator[np.ndarray]:
-    """The labels of each batch of a partition that has rows."""
-    estimator, first_row = model.rebuilt(), 0
-    for part in filter(len, parts):
-        try:
-            yield to_numpy(estimator.predict(convert(part)))
-        except ValueError as refusal:
-            task = TaskContext.get()
-            raise placed(renumbered(refusal, first_row), task.partitionId() if task else 0, np.nan) from None
-        first_row += len(part)
-
-
-def _predict_rows(model: PortableModel, rows: Iterable[Any]) -> Iterator[int]:
-    for labels in _labelled(model, batches(rows), from_vectors):
-        yield from labels.tolist()
-
-
-def _predictor(model: PortableModel) -> Any:
-    """A function of the features' column alone, since Arrow cannot carry every other column."""
-
-    def predict(parts: Iterator[pa.Array]) -> Iterator[pa.Array]:
-        for labels in _labelled(model, parts, from_column):
-            yield pa.array(labels, pa.int32())
-
-    # Or Spark may move it ahead of a join or filter that removes bad rows, and run it once for each use.
-    return functions.arrow_udf(predict, types.IntegerType()).asNondeterministic()

@@ -1,5 +1,6 @@
 """`gpu_kmeans.spark` on real Spark with two executor cores, on loopback."""
 
+import inspect
 import os
 import shutil
 import signal
@@ -20,12 +21,14 @@ pytest.importorskip("pyspark")
 if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
     pytest.skip("Spark needs Java", allow_module_level=True)
 
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.linalg import Vectors
 from pyspark.mllib import clustering, linalg
 from pyspark.sql import Row
 
 from gpu_kmeans.distributed.spark_cluster import SparkCluster
-from gpu_kmeans.spark import KMeansModel, train
+from gpu_kmeans.spark import KMeansModel, ml, saving, train
 
 pytestmark = pytest.mark.xdist_group("spark")
 
@@ -84,7 +87,9 @@ def test_a_dataframe_of_float_arrays_with_weights(spark):
     theirs = KMeans(5, max_iter=2, **options).fit(rows, sample_weight=WEIGHTS)
     assert_same_model(ours, theirs)
     assert ours.compute_cost(table, "a.weight") == pytest.approx(theirs.inertia_, rel=1e-12)
-    awkward = table.selectExpr("*", "1 as twice", "2 as twice", "make_interval(1, 2) as span")
+    awkward = table.selectExpr("*", "1 as twice", "2 as twice")
+    if not spark.version.startswith("3."):  # whose Python side has no type for it
+        awkward = awkward.selectExpr("*", "make_interval(1, 2) as span")
     assert [row[0] for row in ours.transform(awkward).select("prediction").collect()] == theirs.labels_.tolist()
 
 
@@ -191,6 +196,63 @@ def test_a_failed_job_leaves_no_rows_behind(spark, scratch):
     with pytest.raises(Exception, match="the source is gone"):
         train(in_partitions(spark, list(X), (200, 400, 600)).mapPartitionsWithIndex(fail_last), 5)
     assert not list(scratch.glob("gpu-kmeans-*"))
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_table_is_read_once_and_left_cached_or_not(spark, scratch, monkeypatch, cached):
+    """Even with an empty partition, and a task that finds no file and needs Spark's own copy."""
+    sweep, n_read = SparkCluster.sweep, spark.sparkContext.accumulator(0)
+
+    def sweep_and_lose(blocks, step):
+        results = sweep(blocks, step)
+        next(scratch.glob(f"gpu-kmeans-{blocks._name}-2")).joinpath("rows").unlink(missing_ok=True)
+        return results
+
+    monkeypatch.setattr(SparkCluster, "sweep", sweep_and_lose)
+    rows = in_partitions(spark, X.tolist(), (250, 250, 600)).map(lambda row: n_read.add(1) or (row,))
+    table = rows.toDF("features array<double>")
+    ours = train(table.cache() if cached else table, 5, 1, init=X[::120])
+    assert_same_model(ours, KMeans(5, max_iter=1, init=X[::120]).fit(X))
+    assert n_read.value == len(X)
+    assert spark.sparkContext._jsc.getPersistentRDDs().size() == cached
+    table.unpersist()
+
+
+def test_transform_names_a_null_vector(spark, model):
+    table = spark.createDataFrame([(Vectors.dense(X[0]),), (None,)], ["features"]).coalesce(1)
+    with pytest.raises(Exception, match="Row 1 is null"):
+        model.transform(table).collect()
+
+
+def test_a_pipeline_gives_the_in_memory_model_and_is_saved_whole(spark, tmp_path, monkeypatch):
+    rows = np.column_stack([X, WEIGHTS]).tolist()
+    table = in_partitions(spark, rows).toDF([*"abcde", "weight"])
+    stage = ml.KMeans(featuresCol="row", initMode="random", maxIter=2, seed=-1).setK(4).setWeightCol("weight")
+    Pipeline(stages=[VectorAssembler(inputCols=[*"abcde"], outputCol="row"), stage]).save(f"{tmp_path}/unfitted")
+    pipeline = Pipeline.load(f"{tmp_path}/unfitted")
+    fitted = pipeline.fit(table, {pipeline.getStages()[1].predictionCol: "cluster"})
+    theirs = KMeans(4, init="random", n_init=1, max_iter=2, random_state=2**32 - 1).fit(X, sample_weight=WEIGHTS)
+
+    monkeypatch.setattr(saving, "PIECE_BYTES", 1000)
+    fitted.save(f"{tmp_path}/fitted")
+    loaded = PipelineModel.load(f"{tmp_path}/fitted")
+    labelled, ours = loaded.transform(table), loaded.stages[1]
+    assert [row.cluster for row in labelled.collect()] == theirs.labels_.tolist()
+    np.testing.assert_array_equal(ours.clusterCenters(), theirs.cluster_centers_)
+    assert (ours.uid, ours.getK(), ours.getSeed()) == (fitted.stages[1].uid, 4, -1)
+    assert ours.predict(Vectors.dense(X[9])) == theirs.labels_[9]
+    assert ours.computeCost(labelled) == pytest.approx(-theirs.score(X), rel=1e-12)
+
+
+def test_a_stage_has_the_defaults_of_its_signature_and_wraps_any_model():
+    defaults = {name: each.default for name, each in inspect.signature(ml.KMeans).parameters.items()}
+    assert {param.name: value for param, value in ml.KMeans().extractParamMap().items()} | {
+        "weightCol": None
+    } == defaults
+    estimator = BisectingKMeans(3, metric="cosine", random_state=0).fit(X)
+    stage = ml.KMeansModel(estimator).setDevice("cpu")
+    assert (stage.getK(), stage.getDistanceMeasure(), stage.predict(X[9])) == (3, "cosine", estimator.labels_[9])
+    assert estimator.device == "auto"
 
 
 class TestSparkCluster(ClusterSuite):

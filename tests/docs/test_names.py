@@ -24,7 +24,7 @@ ESTIMATORS = {
 }
 # Other libraries' names, and the columns and files that the pages take as examples.
 FOREIGN = {
-    *("client.scatter", "persist()", "spark.task.cpus", "spark.driver.maxResultSize", "RandomState", "Python.h"),
+    *("client.scatter", "persist()", "spark.driver.maxResultSize", "RandomState", "Python.h"),
     *('numpy.load(path)["centers"]', "scipy.io.mmread(path).tocsr()", "CUPY_TF32"),
     *("column_1", "created_at", "customers.csv", "labelled.csv", "example.csv", "vectors.npy"),
 }
@@ -52,8 +52,8 @@ def skip_without_extras(page):
 def spark_names():
     if find_spec("pyspark") is None:
         return []
-    spark = import_module("gpu_kmeans.spark")
-    return [spark, spark.KMeansModel]
+    spark, stages = import_module("gpu_kmeans.spark"), import_module("gpu_kmeans.spark.ml")
+    return [spark, spark.KMeansModel, stages, stages.KMeans, stages.KMeansModel]
 
 
 @pytest.fixture(scope="module")
