@@ -22,7 +22,7 @@ RUN apt-get update \
     && install --directory --mode 1777 /data
 ARG CUDA=12
 COPY pyproject.toml docker/requirements.py /opt/gpu-kmeans/
-RUN python /opt/gpu-kmeans/requirements.py "cuda${CUDA}" plot > /opt/gpu-kmeans/requirements.txt \
+RUN python /opt/gpu-kmeans/requirements.py "cuda${CUDA}" gcs plot s3 > /opt/gpu-kmeans/requirements.txt \
     && pip install --requirement /opt/gpu-kmeans/requirements.txt
 COPY docker/entrypoint.sh /opt/gpu-kmeans/
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
