@@ -10,6 +10,8 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 import sklearn.cluster
 from PIL import Image
 from sklearn.datasets import load_sample_image
@@ -21,11 +23,18 @@ from gpu_kmeans import KMeans, segment
 
 TABLE = Workload("", "mix", 100_000, 12, 8, "float64")
 CHOICE_ROWS = 5_000
+CUSTOMER_ROWS = 1_000_000
 # The kernel's own count of a child's peak starts from its parent's, so the child has to report it.
 _REPORT_MEMORY = """\
 import atexit, os, sys
 if os.path.exists("/proc/self/status"):
     atexit.register(lambda: print(open("/proc/self/status").read(), file=sys.stderr))
+"""
+_COMMAND = """\
+import sys
+from gpu_kmeans.cli import main
+sys.argv[1:] = {words!r}
+raise SystemExit(main())
 """
 _FIT = """\
 import pandas as pd
@@ -33,6 +42,16 @@ from sklearn.cluster import KMeans
 table = pd.read_{format}("rows.{format}")
 table["cluster"] = KMeans({k}, random_state=0).fit_predict(table)
 table.to_{format}("out.{format}", index=False)
+"""
+_FIT_CATEGORIES = """\
+import numpy as np, pandas as pd
+from sklearn.cluster import KMeans
+from sklearn.preprocessing import StandardScaler
+table = pd.read_csv("categories.csv")
+numbers = table.select_dtypes("number")
+one_hot = pd.get_dummies(table.drop(columns=numbers.columns))
+rows = np.hstack([StandardScaler().fit_transform(numbers), one_hot.to_numpy()])
+print(numbers.groupby(KMeans({k}, random_state=0).fit_predict(rows)).mean())
 """
 _FIT_SHARDS = """\
 import numpy as np
@@ -93,19 +112,36 @@ def _write_inputs(bench: Bench, workload: Workload) -> list[str]:
     return [path.name for path in write_shards(folder, X)]
 
 
+def _write_customers(path: Path, n_rows: int, k: int) -> None:
+    """Three numeric columns, and ten categorical ones of 2 to 11 values. Each of k groups has shares of its own."""
+    random = np.random.default_rng(0)
+    groups = random.integers(k, size=n_rows)
+    numbers = 50 + 10 * random.normal(size=(k, 3))[groups] + 8 * random.normal(size=(n_rows, 3))
+    columns = {f"amount_{at}": column.round(2) for at, column in enumerate(numbers.T)}
+    for n_values in range(2, 12):
+        bounds = random.dirichlet(np.full(n_values, 0.5), size=k).cumsum(axis=1)[:, :-1]
+        codes = (random.random((n_rows, 1)) > bounds[groups]).sum(axis=1)
+        columns[f"kind_{n_values}"] = pa.array([f"type {letter}" for letter in "ABCDEFGHIJK"]).take(codes)
+    pyarrow.csv.write_csv(pa.table(columns), path, pyarrow.csv.WriteOptions(quoting_style="none"))
+
+
 def commands(bench: Bench) -> Iterator[Case]:
     """Each command in a new process, imports and files included, beside a short pandas and scikit-learn script.
 
     Memory is the whole process's peak on the host.
     """
+    # Both sides run from cached bytecode, as installed packages do. The untimed first run writes it.
+    bytecode = {} if bench.quick else {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(bench.folder / "pyc")}
 
     def process(name: str, program: str) -> Entry:
         peaks: list[int | None] = []  # Every run reports one, so memory needs no run of its own.
-        return Entry(name, lambda _: peaks.append(run_python(program, bench.folder)[1]), peak=lambda _: peaks[-1])
+        return Entry(
+            name, lambda _: peaks.append(run_python(program, bench.folder, **bytecode)[1]), peak=lambda _: peaks[-1]
+        )
 
     def case(name: str, arguments: str, script: str) -> Case:
         words = [*arguments.split(), "--device", bench.device]
-        ours = process(OURS, f"from gpu_kmeans.cli import main\nraise SystemExit(main({words!r}))")
+        ours = process(OURS, _COMMAND.format(words=words))
         return Case(name, ours, [process("scikit-learn script", script)])
 
     workload = bench.scaled(TABLE)
@@ -114,6 +150,10 @@ def commands(bench: Bench) -> Iterator[Case]:
         script = _FIT.format(format=kind, k=k)
         yield case(f"fit, {kind} in and out, {shape}", f"fit rows.{kind} -k {k} --out out.{kind}", script)
     yield case(f"fit, .npy shards, {shape}", f"fit {' '.join(names)} -k {k}", _FIT_SHARDS.format(k=k, names=names))
+    n_customers = bench.at_most(CUSTOMER_ROWS, 200)
+    _write_customers(bench.folder / "categories.csv", n_customers, k)
+    arguments = f"fit categories.csv -k {k} --categorical auto"
+    yield case(f"fit, {n_customers:,} rows, 10 categorical columns, k={k}", arguments, _FIT_CATEGORIES.format(k=k))
     yield case(f"predict, csv in and out, {shape}", "predict model.kmeans rows.csv --out out.csv", _PREDICT)
     most, rows = bench.at_most(12, 3), min(CHOICE_ROWS, workload.rows)
     yield case(f"choose-k, {rows:,} rows, k=2 to {most}", f"choose-k few.csv -k 2-{most}", _CHOOSE.format(most=most))

@@ -5,8 +5,6 @@ Commands import the library inside their functions, so that `--help` answers at 
 
 from __future__ import annotations
 
-import atexit
-import gc
 import io
 import sys
 import warnings
@@ -38,15 +36,16 @@ def program() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command line and return its exit status. Mistakes and warnings are one line each on stderr."""
-    if arguments is None:  # The process ends with the command, and need not search scikit-learn's modules for garbage.
-        atexit.register(gc.freeze)
+    """Run the command line and return its exit status. Mistakes and warnings are one line each on stderr.
+
+    Without `arguments` it takes those of the process, which it then treats as its own.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Column names may not fit the terminal's encoding.
     with warnings.catch_warnings(), exiting_on_sigterm():
         warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
         try:
-            return program.main(arguments, "gpu-kmeans", standalone_mode=False) or 0
+            return program.main(arguments, "gpu-kmeans", standalone_mode=False, obj=arguments is None) or 0
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             return error.exit_code

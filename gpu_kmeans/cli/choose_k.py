@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 
 import click
 
 from gpu_kmeans.cli import options
 from gpu_kmeans.cli.options import Keywords
 from gpu_kmeans.cli.shard_order import files_argument
+from gpu_kmeans.cli.startup import import_lightly
+from gpu_kmeans.files.paths import FilePath, as_path
 
 # Each k is a whole fit, so a longer list is a slip of the finger.
 _MOST_KS = 10_000
@@ -61,12 +62,12 @@ def _parse_ks(context: click.Context, option: click.Parameter, text: str | None)
     metavar="LIST",
     help="The numbers of clusters to try: 2-20, 4,8,16 or, in steps, 10-100:10.  [default: 1-12]",
 )
-@click.option("--plot", type=Path, metavar="FILE", help="Draw the scores: .png, .svg or .pdf.")
+@click.option("--plot", type=as_path, metavar="FILE", help="Draw the scores: .png, .svg or .pdf.")
 @options.json_option
 def choose_k(
-    files: tuple[Path, ...],
+    files: tuple[FilePath, ...],
     ks: list[int] | None,
-    plot: Path | None,
+    plot: FilePath | None,
     as_json: bool,
     reading: Keywords,
     preparing: Keywords,
@@ -76,6 +77,7 @@ def choose_k(
 
     FILE is read, and its columns are chosen, as by `fit`.
     """
+    import_lightly()
     from gpu_kmeans.cli import report
     from gpu_kmeans.estimators.kmeans import breathes_by_default
     from gpu_kmeans.files.figures import check_figure_output

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,17 +12,22 @@ from gpu_kmeans.cli.cluster import connected
 from gpu_kmeans.cli.options import Keywords
 from gpu_kmeans.cli.shard_order import files_argument
 from gpu_kmeans.cli.signals import stoppable
+from gpu_kmeans.cli.startup import import_lightly
+from gpu_kmeans.files.paths import FilePath, as_path
 
 # Spelled out, because importing the library's own lists would slow `--help`. A test keeps them equal.
 ESTIMATORS = {
     "auto": "KMeans",
     "lloyd": "KMeans",
     "breathing": "KMeans",
+    "shortlist": "KMeans",
+    "balanced": "BalancedKMeans",
     "bisecting": "BisectingKMeans",
     "minibatch": "MiniBatchKMeans",
 }
 SEEDINGS = ("auto", "k-means++", "k-means||", "bisecting", "random", "uniform")
 STRATEGIES = ("biggest_inertia", "largest_cluster", "best_gain")
+_ON_ONE_MACHINE = ("shortlist", "balanced", "minibatch")
 _SHELL_SAFE = {"parallel": "k-means||"}
 # Whoever gives one of these is steering Lloyd's algorithm, and gets just that.
 _LLOYD_OPTIONS = {"init", "n_init", "max_iter", "tol", "cost_tol"}
@@ -45,6 +49,13 @@ _OWN_OPTIONS = (
         ["--batch-size"], type=click.IntRange(1), metavar="N", help="For minibatch: rows a step.  [default: 1024]"
     ),
     click.Option(
+        ["--size-min"],
+        type=click.IntRange(0),
+        metavar="N",
+        help="For balanced: the fewest rows of a cluster. With neither bound, sizes differ by at most one.",
+    ),
+    click.Option(["--size-max"], type=click.IntRange(1), metavar="N", help="For balanced: the most rows of a cluster."),
+    click.Option(
         ["--cost-tol"],
         type=click.FloatRange(0),
         metavar="X",
@@ -52,9 +63,9 @@ _OWN_OPTIONS = (
     ),
     click.Option(
         ["--checkpoint"],
-        type=Path,
         metavar="DIR",
-        help="Save progress in this folder, so that the same command goes on where it stopped. Not for minibatch.",
+        help="Save progress in this folder, so that the same command goes on where it stopped. Not for minibatch "
+        "or balanced.",
     ),
 )
 
@@ -86,26 +97,30 @@ def _parse_k(context: click.Context, option: click.Parameter, text: str) -> int 
     "--algorithm",
     type=click.Choice(list(ESTIMATORS)),
     default="auto",
-    help="breathing finds better clusters than lloyd, bisecting grows a tree, and minibatch learns from samples. "
-    "auto breathes unless the job is large.",
+    metavar="NAME",
+    help="lloyd; breathing, which finds better clusters; shortlist, for thousands of them; balanced, which bounds "
+    "their sizes; bisecting, which grows a tree; or minibatch, which learns from samples. "
+    "auto is balanced if a size is given, and otherwise breathes unless the job is large.",
 )
 @options.out_option
-@click.option("--model", type=Path, metavar="FILE", help="Save the model, with its columns and scaling, for predict.")
-@click.option("--plot", type=Path, metavar="FILE", help="Draw the clusters: .png, .svg or .pdf.")
 @click.option(
-    "--plot-profile", type=Path, metavar="FILE", help="Draw the clusters against the columns that tell them apart."
+    "--model", type=as_path, metavar="FILE", help="Save the model, with its columns and scaling, for predict."
+)
+@click.option("--plot", type=as_path, metavar="FILE", help="Draw the clusters: .png, .svg or .pdf.")
+@click.option(
+    "--plot-profile", type=as_path, metavar="FILE", help="Draw the clusters against the columns that tell them apart."
 )
 @options.scheduler_option
 @options.full_option
 @options.json_option
 def fit(
-    files: tuple[Path, ...],
+    files: tuple[FilePath, ...],
     n_clusters: int | str,
     algorithm: str,
-    out: Path | None,
-    model: Path | None,
-    plot: Path | None,
-    plot_profile: Path | None,
+    out: FilePath | None,
+    model: FilePath | None,
+    plot: FilePath | None,
+    plot_profile: FilePath | None,
     scheduler: str | None,
     full: bool,
     as_json: bool,
@@ -119,15 +134,20 @@ def fit(
     .fbin or .u8bin. FILE:NAME picks one of several arrays. Binary formats can come in shards, as several names, a
     folder or a glob, and need not fit in memory.
     """
+    import_lightly()
     from gpu_kmeans.cli import report
     from gpu_kmeans.files.figures import check_figure_output
     from gpu_kmeans.files.paths import check_distinct, check_output
     from gpu_kmeans.segmentation import segment
     from gpu_kmeans.tables.writing import check_results_output
 
+    if algorithm == "auto" and parameters.keys() & {"size_min", "size_max"}:
+        algorithm = "balanced"
     estimator, show_progress = _estimator(algorithm, n_clusters, parameters), parameters["verbose"]
-    if scheduler is not None and algorithm == "minibatch":
-        raise click.UsageError("--scheduler does not go with --algorithm minibatch")
+    if scheduler is not None and algorithm in _ON_ONE_MACHINE:
+        raise click.UsageError(f"--scheduler does not go with --algorithm {algorithm}")
+    if "weights" in preparing and algorithm == "balanced":
+        raise click.UsageError("--weights does not go with --algorithm balanced, whose bounds count rows")
     options.check_needs_out(out, keep=preparing.get("keep"))
     inputs = report.inputs(files, parameters)
     check_distinct(out, model, plot, plot_profile)
@@ -167,7 +187,7 @@ def _estimator(algorithm: str, n_clusters: int | str, parameters: Keywords) -> A
     # A checkpoint says which algorithm its fit began with.
     begun = saved_facts(parameters["checkpoint"]) if "checkpoint" in parameters else {}
     steered = bool(_LLOYD_OPTIONS & parameters.keys()) or begun.get("algorithm") == repr("lloyd")
-    if algorithm == "breathing" or (algorithm == "auto" and not steered):
+    if algorithm in ("breathing", "shortlist") or (algorithm == "auto" and not steered):
         estimator.set_params(algorithm=algorithm)
     offered = estimator._parameter_constraints["init"][0].options
     if estimator.init not in offered:

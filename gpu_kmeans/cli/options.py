@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import click
+
+from gpu_kmeans.files.paths import as_path
 
 Keywords: TypeAlias = dict[str, Any]
 
@@ -163,7 +164,7 @@ def check_needs_out(out: object, **given: object) -> None:
 
 out_option = click.option(
     "--out",
-    type=Path,
+    type=as_path,
     metavar="FILE",
     help="Write the rows with their cluster and distance: .csv, .tsv, .xlsx or .parquet, or .npy for labels alone. "
     "With {} in the name, each shard gets its own file.",

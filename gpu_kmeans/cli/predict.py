@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import click
 
 from gpu_kmeans.cli import options
 from gpu_kmeans.cli.cluster import connected
 from gpu_kmeans.cli.options import Keywords
 from gpu_kmeans.cli.shard_order import files_argument
+from gpu_kmeans.cli.startup import import_lightly
+from gpu_kmeans.files.paths import FilePath, as_path
 
 _columns_option = options.option_group(
     "preparing",
@@ -29,16 +29,23 @@ _columns_option = options.option_group(
 @options.missing_option
 @_columns_option
 @click.command()
-@click.argument("model", type=Path)
+@click.argument("model", type=as_path)
 @files_argument
 @options.out_option
+@click.option(
+    "--nearest",
+    type=click.IntRange(1),
+    metavar="M",
+    help="Give --out each row's M nearest centres: its own, then cluster_2 and distance_2, and so on.",
+)
 @options.scheduler_option
 @options.full_option
 @options.json_option
 def predict(
-    model: Path,
-    files: tuple[Path, ...],
-    out: Path | None,
+    model: FilePath,
+    files: tuple[FilePath, ...],
+    out: FilePath | None,
+    nearest: int | None,
     scheduler: str | None,
     full: bool,
     as_json: bool,
@@ -51,20 +58,24 @@ def predict(
     MODEL comes from `fit --model`, or from `save` in Python. FILE's columns are matched by name, and encoded and
     scaled as they were in the fit. It warns if the rows lie far from what was fitted.
     """
+    import_lightly()
     import gpu_kmeans
     from gpu_kmeans.cli import report
     from gpu_kmeans.segmentation import predict_table
+    from gpu_kmeans.segmentation.result import check_holds_runners_up
     from gpu_kmeans.tables.writing import check_results_output
 
-    options.check_needs_out(out, keep=preparing.get("keep"))
+    options.check_needs_out(out, keep=preparing.get("keep"), nearest=nearest)
     if out is not None:
+        if (nearest or 1) > 1:
+            check_holds_runners_up(out)
         report.check_apart(files, *check_results_output(out, report.inputs(files, parameters), [model]))
     # A limit that suited the machine of the fit says nothing about this one.
     fitted = gpu_kmeans.load(model, **{"memory_limit": None} | parameters)
     with connected(scheduler) as client:
         table = report.read(files, reading, parameters)
         report.check_fits(out, table, preparing)
-        result = predict_table(fitted, table, client=client, **preparing)
+        result = predict_table(fitted, table, nearest=nearest or 1, client=client, **preparing)
     report.write(out, result.write, parameters["verbose"])
     if as_json:
         report.print_json(result.summary())

@@ -7,14 +7,13 @@ import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
 
 from gpu_kmeans.cli.options import Keywords
-from gpu_kmeans.files.paths import check_not_gathered
+from gpu_kmeans.files.paths import FilePath, check_not_gathered
 from gpu_kmeans.inputs.checks import parse_bytes
 from gpu_kmeans.layout import aligned, shortened, wrapped
 from gpu_kmeans.preparation import Prepared, kept_columns
@@ -49,24 +48,24 @@ def step(doing: str, show: bool) -> AbstractContextManager[Any]:
     return Console(stderr=True).status(Text(printable(doing)))
 
 
-def inputs(names: Sequence[Path], parameters: Keywords) -> list[Path]:
+def inputs(names: Sequence[FilePath], parameters: Keywords) -> list[FilePath]:
     """The files that `read` will read."""
     return input_files(names, parse_bytes(parameters.get("memory_limit")))
 
 
-def check_apart(names: Sequence[Path], *outputs: Path | None) -> None:
+def check_apart(names: Sequence[FilePath], *outputs: FilePath | None) -> None:
     """Refuse an output that the same command would read as a shard the next time."""
     files = [split_name(name)[0] for name in names]
     check_not_gathered([path for path in outputs if path is not None], files, gathered_formats(names))
 
 
-def check_fits(out: Path | None, table: Table, preparing: Keywords) -> None:
+def check_fits(out: FilePath | None, table: Table, preparing: Keywords) -> None:
     """Refuse before the work an output that could not hold the table."""
     if out is not None:
         check_table_fits(out, table, kept_columns(table, preparing.get("keep")))
 
 
-def read(names: Sequence[Path], reading: Keywords, parameters: Keywords) -> Table:
+def read(names: Sequence[FilePath], reading: Keywords, parameters: Keywords) -> Table:
     """Read a table or open its shards, and say what the reader passed over."""
     with step(f"Reading {names[0]}" + " and others" * (len(names) > 1), parameters["verbose"]):
         table = read_tables(names, parse_bytes(parameters.get("memory_limit")), **reading)
@@ -75,7 +74,7 @@ def read(names: Sequence[Path], reading: Keywords, parameters: Keywords) -> Tabl
     return table
 
 
-def write(out: Path | None, writer: Callable[[Path], object], show_progress: bool) -> None:
+def write(out: FilePath | None, writer: Callable[[FilePath], object], show_progress: bool) -> None:
     """Write a file if it was asked for."""
     if out is not None:
         with step(f"Writing {out}", show_progress):

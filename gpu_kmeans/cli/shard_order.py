@@ -9,12 +9,12 @@ from typing import Any
 
 import click
 
-from gpu_kmeans.files.paths import natural_sorted
+from gpu_kmeans.files.paths import FilePath, as_path, natural_sorted
 
 
 def files_argument(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the argument FILE..., and the option that keeps its order."""
-    files = click.argument("files", nargs=-1, required=True, type=Path, metavar="FILE...", callback=_ordered)
+    files = click.argument("files", nargs=-1, required=True, type=as_path, metavar="FILE...", callback=_ordered)
     keep_order = click.option(
         "--keep-order",
         is_flag=True,
@@ -26,9 +26,10 @@ def files_argument(command: Callable[..., Any]) -> Callable[..., Any]:
     return files(keep_order(command))
 
 
-def _ordered(context: click.Context, argument: click.Parameter, paths: Sequence[Path]) -> tuple[Path, ...]:
-    if context.meta["keep_order"]:
-        return tuple(paths)
+def _ordered(context: click.Context, argument: click.Parameter, names: Sequence[FilePath]) -> tuple[FilePath, ...]:
+    paths = [name for name in names if isinstance(name, Path)]
+    if context.meta["keep_order"] or len(paths) < len(names):  # a shell does not expand URLs
+        return tuple(names)
     globs = [list(paths)]
     if not _is_expanded_glob(paths):  # it may still be several, as in train-*.npy test-*.npy
         globs = [list(run) for _, run in groupby(paths, lambda path: re.sub(r"\d+", "0", str(path)))]

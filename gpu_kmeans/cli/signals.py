@@ -6,9 +6,10 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import click
+
+from gpu_kmeans.files.paths import as_path
 
 
 @contextmanager
@@ -30,11 +31,11 @@ def exiting_on_sigterm() -> Iterator[None]:
 
 
 @contextmanager
-def stoppable(checkpoint: Path | None) -> Iterator[None]:
+def stoppable(checkpoint: str | None) -> Iterator[None]:
     """Tell whoever stops a fit that has a checkpoint how to go on."""
     try:
         yield
     except (KeyboardInterrupt, SystemExit) as stop:
         if checkpoint is not None:
-            click.echo(f"Stopped. The same command goes on from whatever is saved in {checkpoint}", err=True)
+            click.echo(f"Stopped. The same command goes on from whatever is saved in {as_path(checkpoint)}", err=True)
         raise click.exceptions.Exit(128 + (signal.SIGTERM if isinstance(stop, SystemExit) else signal.SIGINT)) from None

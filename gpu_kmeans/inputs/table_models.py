@@ -1,6 +1,5 @@
 """A model that was fitted on a table takes new rows by that table's column names, and in its units."""
 
-import os
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ import numpy as np
 from gpu_kmeans.backends.select import import_cupy
 from gpu_kmeans.datasets.loading import is_compressed
 from gpu_kmeans.datasets.source import ArraySource, ConvertedSource, RowSource
+from gpu_kmeans.files.paths import is_name
 from gpu_kmeans.inputs.exchange import Unwrapped, is_dask, widen_bfloat16
 from gpu_kmeans.inputs.numeric import column_names
 
@@ -22,7 +22,7 @@ def fitted_columns(features: "Features", X: Any) -> Any:
     labels = column_names(X)
     if labels is not None and list(map(str, labels)) == features.names:
         return X
-    if features.categories and (labels is not None or isinstance(X, str | os.PathLike)):
+    if features.categories and (labels is not None or is_name(X)):
         return _one_hot(features, X)
     if labels is None:
         return X

@@ -1,14 +1,12 @@
 """What the plots share: axes, colours, curves and saving."""
 
-from pathlib import Path
-
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from gpu_kmeans.files.paths import PathLike, atomic_output
+from gpu_kmeans.files.paths import PathLike, as_path, atomic_output
 
 # More numbers than this would cover each other.
 MAX_NUMBERED = 40
@@ -24,7 +22,8 @@ def save(axes: Axes | np.ndarray, path: PathLike) -> None:
     path : str or path-like
         Its extension gives the format, such as `.png`, `.svg` or `.pdf`.
     """
-    figure, kind = np.ravel(np.array(axes, object))[0].figure, Path(path).suffix.lower().removeprefix(".")
+    path = as_path(path)
+    figure, kind = np.ravel(np.array(axes, object))[0].figure, path.suffix.lower().removeprefix(".")
     if kind not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"cannot write {path}: the name must end in a picture's extension, such as .png, .svg or .pdf")
     with atomic_output(path) as temporary:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpu_kmeans.preparation import Prepared
 from gpu_kmeans.profiles.grouping import embedding_columns
+from gpu_kmeans.tables.arrow_table import python_value
 from gpu_kmeans.tables.categories import sampled_value_counts
 from gpu_kmeans.tables.column_names import ColumnName
 from gpu_kmeans.tables.table import INDEX, Table
@@ -75,7 +76,7 @@ def _cells(table: Table, rows: np.ndarray, names: Sequence[str]) -> dict[str, li
         for name in names:
             column = part.to_arrow().column(name)
             for place in places.tolist():  # `take` would first join the column's chunks
-                value = column[int(rows[place]) - start].as_py()
+                value = python_value(column[int(rows[place]) - start])
                 cells[name][place] = None if value is None else str(value)
         start += part.n_rows
     return cells

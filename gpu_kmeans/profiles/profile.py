@@ -22,7 +22,7 @@ from gpu_kmeans.text import counted, printable
 LEAST_EFFECT = 0.25
 MOST_TRAITS = 3
 # With the lines that a command prints first, these fill a screen.
-_SCREEN_LINES, _SCREEN_CLUSTERS = 34, 20
+_SCREEN_LINES, _SCREEN_CLUSTERS = 36, 20
 _NOTEBOOK_CLUSTERS, _NOTEBOOK_COLUMNS, _NOTEBOOK_TEXT = 60, 30, 200
 _LONGEST_ID, _LONGEST_HEADING = 38, 48
 _TRAITS_TITLE = "What sets each cluster apart, with the whole table in brackets:"
@@ -187,6 +187,10 @@ class Profile:
         """(n_columns, n_clusters + 1)."""
         return np.reshape([column.effects for column in self.columns], (len(self.columns), len(self.sizes) + 1))
 
+    @cached_property
+    def _id_width(self) -> int:
+        return min(_LONGEST_ID, max(len(example.name) for examples in self.examples for example in examples))
+
     @property
     def _all_sizes(self) -> np.ndarray:
         return np.append(self.sizes, self.sizes.sum())
@@ -229,9 +233,8 @@ class Profile:
         else:
             traits = self.traits(cluster) or ["close to the whole table in every column" if size else "no rows"]
             lines = _packed(number, traits, width)
-        id_width = max((len(shortened(example.name, _LONGEST_ID)) for example in examples), default=0)
         indent = " " * (len(number) + 2 if self.columns else 2)
-        return lines + [indent + _example(example, id_width, width - len(indent)) for example in examples]
+        return lines + [indent + _example(example, self._id_width, width - len(indent)) for example in examples]
 
     def _cuts(self, n_clusters: int, n_columns: int) -> list[str]:
         k = len(self.sizes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -12,11 +11,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gpu_kmeans.backends.block import runs_of
 from gpu_kmeans.backends.free_memory import held_bytes
+from gpu_kmeans.datasets.source import BATCH_BYTES, RowSource
 from gpu_kmeans.estimators.choosing import KChoice, choose_k
 from gpu_kmeans.estimators.kmeans import KMeans
 from gpu_kmeans.estimators.loading import load
 from gpu_kmeans.features import for_prepared_rows
+from gpu_kmeans.files.paths import is_name
 from gpu_kmeans.inputs.checks import parse_bytes
 from gpu_kmeans.preparation import Prepared, kept_columns, listed, prepare, prepare_for
 from gpu_kmeans.profiles.drift import likely_cause, measure_baseline
@@ -119,9 +121,11 @@ def segment(
     rows = prepared.matrix if client is None else client.persist(_as_blocks(prepared, client))
     with nullcontext() if client is None else client.as_current():
         model.fit(rows, sample_weight=prepared.weights)
-    labels, costs = _assign(model, rows, client)
+    labels, costs = _computed(for_prepared_rows(model).assign(rows), client)
     if client is not None:
         model.labels_ = labels
+    elif hasattr(model, "prices_"):
+        labels, costs = _within_size_bounds(model, rows, labels, costs)
     baseline = measure_baseline(labels, distances_of(model, costs), len(model.cluster_centers_))
     model.features_ = replace(prepared.features, baseline=baseline)
     return Segmentation(model, replace(prepared, features=model.features_), (labels, costs), reporting, choice=choice)
@@ -165,10 +169,25 @@ def _as_blocks(prepared: Prepared, client: Any) -> Any:
     return as_blocks(prepared.matrix, client)
 
 
-def _assign(model: Any, rows: Any, client: Any) -> tuple[np.ndarray, ...]:
-    """The labels and costs of prepared rows."""
-    assignment = for_prepared_rows(model).assign(rows)
-    return tuple(assignment if client is None else client.compute(list(assignment), sync=True))
+def _computed(arrays: Sequence[Any], client: Any) -> tuple[np.ndarray, ...]:
+    return tuple(arrays if client is None else client.compute(list(arrays), sync=True))
+
+
+def _within_size_bounds(model: Any, rows: Any, labels: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The fit's own labels, and their costs. It shares out rows that tie, which `assign` gives to one cluster."""
+    tied = np.flatnonzero(model.labels_ != labels)
+    for run in runs_of(len(tied), max(1, BATCH_BYTES // (8 * model.n_clusters))):
+        some = tied[run]
+        table = for_prepared_rows(model).transform(rows.take(some) if isinstance(rows, RowSource) else rows[some])
+        distances = np.asarray(table, np.float64)[np.arange(len(some)), model.labels_[some]]
+        costs[some] = distances if model.metric == "cosine" else np.square(distances)
+    return model.labels_, costs
+
+
+def _without_own(labels: np.ndarray, clusters: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row's m nearest centres, the first m - 1 but its own, which under a tree need not be the nearest."""
+    others = np.argsort(clusters == labels[:, None], axis=1, kind="stable")[:, :-1]
+    return np.take_along_axis(clusters, others, axis=1), np.take_along_axis(costs, others, axis=1)
 
 
 def predict_table(
@@ -179,6 +198,7 @@ def predict_table(
     describe: Sequence[str] = (),
     examples: int | None = None,
     keep: Sequence[str] | None = None,
+    nearest: int = 1,
     missing: Missing = "stop",
     totals: bool | None = None,
     sheet: str | int | None = None,
@@ -203,6 +223,9 @@ def predict_table(
         How many of each cluster's rows nearest to its centre the profile shows. By default 3 for embeddings, else none.
     keep : sequence of str, optional
         The columns that `write` puts beside `cluster` and `distance`. By default, all.
+    nearest : int, default=1
+        How many centres `write` gives for each row: its own, then the nearest others as `cluster_2`, `distance_2` and
+        so on.
     missing : {"stop", "drop", "mean"}, default="stop"
         For a cell that is no number: raise a ValueError, drop its row, or use its column's mean.
         The mean is the fit's if the model came from `segment`, else this table's.
@@ -218,8 +241,12 @@ def predict_table(
     result : Segmentation
         Each row's label and distance, and the `drift` from the fit.
     """
-    model = load(model) if isinstance(model, str | os.PathLike) else model
+    model = load(model) if is_name(model) else model
     check_is_fitted(model)
+    if not isinstance(nearest, Integral) or not 1 <= nearest <= len(model.cluster_centers_):
+        raise ValueError(
+            f"nearest must be from 1 to the model's {len(model.cluster_centers_)} clusters, not {nearest!r}."
+        )
     if hasattr(model, "features_") and model.features_.scales is not None:
         refuse_scaled(source, model.cluster_centers_)
     prepared = prepare_for(
@@ -227,8 +254,12 @@ def predict_table(
     )
     reporting = _reporting(prepared, describe, examples, keep)
     prepared.check_directions(model.metric)
-    assignment = _assign(model, prepared.matrix if client is None else _as_blocks(prepared, client), client)
-    result = Segmentation(model, prepared, assignment, reporting, is_fit=False)
+    rows = prepared.matrix if client is None else _as_blocks(prepared, client)
+    labels, costs = _computed(for_prepared_rows(model).assign(rows), client)
+    if nearest > 1:
+        ranked = _computed(for_prepared_rows(model).nearest(rows, nearest), client)
+        reporting = replace(reporting, runners_up=_without_own(labels, *ranked))
+    result = Segmentation(model, prepared, (labels, costs), reporting, is_fit=False)
     if result.drift is not None and (finding := result.drift.finding):
         cause = likely_cause(prepared, result.drift.fit)
         warn_user(f"the rows differ from what was fitted: {finding}.{cause}", UserWarning)

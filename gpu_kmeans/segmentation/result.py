@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from gpu_kmeans.files.paths import PathLike, check_output
+from gpu_kmeans.files.paths import PathLike, as_path, check_output, format_of
 from gpu_kmeans.inputs.exchange import to_numpy
 from gpu_kmeans.preparation import Prepared
 from gpu_kmeans.profiles.columns import WHOLE
@@ -30,11 +30,20 @@ _EXAMPLES_OF_EMBEDDINGS = 3
 
 @dataclass(frozen=True)
 class Reporting:
-    """What is to be shown and written beside the clusters: the cells of `describe`, `examples` and `keep`."""
+    """What is to be shown and written beside the clusters: the cells of `describe`, `examples` and `keep`.
+
+    `runners_up` are the kept rows' next nearest clusters and their costs, both (n_kept, nearest - 1).
+    """
 
     described: Mapping[str, np.ndarray | Encoded]
     examples: int | None
     keep: Sequence[str] | None
+    runners_up: tuple[np.ndarray, np.ndarray] | None = None
+
+
+def check_holds_runners_up(path: PathLike) -> None:
+    if format_of(path := as_path(path)) == ".npy":
+        raise ValueError(f"cannot write {path}: a .npy file holds the labels alone, so --nearest does not go with it")
 
 
 def distances_of(model: Any, costs: np.ndarray) -> np.ndarray:
@@ -146,7 +155,8 @@ class Segmentation:
         summary["profile"] = self.profile().to_dict()
         if not self.is_fit:
             summary |= {"drift": None if self.drift is None else self.drift.to_dict(), "unseen": self.prepared.unseen}
-            return summary | dict(zip(("labels", "distances"), map(pa.Array.to_pylist, self._results()), strict=True))
+            labels, distances = self._for_writing(*self._assignment)
+            return summary | {"labels": labels.to_pylist(), "distances": distances.to_pylist()}
         if self.choice is not None:
             summary["choice"] = self.choice.to_dict()
         model = self.model
@@ -199,10 +209,18 @@ class Segmentation:
         """
         table = self.prepared.table
         numeric = [table.find(name) for name in self.prepared.features.numeric]
-        write_table(path, table, dict(zip(RESULT_COLUMNS, self._results(), strict=True)), numeric, self._reporting.keep)
+        results = dict(zip(RESULT_COLUMNS, self._for_writing(*self._assignment), strict=True))
+        if self._reporting.runners_up is not None:
+            check_holds_runners_up(path)
+            clusters, costs = self._reporting.runners_up
+            for rank, ranked in enumerate(zip(clusters.T, costs.T, strict=True), start=2):
+                results |= zip((f"{name}_{rank}" for name in RESULT_COLUMNS), self._for_writing(*ranked), strict=True)
+        write_table(path, table, results, numeric, self._reporting.keep)
 
-    def _results(self) -> list[pa.Array]:
-        return [pa.array(values, mask=~self.prepared.kept) for values in (self.labels, self.distances)]
+    def _for_writing(self, labels: np.ndarray, costs: np.ndarray) -> list[pa.Array]:
+        """Labels and distances, with nulls for the rows that were dropped."""
+        columns = (labels, distances_of(self.model, costs))
+        return [pa.array(self._for_every_row(values, 0), mask=~self.prepared.kept) for values in columns]
 
     def _for_every_row(self, values: np.ndarray, dropped: float) -> np.ndarray:
         result = np.full(len(self.prepared.kept), dropped, values.dtype)

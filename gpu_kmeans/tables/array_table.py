@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from gpu_kmeans.files.paths import FilePath
 from gpu_kmeans.tables.table import Column, Table
 
 
 class ArrayTable(Table):
-    def __init__(self, array: np.ndarray, path: Path | None = None) -> None:
+    def __init__(self, array: np.ndarray, path: FilePath | None = None) -> None:
         if array.dtype.kind not in "biuf":
             raise ValueError(f"it holds {array.dtype} values, not real numbers")
         if array.ndim not in (1, 2):

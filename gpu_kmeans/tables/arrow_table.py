@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from gpu_kmeans.files.paths import FilePath
 from gpu_kmeans.tables.column_types import MOST_PLACEHOLDERS, Reading, is_text, judge_text, judge_typed, read_text
 from gpu_kmeans.tables.numbers import AmbiguousNumberError, NumberStyle, filled, is_blank, is_number, shared_mark
 from gpu_kmeans.tables.table import INDEX, Column, Table, quoted
@@ -23,7 +24,7 @@ class ArrowTable(Table):
         self,
         cells: pa.Table,
         header: Sequence[str] | None,
-        path: Path | None = None,
+        path: FilePath | None = None,
         notes: Sequence[str] = (),
         *,
         delimiter: str | None = None,
@@ -34,6 +35,8 @@ class ArrowTable(Table):
         self.delimiter, self.remarks = delimiter, remarks or {}
         self._cells = pa.table([_decoded(column) for column in cells.columns], names=list(self.names))
         self._cells = self._cells.replace_schema_metadata(cells.schema.metadata)
+        if any("[ns" in str(kind) and not pa.types.is_timestamp(kind) for kind in cells.schema.types):
+            _load_pandas()
         self._samples = {name: self._take_sample(name) for name in self.names}
         self._columns: dict[str, Column] = {}
         self._readings: dict[str, Reading] = {}
@@ -88,7 +91,7 @@ class ArrowTable(Table):
         return self._sample_numbers[name]
 
     def cell(self, row: int, name: str) -> object:
-        return self._cells.column(name)[row].as_py()
+        return python_value(self._cells.column(name)[row])
 
     def to_arrow(self) -> pa.Table:
         return self._cells
@@ -127,7 +130,7 @@ class ArrowTable(Table):
     def _take_sample(self, name: str) -> pa.Array:
         column = self._cells.column(name)
         sample = pa.concat_arrays([chunk for run in self.sample_runs for chunk in column[run].chunks])
-        if len(sample) == self.n_rows or _is_filled(sample[0].as_py()) or len(_filled(sample)):
+        if len(sample) == self.n_rows or _is_filled(python_value(sample[0])) or len(_filled(sample)):
             return sample
         # A column that is nearly empty is judged by the cells that it does have.
         return pa.concat_arrays([_filled(chunk)[: len(sample)] for chunk in column.chunks])
@@ -152,6 +155,17 @@ class ArrowTable(Table):
         if is_text(cells.type):
             return read_text(cells, self._reading(name), self.column(name).width)
         return vector_matrix(cells, self.column(name).width) if is_vector(cells.type) else to_floats(cells)[:, None]
+
+
+def python_value(cell: pa.Scalar) -> object:
+    """Nanoseconds become text, as Python's own types cannot hold them."""
+    return (cell.cast(pa.string()) if getattr(cell.type, "unit", None) == "ns" else cell).as_py()
+
+
+def _load_pandas() -> None:
+    """Arrow spells nanoseconds in durations and lists through pandas, which the command line starts without."""
+    with suppress(ImportError):
+        pa.array([0]).to_pandas()
 
 
 def _decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
+from gpu_kmeans.files.paths import FilePath
 from gpu_kmeans.tables.array_table import ArrayTable
 from gpu_kmeans.tables.arrow_table import ArrowTable
 from gpu_kmeans.tables.table import Table
@@ -16,7 +16,7 @@ from gpu_kmeans.tables.table import Table
 _NOT_CONVERTED = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
 
 
-def array_table(array: Any, path: Path | None = None) -> Table:
+def array_table(array: Any, path: FilePath | None = None) -> Table:
     """A table from an array or nested lists. Masked values become missing ones."""
     array = array if isinstance(array, np.ndarray) else np.ma.asarray(array)
     if array.dtype.names and array.ndim == 1:

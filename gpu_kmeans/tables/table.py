@@ -9,11 +9,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
 import pyarrow as pa
+
+from gpu_kmeans.files.paths import FilePath
 
 _SAMPLE_RUNS = 10
 _SAMPLE_RUN_ROWS = 100
@@ -61,7 +62,7 @@ class Table(ABC):
     remarks: Mapping[int, str] = MappingProxyType({})
 
     def __init__(
-        self, shape: tuple[int, int], header: Sequence[str] | None, path: Path | None, notes: Sequence[str] = ()
+        self, shape: tuple[int, int], header: Sequence[str] | None, path: FilePath | None, notes: Sequence[str] = ()
     ) -> None:
         self.n_rows, n_columns = shape
         if not self.n_rows or not n_columns:
@@ -103,12 +104,12 @@ class Table(ABC):
         return self
 
     @cached_property
-    def files(self) -> list[tuple[Path, slice]]:
+    def files(self) -> list[tuple[FilePath, slice]]:
         """Each file that the table came from, and the rows that it gave."""
         return [] if self.path is None else [(self.path, slice(0, self.n_rows))]
 
     @property
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[FilePath]:
         return [path for path, _ in self.files]
 
     def parts(self, rows: slice, names: Sequence[str] | None = None) -> Iterator[Table]:
@@ -177,7 +178,7 @@ def quoted(text: str, limit: int = 50) -> str:
     return repr(text if len(text) <= limit else text[: limit - 3] + "...")
 
 
-def file_rows(paths: Sequence[Path], sizes: Sequence[int]) -> list[tuple[Path, slice]]:
+def file_rows(paths: Sequence[FilePath], sizes: Sequence[int]) -> list[tuple[FilePath, slice]]:
     """`Table.files` for files of so many rows."""
     ends = np.cumsum(sizes).tolist()
     return [(path, slice(end - size, end)) for path, size, end in zip(paths, sizes, ends, strict=True)]

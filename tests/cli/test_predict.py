@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
 
-from gpu_kmeans import KMeans, segment
+from gpu_kmeans import KMeans, load, segment
 from gpu_kmeans.segmentation import predict_table
 
 # Scaled, the rows are (-1, -1) and (1, 1): the means are 30 and 2000, and the deviations 10 and 1000.
@@ -84,8 +84,27 @@ def test_a_bare_matrix_stands_for_a_column_of_embeddings(run):
     assert predicted(run, "8,1\n1,8\n", model="e.kmeans")["labels"] == [1, 0]
 
 
+@pytest.mark.parametrize("algorithm", ["lloyd", "bisecting"])
+def test_nearest_writes_the_other_centres_in_order(run, algorithm):
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    np.save("rows.npy", rows)
+    run(f"fit rows.npy -k 9 --algorithm {algorithm} --model r.kmeans")
+    np.save("gap.npy", np.vstack([rows, [np.nan, 0]]))
+    assert run("predict r.kmeans gap.npy --missing drop --nearest 3 --keep 1 --out o.parquet").status == 0
+    written, model = pd.read_parquet("o.parquet"), load("r.kmeans")
+    assert list(written)[1:] == ["cluster", "distance", "cluster_2", "distance_2", "cluster_3", "distance_3"]
+    assert written.iloc[-1].isna().all()
+    distances = model.transform(rows)
+    distances[np.arange(200), model.predict(rows)] = np.inf
+    np.testing.assert_array_equal(written[["cluster_2", "cluster_3"]][:-1], distances.argsort(axis=1)[:, :2])
+    np.testing.assert_allclose(written[["distance_2", "distance_3"]][:-1], np.sort(distances, axis=1)[:, :2])
+
+
 def test_mistakes(mistake):
     assert "memory_limit" in mistake("predict m.kmeans people.csv --memory-limit lots")
+    assert "--nearest needs --out" in mistake("predict m.kmeans people.csv --nearest 2")
+    assert "model's 2 clusters" in mistake("predict m.kmeans people.csv --nearest 3 --out o.csv")
+    assert "labels alone" in mistake("predict m.kmeans people.csv --nearest 2 --out o.npy")
     assert "not a saved model" in mistake("predict people.csv m.kmeans")
     assert "No such file" in mistake("predict absent.kmeans people.csv")
     Path("m.npy").write_bytes(Path("m.kmeans").read_bytes())

@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from gpu_kmeans.backends.select import describe_backend
@@ -17,6 +19,36 @@ def test_help_loads_no_heavy_library():
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "click" in loaded
     assert not loaded & {"numpy", "pyarrow", "sklearn", "PIL", "rich"}
+
+
+def test_a_command_loads_pandas_and_scipys_statistics_only_on_demand(tmp_path):
+    # Arrow gives nanoseconds to Python only through pandas.
+    times = pa.array([1, 2, 3, 4], pa.timestamp("ns"))
+    cells = {"time_id": times, "x": [1.5, 2, 8, 9]}
+    pyarrow.parquet.write_table(pa.table(cells), tmp_path / "t.parquet")
+    cells["wait"] = times.cast("int64").cast(pa.duration("ns"))
+    pyarrow.parquet.write_table(pa.table(cells), tmp_path / "waits.parquet")
+    program = """
+import sys
+from gpu_kmeans.cli import main
+for out in ("o.csv", "o.xlsx"):
+    sys.argv[1:] = f"fit {folder}/t.parquet -k 2 --examples 1 --model {folder}/m --out {folder}/{out}".split()
+    assert main() == 0
+sys.argv[1:] = f"predict {folder}/m {folder}/t.parquet".split()
+assert main() == 0
+assert not {"pandas", "scipy.stats"} & sys.modules.keys()
+
+sys.argv[1:] = f"predict {folder}/m {folder}/waits.parquet --out {folder}/waits.csv".split()
+assert main() == 0
+import scipy.stats
+assert scipy.stats.norm.cdf(0) == 0.5
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", f"folder = {str(tmp_path)!r}{program}"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "00:00:00.000000004" in (tmp_path / "o.csv").read_text()
+    assert "0 days 00:00:00.000000004" in (tmp_path / "waits.csv").read_text()
 
 
 def test_no_arguments_list_the_commands(run):

@@ -22,12 +22,13 @@ ESTIMATORS = {
     "bisecting.md": gpu_kmeans.BisectingKMeans,
     "minibatch.md": gpu_kmeans.MiniBatchKMeans,
 }
-# Other libraries' names, and the columns and files that the pages take as examples.
+# Other libraries' names, and the columns that the pages take as examples.
 FOREIGN = {
     *("client.scatter", "persist()", "spark.driver.maxResultSize", "RandomState", "Python.h"),
     *('numpy.load(path)["centers"]', "scipy.io.mmread(path).tocsr()", "CUPY_TF32"),
-    *("column_1", "created_at", "customers.csv", "labelled.csv", "example.csv", "vectors.npy"),
+    *("StandardScaler", "column_1", "created_at", "cluster_2", "distance_2"),
 }
+FILE_NAME = re.compile(r"[\w/]+\.(csv|npy|parquet|png|xlsx)")
 OWN_PAGES = [page for page in USER_PAGES if page.name != "docker.md"]  # That one has Docker's names and options.
 SOURCE = "\n".join(path.read_text(encoding="utf-8") for path in Path(gpu_kmeans.__file__).parent.rglob("*.py"))
 
@@ -64,7 +65,9 @@ def public_names():
     result, choice = gpu_kmeans.segment(X, 2, scale=True), gpu_kmeans.choose_k(X, [2])
     owners = [gpu_kmeans, plot, *spark_names(), *models, models[1].tree_, choice]
     owners += [result, result.model, result.model.features_, result.prepared.table]
-    names = {"gpu_kmeans", *dir(builtins), *result.summary(), *choice.to_dict(), *models[0].history_[0]}
+    drift = gpu_kmeans.predict_table(result.model, X).drift
+    owners += [result.profile(), drift]
+    names = {"gpu_kmeans", *drift.to_dict(), *dir(builtins), *result.summary(), *choice.to_dict(), *models[0].history_[0]}
     for owner in owners:
         for attribute in dir(owner):
             if not attribute.startswith("_"):
@@ -103,7 +106,7 @@ def test_names_exist(page, public_names):
             assert hasattr(import_module(module), attribute), code
         elif re.fullmatch(r"[A-Z]+(_[A-Z]+)+", code):
             assert f'"{code}"' in SOURCE, f"nothing reads the variable {code}"
-        elif "-" not in code:  # a command or a file name
+        elif "-" not in code and not FILE_NAME.fullmatch(code):  # neither a command nor a file
             assert set(names_in(code)) <= public_names, code
 
 
@@ -116,7 +119,7 @@ def test_options_exist(page):
 
 @pytest.mark.parametrize("page", USER_PAGES, ids=name)
 def test_commands_take_their_options(page):
-    code = "\n".join([*spans(page), *(code for _, code in blocks(page))])
+    code = "\n".join([*spans(page), *(code for _, code in blocks(page))]).replace("\\\n", "")
     for command, arguments in re.findall(r"(?<!-t )\bgpu-kmeans ([a-z][\w-]*)([^&#\n]*)", code):
         given = {word for word in shlex.split(arguments) if word.startswith("-")}
         assert given <= options_of(program.commands[command])

@@ -74,7 +74,7 @@ def test_a_long_report_is_cut_to_a_screen_and_says_so(k):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 50))).add_prefix("a long column's name ")
     profile = segment(frame.assign(町=["東京", "大阪"] * 150), KMeans(k, n_init=1), categorical="町").profile()
     lines = profile.to_text(80, full=False, rest="See there.").splitlines()
-    assert len(lines) <= 38
+    assert len(lines) <= 40
     assert "of 51 columns" in " ".join(lines[-2:])
     assert lines[-1].endswith("there.")
     whole = profile.to_text(80)
