@@ -90,6 +90,15 @@ def projected(rows: Any, centers: np.ndarray, sizes: np.ndarray, columns: Mappin
     return Plane(points, (centers - mean) @ basis.T, (first, second))
 
 
+def among_their_rows(plane: Plane, labels: np.ndarray) -> Plane:
+    """Move each centre to the mean of its rows. At unit length, a cosine centre would be drawn far outside them."""
+    centers = plane.centers.copy()
+    sizes = np.bincount(labels, minlength=len(centers))
+    sums = np.column_stack([np.bincount(labels, along, len(centers)) for along in plane.rows.T])
+    np.divide(sums, sizes[:, None], out=centers, where=sizes[:, None] > 0)
+    return plane._replace(centers=centers)
+
+
 def _heaviest(direction: np.ndarray, columns: Mapping[str, slice]) -> str:
     """The columns that weigh most in a unit vector, and whether those of one number rise or fall along it."""
     weights = {name: float(np.square(direction[run]).sum()) for name, run in columns.items()}

@@ -129,6 +129,11 @@ def test_a_projections_axes_name_the_heaviest_columns():
     assert ax.get_xlabel().endswith(f"({share:.0%} of the variance)")
 
 
+def test_cosine_centres_are_drawn_among_their_rows():
+    rows, centers = drawn(plot.clusters(KMeans(1, metric="cosine").fit(X), X))
+    np.testing.assert_allclose(centers[0], rows.mean(axis=0), atol=1e-12)
+
+
 def test_a_profile_is_coloured_by_the_distance_from_the_mean():
     frame = customers()
     result = segment(frame, 3, categorical="plan", describe="churn")

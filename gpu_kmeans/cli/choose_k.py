@@ -79,7 +79,6 @@ def choose_k(
     """
     import_lightly()
     from gpu_kmeans.cli import report
-    from gpu_kmeans.estimators.kmeans import breathes_by_default
     from gpu_kmeans.files.figures import check_figure_output
     from gpu_kmeans.segmentation import choose_k_table
 
@@ -97,6 +96,3 @@ def choose_k(
     else:
         report.print_columns(prepared)
         click.echo(f"\n{choice}")
-        n_rows, n_features = prepared.matrix.shape
-        if parameters["algorithm"] == "breathing" and not breathes_by_default(n_rows, n_features, int(choice.ks[-1])):
-            report.say("On data of this size, fit needs --algorithm breathing to match these scores.")

@@ -78,6 +78,8 @@ def clusters(
         has_embedding = features is not None and any(width > 1 for width in features.numeric.values())
         named = {} if has_embedding or len(slices) > _MOST_NAMED_COLUMNS else slices
         plane = projection.projected(rows, centers, np.bincount(labels, minlength=k), named)
+        if spherical:
+            plane = projection.among_their_rows(plane, labels)
     else:
         if features and not spherical:
             rows, centers = features.original_units(rows), features.original_units(centers)

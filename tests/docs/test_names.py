@@ -67,7 +67,14 @@ def public_names():
     owners += [result, result.model, result.model.features_, result.prepared.table]
     drift = gpu_kmeans.predict_table(result.model, X).drift
     owners += [result.profile(), drift]
-    names = {"gpu_kmeans", *drift.to_dict(), *dir(builtins), *result.summary(), *choice.to_dict(), *models[0].history_[0]}
+    names = {
+        "gpu_kmeans",
+        *drift.to_dict(),
+        *dir(builtins),
+        *result.summary(),
+        *choice.to_dict(),
+        *models[0].history_[0],
+    }
     for owner in owners:
         for attribute in dir(owner):
             if not attribute.startswith("_"):
