@@ -82,13 +82,24 @@ def _euclidean(rows: Any, centers: Any) -> Any:
     return abs((rows**2).sum(axis=1)[:, None] - 2 * rows @ centers.T + (centers**2).sum(axis=1)) ** 0.5
 
 
-def sparse(bench: Bench) -> Iterator[Case]:
-    """Generated TF-IDF rows in a CSR matrix, with 160 words a document. All but the first case use the defaults."""
+def _documents(bench: Bench) -> Iterator[tuple[str, Any, int]]:
     for documents, terms, k in [(60, 300, 3)] if bench.quick else [(20_000, 20_000, 30), (100_000, 50_000, 50)]:
-        X, shape = tfidf(documents, terms), f"{documents:,} x {terms:,}, k={k}"
+        yield f"{documents:,} x {terms:,}, k={k}", tfidf(documents, terms), k
+
+
+def sparse(bench: Bench) -> Iterator[Case]:
+    """`KMeans` on generated TF-IDF rows in a CSR matrix, with 160 words a document: from given centres, and seeded."""
+    for shape, X, k in _documents(bench):
         yield fit_case(bench, f"up to 10 iterations, {shape}", X, k, **lloyd_settings(bench, X[:k].toarray(), 10))
-        for estimator in ("KMeans", "BisectingKMeans", "MiniBatchKMeans"):
-            yield fit_case(bench, f"{estimator}, {shape}", X, k, estimator=estimator)
+        yield fit_case(bench, f"KMeans, {shape}", X, k)
+
+
+def sparse_others(bench: Bench) -> Iterator[Case]:
+    """`BisectingKMeans` and `MiniBatchKMeans` on the rows of `sparse`, with each library's defaults."""
+    targets = Targets() if bench.on_gpu else Targets(1)
+    for shape, X, k in _documents(bench):
+        for estimator in ("BisectingKMeans", "MiniBatchKMeans"):
+            yield fit_case(bench, f"{estimator}, {shape}", X, k, targets, estimator=estimator)
 
 
 def _from_drawn_rows(bench: Bench, name: str, X: np.ndarray, k: int, iterations: int = 20) -> Case:

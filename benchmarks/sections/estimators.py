@@ -37,6 +37,7 @@ SEEDED = [
     Workload("", "mix", 5_000, 769, 50),
 ]
 CPU_TREES = [
+    Workload("", "mix", 100, 4, 3),
     Workload("", "mix", 1_000, 4, 8),
     Workload("", "mix", 5_000, 2, 50, "float64"),
     Workload("", "mix", 10_000, 17, 31, "float64"),
@@ -60,6 +61,9 @@ GPU_SEEDINGS = [*named(*"DEF"), Workload("", "mix", 4_000_000, 128, 65_536)]
 INITS = ["k-means++", "k-means||", "bisecting", "random", "uniform"]
 MOST_PLUSPLUS_CLUSTERS = 4096  # it makes a pass over the rows for each
 BATCH_ROWS, STREAMED_BATCHES = 1024, 50
+BATCHED = named("cpu1", "cpu3", "cpu6", "cpu8", "cpu10")
+FEW_BATCHES = [Workload("", "mix", 100, 4, 3), Workload("", "mix", 1_000, 4, 8), Workload("", "mix", 3_000, 10, 8)]
+NO_LOSS = Targets(1)
 
 
 def seeded(bench: Bench) -> Iterator[Case]:
@@ -73,7 +77,8 @@ def bisecting(bench: Bench) -> Iterator[Case]:
     """`BisectingKMeans.fit` with each library's defaults."""
     targets = Targets() if bench.on_gpu else Targets(1.5, no_more_memory=True)
     for workload, X in generated(bench, CPU_TREES, GPU_TREES):
-        yield fit_case(bench, str(workload), X, workload.clusters, targets, estimator="BisectingKMeans")
+        own = NO_LOSS if workload.rows < 1_000 and not bench.on_gpu else targets
+        yield fit_case(bench, str(workload), X, workload.clusters, own, estimator="BisectingKMeans")
 
 
 def many(bench: Bench) -> Iterator[Case]:
@@ -163,16 +168,21 @@ def _breathing_case(bench: Bench, workload: Workload) -> Case:
 
 
 def minibatch(bench: Bench) -> Iterator[Case]:
-    """`MiniBatchKMeans`: `fit` with each library's defaults, and `partial_fit` on the first 50 batches.
+    """`MiniBatchKMeans.fit` with each library's defaults. Iterations are steps of 1,024 rows."""
+    for workload in map(bench.scaled, [*FEW_BATCHES, *BATCHED]):
+        targets = Targets() if bench.on_gpu else NO_LOSS
+        yield fit_case(
+            bench, workload.shape, workload.generate(), workload.clusters, targets, estimator="MiniBatchKMeans"
+        )
 
-    Iterations are steps of 1,024 rows.
-    """
-    for workload in map(bench.scaled, named("cpu1", "cpu3", "cpu6", "cpu8", "cpu10")):
+
+def partial_fit(bench: Bench) -> Iterator[Case]:
+    """`MiniBatchKMeans.partial_fit` on the first 50 batches of 1,024 rows, the seeding included."""
+    for workload in map(bench.scaled, BATCHED):
         X, k = workload.generate(), workload.clusters
-        yield fit_case(bench, f"fit, {workload.shape}", X, k, estimator="MiniBatchKMeans")
         ours = _streaming(bench, OURS, partial(gpu_kmeans.MiniBatchKMeans, k, device=bench.device), X)
         peer = _streaming(bench, SKLEARN, partial(sklearn.cluster.MiniBatchKMeans, k), X)
-        yield Case(f"partial_fit, {workload.shape}", replace(ours, peak=bench.peak), [peer])
+        yield Case(workload.shape, replace(ours, peak=bench.peak), [peer], Targets() if bench.on_gpu else NO_LOSS)
 
 
 def _streaming(bench: Bench, name: str, estimator: Callable[..., Any], X: np.ndarray) -> Entry:

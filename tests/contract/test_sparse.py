@@ -15,7 +15,6 @@ from tests.conftest import UNINTERPRETED_DEVICES
 from tests.oracle import assert_nearest, blobs
 
 ESTIMATORS = ["KMeans", "BisectingKMeans", "MiniBatchKMeans"]
-# Sparse rows go through array code on every backend.
 on_array_backends = pytest.mark.parametrize("device", UNINTERPRETED_DEVICES, indirect=True)
 
 

@@ -28,6 +28,7 @@ from gpu_kmeans.backends.sparse.scoring import VECTOR_CENTERS, PairScorer, Spars
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 from gpu_kmeans.backends.splits import Splits
 
+ROW_SCRATCH = 64  # bytes of the temporaries of a direct distance
 TASKS_PER_THREAD = 8  # of the sums, so that threads end together
 
 
@@ -72,7 +73,10 @@ class KernelSparseBackend(SparseBackend):
     def _euclidean_distances(self, block: Block, centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if not self._has_same_products:
             return super()._euclidean_distances(block, centers, labels)
-        return self.distances_at(cast(SparseBlock, block), np.arange(block.n_rows), centers, labels)
+        rows = cast(SparseBlock, block)
+        if ROW_SCRATCH * block.n_rows <= self.device.spare_bytes / 2:  # one launch, with threads of its own
+            return self._distances.direct(self.device, rows, slice(None), centers, labels)
+        return self.distances_at(rows, np.arange(block.n_rows), centers, labels)
 
     def distances_at(
         self, block: SparseBlock, positions: np.ndarray, centers: np.ndarray, labels: np.ndarray
@@ -85,7 +89,7 @@ class KernelSparseBackend(SparseBackend):
         def measure(run: slice) -> None:
             squares[run] = distances.direct(device, block, positions[run], centers, labels[run])
 
-        step = device.chunk_rows((4 if self._has_same_products else 16) * block.row_width + 64)
+        step = device.chunk_rows((4 if self._has_same_products else 16) * block.row_width + ROW_SCRATCH)
         device.map(measure, runs_of(len(labels), device.even_step(len(labels), step)))
         return squares
 

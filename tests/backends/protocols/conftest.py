@@ -8,10 +8,11 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from gpu_kmeans.backends.block import Block
+from gpu_kmeans.backends.cpu.lazy import LARGE_WORK
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
 from gpu_kmeans.backends.select import select_backend
 from gpu_kmeans.backends.shift_scale import shift_scale_of
-from gpu_kmeans.backends.sparse.backend import SparseBackend
+from gpu_kmeans.backends.sparse.selection import sparse_backend
 from gpu_kmeans.backends.sparse_block import Compressed, SparseBlock
 
 SIZES, K = np.array([40, 1, 23]), 3
@@ -73,7 +74,7 @@ def make_problem(backend, layout, metric, width, dtype, sizes, weighted):
     if layout == "sparse":
         csr = sparse.csr_array(X)
         values = Compressed(upload(csr.data), upload(csr.indices), upload(csr.indptr), width)
-        backend, block = SparseBackend(backend), SparseBlock(xp, values, *fields)
+        backend, block = sparse_backend(backend, LARGE_WORK), SparseBlock(xp, values, *fields)
     else:
         block = Block(xp, upload(X), *fields)
 
