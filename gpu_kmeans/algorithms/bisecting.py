@@ -78,7 +78,8 @@ def bisect(
         if level is None:
             level = _split(grouping, nodes, [key for _, key in wanted], how, on_step)
             levels = [*levels, level]
-            stage.reach(Grown(levels, grouping.order()))
+            if data.progress.kept:
+                stage.reach(Grown(levels, grouping.order()))
         elif order is None:  # a checkpoint keeps no order of distributed rows, so its splits are made again
             groups = grouping.take(*_runs_of(nodes))
             centers = level.centers.reshape(len(nodes), 2, -1).astype(np.float64)

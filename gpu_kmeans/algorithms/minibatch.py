@@ -78,12 +78,14 @@ class RunningMeans:
         if not ratio:
             return
         xp, n_rows, (means, centers, counts) = batch.xp, batch.n_rows, self.averages
-        if counts.all() and self.rows_since_revival < ROWS_BETWEEN_REVIVALS * len(counts):
+        least = counts.min()
+        if least and self.rows_since_revival < ROWS_BETWEEN_REVIVALS * len(counts):
             return
         self.rows_since_revival = 0
-        starving = counts < ratio * counts.max()
-        if not starving.any():
+        enough = ratio * counts.max()
+        if least >= enough:
             return
+        starving = counts < enough
         odds = costs * batch.row_weights() if batch.weighted else costs
         if not odds.any():
             return

@@ -14,7 +14,7 @@ class Selectable(Dataset, Protocol):
 
 
 class _GroupRows(NamedTuple):
-    slots: Array  # each row's place in the grouping
+    slots: Array  # each row's place in the grouping; on the host, a slice for each group
     positions: Array  # each row's place in the grouping's dataset
 
 
@@ -32,8 +32,12 @@ class LocalGrouping:
         return self._order.copy()
 
     def take(self, starts: np.ndarray, sizes: np.ndarray) -> Groups:
-        slots = self._runs(starts, sizes, step=1)
-        positions = self._order.take(slots)
+        if self._xp is np:  # where copying runs is several times quicker than an index
+            slots = list(map(slice, starts.tolist(), (starts + sizes).tolist()))
+            positions = np.concatenate([self._order[run] for run in slots])
+        else:
+            slots = self._runs(starts, sizes, step=1)
+            positions = self._order.take(slots)
         return Groups(self._data.select(positions, sizes), starts, _GroupRows(slots, positions))
 
     def split(self, groups: Groups, labels: Array) -> Halves:
@@ -46,7 +50,12 @@ class LocalGrouping:
 
     def rearrange(self, groups: Groups, order: Array, sizes: np.ndarray) -> np.ndarray:
         """Split the groups into halves of `sizes`, whose positions are in `order`. Returns where each half starts."""
-        self._order[groups.rows.slots] = groups.rows.positions.take(order)
+        slots, positions = groups.rows.slots, groups.rows.positions.take(order)
+        if self._xp is np:
+            for run, first in zip(slots, groups.data.offsets.tolist(), strict=False):
+                self._order[run] = positions[first : first + run.stop - run.start]
+        else:
+            self._order[slots] = positions
         starts = groups.starts.repeat(2)
         starts[1::2] += sizes[::2]
         return starts
@@ -68,15 +77,15 @@ class LocalGrouping:
         used = np.flatnonzero(sizes)
         used = used[np.argsort(starts[used])]
         labels = self._xp.empty(len(self._order), np.int32)
-        labels[self._order] = self._runs(values[used], sizes[used], step=0)
+        if self._xp is np:
+            labels[self._order] = values[used].astype(np.int32).repeat(sizes[used])
+        else:
+            labels[self._order] = self._runs(values[used], sizes[used], step=0)
         return labels
 
     def _runs(self, firsts: np.ndarray, sizes: np.ndarray, step: int) -> Array:
         """Runs of `sizes` integers that begin at `firsts` and rise by `step`, end to end."""
         xp, ends = self._xp, sizes.cumsum()
-        if xp is np:  # where `repeat` needs no wait for the sizes
-            bases = (firsts - step * (ends - sizes)).astype(np.int32).repeat(sizes)
-            return np.add(bases, np.arange(len(bases), dtype=np.int32), out=bases) if step else bases
         lasts = firsts + step * (sizes - 1)
         places, jumps = xp.asarray(np.array([ends - sizes, firsts - np.append(0, lasts[:-1])], np.int32))
         steps = xp.full(int(ends[-1]), step, np.int32)

@@ -77,7 +77,7 @@ def _split_leaves(
     cycles = assignment_work(n_rows, width, min(max_iter, TYPICAL_ITERATIONS))
     launch = Launch(library, "split_leaf", n_segments, cycles, max_threads)
     order, costs, figures = (
-        np.empty(n_rows, np.int32),
+        np.empty(n_rows, np.int64),
         np.empty(n_rows) if k == 1 else None,
         np.empty((n_segments * k, 3)),
     )

@@ -31,7 +31,7 @@ class Leaves(NamedTuple):
     recorded: Int32s  # scratch: (rows,)
     active: Flags  # true, for the update
     # These are for dense rows only.
-    order: Int32s  # (rows,)
+    order: Int64s  # (rows,)
     costs: Float64s  # (rows,), or None
     figures: Float64s  # (segments * k, 3): size, weight and SSE
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
+from operator import is_
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.arrays.running_means import ONE_SEGMENT, ArrayBatchSteps
 from gpu_kmeans.backends.batch_steps import Absorbed, Averages, BatchSteps, LazyShiftScale
 from gpu_kmeans.backends.block import Block
-from gpu_kmeans.backends.cpu.arguments import LANES, Centers, Packed, padded
+from gpu_kmeans.backends.cpu.arguments import LANES, Centers, Packed, absent, padded
 from gpu_kmeans.backends.cpu.launch import Launch, rows_of
 from gpu_kmeans.backends.cpu.lazy import LazyKernels
 from gpu_kmeans.backends.cpu.library import KernelSet, Library
@@ -34,6 +35,7 @@ class Absorber:
         most_threads = min(device.kernel_threads(), max(1, device.spare_bytes / 4 / (4 * n_rows + 16 * width)))
         self._launch = Launch(library, kernel, k, cycles, int(most_threads))
         self._layout = width, block.precision == np.float32, block.spherical
+        self._shifts, self._running = np.empty(k), absent(Running)
         self._members = []
         for _ in range(self._launch.n_threads):
             lines = np.zeros((2, padded(width, LANES) + LANES))  # a cache line apart
@@ -42,10 +44,10 @@ class Absorber:
 
     def run(self, rows: Packed, labels: np.ndarray, averages: Averages, costs: np.ndarray | None) -> float:
         """Change `averages` in place, and return the means' squared shift."""
-        shifts = np.empty(len(averages.counts))
-        batch, running = Batch(labels, len(labels), costs), Running(*averages, shifts, *self._layout)
-        self._launch.run((rows, Packed(batch), Packed(running)), self._members)
-        return float(shifts.sum())
+        if not all(map(is_, averages, self._running.group)):  # most steps have the arrays of the one before
+            self._running = Packed(Running(*averages, self._shifts, *self._layout))
+        self._launch.run((rows, Packed(Batch(labels, len(labels), costs)), self._running), self._members)
+        return float(self._shifts.sum())
 
 
 class KernelBatchSteps(ArrayBatchSteps):
