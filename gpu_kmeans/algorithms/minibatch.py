@@ -1,6 +1,7 @@
 """Mini-batch k-means (Sculley, 2010): each centre is the running mean of all the rows that it was ever given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -15,6 +16,7 @@ from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.batches import steps_on
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Step
+from gpu_kmeans.datasets.read_ahead import ReadAhead
 from gpu_kmeans.datasets.sampling import StratifiedSampler
 
 # A centre is judged starved only after this many rows for each cluster, as in scikit-learn.
@@ -36,11 +38,17 @@ class Sampler:
 
     def __init__(self, data: LocalDataset) -> None:
         self._positions = StratifiedSampler(data.xp, data.n_rows, data.row_weights())
-        self._rows = data.unweighted()
+        self._batches = ReadAhead(data.unweighted())
 
     def draw(self, count: int, generator: np.random.RandomState) -> LocalDataset:
         """`count` rows, at most as many as the dataset has."""
-        return self._rows.select(self._positions.draw(count, generator), np.array([count]))
+        return self._batches.select(self._positions.draw(count, generator), self._forecast(count, generator))
+
+    def _forecast(self, count: int, generator: np.random.RandomState) -> Iterator[Array]:
+        """The next draws, if nothing else takes from the generator."""
+        generator = deepcopy(generator)
+        while True:
+            yield self._positions.draw(count, generator)
 
 
 @dataclass

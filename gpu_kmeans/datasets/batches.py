@@ -1,12 +1,9 @@
 """The backend's mini-batch steps, for any rows of one process."""
 
-import numpy as np
-
 from gpu_kmeans.backends.arrays.running_means import ArrayBatchSteps
-from gpu_kmeans.backends.batch_steps import Averages, BatchSteps, LazyShiftScale
+from gpu_kmeans.backends.batch_steps import BatchSteps, LazyShiftScale
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.datasets.local import LocalDataset
-from gpu_kmeans.datasets.members import cluster_means
 from gpu_kmeans.datasets.streamed import StreamedDataset
 
 
@@ -20,7 +17,7 @@ def steps_on(batch: LocalDataset, shift_scale: LazyShiftScale, k: int, earlier: 
 
 
 class _StepsByPasses(ArrayBatchSteps):
-    """Reads the rows only through the dataset's passes."""
+    """Labels and measures the rows through the dataset's passes."""
 
     def __init__(self, batch: LocalDataset, shift_scale: LazyShiftScale, k: int) -> None:
         super().__init__(batch.backend, batch.block, shift_scale, batch.fixed_point, k)
@@ -32,6 +29,5 @@ class _StepsByPasses(ArrayBatchSteps):
     def _costs(self, centers: Array, labels: Array) -> Array:
         return self._batch.costs(centers, labels)
 
-    def _batch_means(self, labels: Array, before: Averages) -> tuple[Array, np.ndarray]:
-        means, weights = cluster_means(self._batch, labels, self.k)
-        return means, self._batch.to_host(weights)
+    def _totals(self, labels: Array) -> Array:
+        return self._batch.cluster_totals(labels, self.k)

@@ -57,15 +57,18 @@ class ArrayBatchSteps:
         """Each cluster's (k, features) mean in the batch, any finite point if it has no rows, and its weight."""
         block = self.block
         if block.xp is not np:
-            sums = self.backend.cluster_sums(block, self.fixed_point, self.k)
-            sums.record(labels, None, ONE_SEGMENT)
-            means, weights = self.fixed_point.means(block, sums.totals())
+            means, weights = self.backend.means(block, self.fixed_point, self._totals(labels))
             return means, self.backend.device.to_host(weights)
         weights = np.bincount(labels, block.weights_at(slice(None)), self.k).astype(np.float64)
         origins, sums = self._float_sums(labels, before)
         sums /= np.where(weights > 0, weights, 1.0)[:, None]
         sums += origins
         return sums, weights
+
+    def _totals(self, labels: Array) -> Array:
+        sums = self.backend.cluster_sums(self.block, self.fixed_point, self.k)
+        sums.record(labels, None, ONE_SEGMENT)
+        return sums.totals()
 
     def _float_sums(self, labels: np.ndarray, before: Averages) -> tuple[np.ndarray | float, np.ndarray]:
         """A point among each cluster's rows, and the weighted sum of their differences from it."""

@@ -76,19 +76,15 @@ def _split_leaves(
     (n_segments, k, width), n_rows = seeds.shape, block.n_rows
     cycles = assignment_work(n_rows, width, min(max_iter, TYPICAL_ITERATIONS))
     launch = Launch(library, "split_leaf", n_segments, cycles, max_threads)
-    order, costs, figures = (
-        np.empty(n_rows, np.int64),
-        np.empty(n_rows) if k == 1 else None,
-        np.empty((n_segments * k, 3)),
-    )
+    costs, figures = np.empty(n_rows) if k == 1 else None, np.empty((n_segments * k, 3))
     leaves = leaves_of(block, launch.n_threads, seeds, max_iter, cost_tol)
     most_rows = max(block.sizes.tolist()) if k == 2 else 0
     own = [leaf_scratch(block, fixed_point, k, most_rows) for _ in range(launch.n_threads)]
-    launch.run((rows_of(block), Packed(leaves._replace(order=order, costs=costs, figures=figures))), own)
+    launch.run((rows_of(block), Packed(leaves._replace(costs=costs, figures=figures))), own)
     if not leaves.n_iter.all():
         return None
     sizes, weights, sse = figures.T.copy()
-    return Splits(leaves.centers, order, costs, sizes.astype(np.int64), weights, sse, leaves.n_iter.repeat(k))
+    return Splits(leaves.centers, leaves.order, costs, sizes.astype(np.int64), weights, sse, leaves.n_iter.repeat(k))
 
 
 def leaves_of(block: Block, n_threads: int, seeds: np.ndarray, max_iter: int, cost_tol: np.ndarray) -> Leaves:
@@ -98,8 +94,8 @@ def leaves_of(block: Block, n_threads: int, seeds: np.ndarray, max_iter: int, co
         turns = np.concatenate([turns[thread::n_threads] for thread in range(n_threads)][::-1])
     offsets, n_iter = block.offsets.astype(np.int64, copy=False), np.zeros(len(turns), np.int64)
     runs = turns, offsets, seeds.shape[1], min(max_iter, MOST_ITERATIONS), cost_tol, block.metric.cost_factor
-    labels, recorded = np.zeros((2, block.n_rows), np.int32)
-    return Leaves(*runs, np.array(seeds, order="C"), n_iter, labels, recorded, ONE_SEGMENT, None, None, None)
+    (labels, recorded), order = np.zeros((2, block.n_rows), np.int32), np.empty(block.n_rows, np.int64)
+    return Leaves(*runs, np.array(seeds, order="C"), n_iter, labels, recorded, ONE_SEGMENT, order, None, None)
 
 
 def leaf_scratch(block: Block, fixed_point: FixedPointScale, k: int, tile_rows: int) -> tuple[Packed, ...]:

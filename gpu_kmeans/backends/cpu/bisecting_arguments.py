@@ -8,12 +8,12 @@ LEAF_TILE = 32  # rows of a leaf that are scored at once
 
 
 class Samples(NamedTuple):
-    values: Float64s  # (segments, count, features), which are overwritten
-    count: int
+    values: Float64s  # (segments, rows, features), which are overwritten
+    n_rows: int
     n_features: int
     seeds: Float64s  # (segments, 2, features): the result
     normals: Float64s  # scratch: (features, planes), and at least two lines
-    sides: Float64s  # scratch: (count, planes)
+    sides: Float64s  # scratch: (rows, planes)
 
 
 class Leaves(NamedTuple):
@@ -30,8 +30,8 @@ class Leaves(NamedTuple):
     labels: Int32s  # (rows,), counted within the segment
     recorded: Int32s  # scratch: (rows,)
     active: Flags  # true, for the update
+    order: Int64s  # (rows,); only scratch if they are compressed
     # These are for dense rows only.
-    order: Int64s  # (rows,)
     costs: Float64s  # (rows,), or None
     figures: Float64s  # (segments * k, 3): size, weight and SSE
 

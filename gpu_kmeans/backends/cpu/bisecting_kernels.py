@@ -42,7 +42,7 @@ LEAST_SQUARE, FLOOR = 2.0**-900, F32(2.0**-80)
 @compiled
 def split_sample(segment: int, samples: Samples) -> None:
     """Kernel: `plane_splits.split_samples` for one sample, with the planes in the lanes."""
-    count, width, normals, sides = samples.count, samples.n_features, samples.normals, samples.sides
+    count, width, normals, sides = samples.n_rows, samples.n_features, samples.normals, samples.sides
     sample, seeds = samples.values + segment * count * width, samples.seeds + segment * 2 * width
     step = _center_on_grid(sample, count, width, seeds, normals)
     for plane in range(PLANES):
@@ -149,7 +149,7 @@ def split_leaf(task: int, rows: Rows, leaves: Leaves, sums: Sums, means: Means, 
             _label(rows, start, stop, centers.values, scale, leaves, scratch)
         if verdict == STOPPED:
             break
-        moves = Moves(leaves.recorded, np.int64(n_iter == 0), by_span, constant(0), null(leaves.labels))
+        moves = Moves(leaves.recorded, constant(n_iter == 0), by_span, constant(0), null(leaves.labels))
         moved = gain = 0.0
         for first in range(start, stop, SPAN_ROWS):
             last = min(first + SPAN_ROWS, stop)

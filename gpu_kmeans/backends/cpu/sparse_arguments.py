@@ -37,7 +37,7 @@ class Picks(NamedTuple):
 
     positions: Int64s
     numbers: Int32s
-    count: int
+    n_rows: int
 
 
 class Vectors(NamedTuple):

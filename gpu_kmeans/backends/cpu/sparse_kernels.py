@@ -40,8 +40,8 @@ RUN = 64  # entries
 @compiled
 def sparse_dots(task: int, entries: Entries, picks: Picks, vectors: Vectors, out: Output) -> None:
     """Kernel: each row's product with the vector that its number names."""
-    for pick in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, picks.count)):
-        position, following = picks.positions[pick], picks.positions[min(pick + 2, picks.count - 1)]
+    for pick in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, picks.n_rows)):
+        position, following = picks.positions[pick], picks.positions[min(pick + 2, picks.n_rows - 1)]
         vector = vectors.values + picks.numbers[pick] * vectors.width
         out.values[pick] = dot(entries, position, following, vector, vectors.in_order)
 
@@ -60,10 +60,10 @@ def _score(task: int, entries: Entries, picks: Picks, table: Table, values: Any,
     """A row's entries are decoded a run at a time, which keeps the hot loops short and many loads under way."""
     k, sums = table.k, on_stack(type(zero), MOST_CENTERS)
     terms, offsets = on_stack(type(zero), RUN), on_stack(np.int64, RUN)
-    for pick in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, picks.count)):
+    for pick in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, picks.n_rows)):
         source, segment = stored_row(entries, picks.positions[pick]), picks.numbers[pick]
         (start, stop), norm, scale = entry_range(entries, source), inverse_norm(entries, source), table.factors[segment]
-        ahead = entries_until(entries, picks.positions[min(pick + 1, picks.count - 1)], start)
+        ahead = entries_until(entries, picks.positions[min(pick + 1, picks.n_rows - 1)], start)
         for first in range(0, k, MOST_CENTERS):
             lines, n_centers = values + (segment * (table.n_features + 1) * k + first), min(MOST_CENTERS, k - first)
             for j in range(0, n_centers, WIDE):
@@ -79,7 +79,7 @@ def _score(task: int, entries: Entries, picks: Picks, table: Table, values: Any,
                     prefetch(lines + offsets[at])
                 _add_lines(lines, n_centers, terms, offsets, count, sums)
             for j in range(n_centers):
-                out[(first + j) * picks.count + pick] = sums[j] + lines[table.n_features * k + j]
+                out[(first + j) * picks.n_rows + pick] = sums[j] + lines[table.n_features * k + j]
 
 
 @compiled
@@ -130,11 +130,11 @@ def move_entries(task: int, entries: Entries, picks: Picks, departures: Departur
     for side in range(2 if present(departures.old) else 1):
         clusters, sign = departures.old if side else picks.numbers, -1.0 if side else 1.0
         pending = -1  # each row is added once the next is known
-        for pick in range(picks.count + 1):
-            if pick < picks.count and np.uint32(clusters[pick]) % n_tasks != task:
+        for pick in range(picks.n_rows + 1):
+            if pick < picks.n_rows and np.uint32(clusters[pick]) % n_tasks != task:
                 continue
             if pending >= 0:
-                following = picks.positions[min(pick, picks.count - 1)]
+                following = picks.positions[min(pick, picks.n_rows - 1)]
                 add_row(entries, picks.positions[pending], following, sign, sums, clusters[pending], n_features)
             pending = pick
 

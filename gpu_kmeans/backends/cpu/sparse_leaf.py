@@ -30,7 +30,7 @@ def split_sparse_leaf(
     start, stop = leaves.offsets[segment], leaves.offsets[segment + 1]
     centers = Centers(leaves.centers + segment * 2 * width, constant(2), leaves.active)
     clear_sums(sums)
-    n_iter, verdict, level, queue = 0, RUNNING, 0.0, leaves.recorded + start
+    n_iter, verdict, level, queue = 0, RUNNING, 0.0, leaves.order + start
     while verdict != SETTLED:
         lengths = squared_length(centers.values, width), squared_length(centers.values + width, width)
         turn = _renew_normal(centers.values, width, scratch.vector)
@@ -46,7 +46,7 @@ def split_sparse_leaf(
                 count += not margins.bounds[position] > slack
             span_gain = 0.0
             for at in range(count):
-                position, following = np.int64(queue[at]), np.int64(queue[min(at + 2, count - 1)])
+                position, following = queue[at], queue[min(at + 2, count - 1)]
                 margin = dot(entries, position, following, scratch.vector, constant(0)) - level
                 slack = _slack(entries, margins, position, lengths)
                 margins.bounds[position] = abs(margin) - slack

@@ -18,7 +18,8 @@ def stored_row(entries: Entries, position: int) -> int:
 def entry_range(entries: Entries, source: int) -> tuple[int, int]:
     """Where a stored row's entries start and stop."""
     if entries.start_bytes == 4:
-        return np.int64(view(entries.starts, np.int32)[source]), np.int64(view(entries.starts, np.int32)[source + 1])
+        narrow = view(entries.starts, np.int32)
+        return narrow[source], narrow[source + 1]
     return view(entries.starts, np.int64)[source], view(entries.starts, np.int64)[source + 1]
 
 

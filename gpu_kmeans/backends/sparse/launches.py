@@ -30,7 +30,7 @@ def picks_of(block: SparseBlock, positions: Positions, numbers: np.ndarray) -> P
 
 def _on_rows(library: Library, kernel: str, block: SparseBlock, picks: Packed, columns: int, *others: Packed) -> None:
     """Only a whole block gets several threads, since its chunks are shared out among threads already."""
-    if count := picks.group.count:
+    if count := picks.group.n_rows:
         cycles, n_threads = (
             count * block.row_width * (2 + columns / 4),
             HOST.kernel_threads() if count == block.n_rows else 1,

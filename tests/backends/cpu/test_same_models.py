@@ -59,12 +59,12 @@ def kernels_launched():
 
 
 def assert_same_bits(work, *kernels):
-    """`work` gives arrays. It must launch each of the `kernels` when it can."""
-    with running_on("numpy"), kernels_launched() as none:
+    """`work` gives arrays. It must launch each of the `kernels`, except in array code."""
+    with running_on("numpy"), kernels_launched() as unexpected:
         expected = work()
     with running_on("cpu-kernels"), kernels_launched() as launched:
         found = work()
-    assert not none
+    assert unexpected.isdisjoint(kernels)
     assert launched >= set(kernels)
     for number, (ours, reference) in enumerate(zip(found, expected, strict=True)):
         assert_array_equal(ours, reference, err_msg=f"result {number}", strict=True)
