@@ -23,12 +23,14 @@ def _used_in_process(data: Dataset, labels: Array, k: int) -> np.ndarray:
         start = stop
 
 
-def used_clusters_first(data: Dataset, centers: Array, labels: Array) -> tuple[Array, Array, np.ndarray]:
+def used_clusters_first(
+    data: Dataset, centers: Array, labels: Array, used: np.ndarray | None = None
+) -> tuple[Array, Array, np.ndarray]:
     """The centres and labels with any empty clusters moved to the end, and each cluster's earlier number.
 
-    The others keep their order, so a tie still goes to the same centre.
+    The others keep their order, so a tie still goes to the same centre. `used` is `used_clusters`, if it is known.
     """
-    used = used_clusters(data, labels, len(centers))
+    used = used_clusters(data, labels, len(centers)) if used is None else used
     order = np.argsort(~used, kind="stable")
     if used[: used.sum()].all():
         return centers, labels, order

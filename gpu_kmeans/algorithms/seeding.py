@@ -16,7 +16,7 @@ from gpu_kmeans.algorithms.small_breathing import (
 )
 from gpu_kmeans.backends.block import Array, runs_of
 from gpu_kmeans.backends.cpu.small_problems import small_problems
-from gpu_kmeans.backends.seed_distances import usual_trials
+from gpu_kmeans.backends.seed_distances import plusplus_draws, usual_trials
 from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.few_rows import MANY_ROWS, has_few_rows, rows_on_host, sort_keys
 from gpu_kmeans.datasets.local import LocalDataset
@@ -38,7 +38,7 @@ def plusplus_positions(data: Dataset, k: int, generators: Generators, n_trials: 
     For each centre, of a few rows drawn in proportion to their cost, take the one that lowers the total most.
     """
     n_trials = n_trials or usual_trials(k)
-    draws = np.stack([generator.random_sample(1 + (k - 1) * n_trials) for generator in generators])
+    draws = plusplus_draws(generators, k, n_trials)
     if _has_few_dense_rows(data):
         return _plusplus_on_few_rows(data, k, draws, n_trials)
     seed_distances = data.seed_distances()
@@ -57,19 +57,26 @@ def plusplus_positions(data: Dataset, k: int, generators: Generators, n_trials: 
 def _has_few_dense_rows(data: Dataset) -> bool:
     """Whether they are on the host, in segments of one size."""
     is_plain = data.xp is np and data.metric.is_builtin and data.row_width >= data.n_features
-    return is_plain and has_few_rows(data) and data.n_rows == data.sizes.max() * data.n_segments
+    return is_plain and has_few_rows(data) and (data.n_segments == 1 or not np.ptp(data.sizes))
 
 
-def _plusplus_on_few_rows(data: Dataset, k: int, draws: np.ndarray, n_trials: int) -> np.ndarray:
-    """The same draws, with all the steps of a segment in one call."""
+def _plusplus_on_few_rows(
+    data: Dataset, k: int, draws: np.ndarray, n_trials: int, *, sorts: bool = False
+) -> np.ndarray:
+    """The same draws, with all the steps of a segment in one call. With `sorts`, rows and results go by `sort_keys`."""
     size, width = int(data.sizes[0]), data.n_features
-    chosen = []
+    chosen = np.empty((data.n_segments, k), np.int64)
     for run in runs_of(data.n_segments, data.chunk_rows(32 * size * (width + 1))):
         rows, weights = rows_on_host(data, slice(run.start * size, run.stop * size))
-        work = assignment_work(len(rows), width, k * n_trials)
+        starts = data.offsets[run, None] - run.start * size
+        if sorts:
+            order = sort_keys(rows).reshape(-1, size).argsort(axis=1, kind="stable") + starts
+            rows, weights = rows.take(order, axis=0), weights.take(order)
+        work = assignment_work(weights.size, width, k * n_trials)
         problems = small_problems(rows.reshape(-1, size, width), weights.reshape(-1, size), work)
-        chosen.append(problems.plusplus(draws[run], k, n_trials))
-    return np.concatenate(chosen) + data.offsets[:-1, None]
+        found = problems.plusplus(draws[run], k, n_trials) + starts
+        chosen[run] = run.start * size + (order.take(np.sort(found, axis=1)) if sorts else found)
+    return chosen
 
 
 def plusplus(data: Dataset, k: int, generators: Generators) -> Array:
@@ -106,6 +113,9 @@ def auto(data: Dataset, k: int, generators: Generators) -> Array:
             return kmeans_parallel(data, k, generators)
         return plusplus(data, k, generators)
     # Drawn and numbered in sorted order, seeds ignore the order of the rows, and a weight of 2 acts like two rows.
+    if _has_few_dense_rows(data):
+        draws = plusplus_draws(generators, k, usual_trials(k))
+        return data.centers_at(_plusplus_on_few_rows(data, k, draws, usual_trials(k), sorts=True))
     assert isinstance(data, LocalDataset)  # a distributed job is never small
     keys = sort_keys(rows_on_host(data, slice(0, data.n_rows))[0])
     ordered = data.select(np.lexsort((keys, np.arange(data.n_segments).repeat(data.sizes))), data.sizes)

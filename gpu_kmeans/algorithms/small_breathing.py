@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from gpu_kmeans.backends.cpu.small_problems import small_problems
-from gpu_kmeans.backends.seed_distances import usual_trials
+from gpu_kmeans.backends.seed_distances import plusplus_draws, usual_trials
 from gpu_kmeans.backends.small_problems import SmallProblems, Solutions
 from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.few_rows import has_few_rows, rows_on_host, sort_keys
@@ -86,7 +86,7 @@ def breathe_on_points(
     work = points.work(k) * effort.n_runs * (effort.patience + 1) * PASSES_PER_BREATH
     problem = small_problems(points.rows[None], points.weights[None], work)
     scale, n_trials = problem.scale[0], usual_trials(k)
-    draws = generator.random_sample((effort.n_runs, 1 + (k - 1) * n_trials))
+    draws = plusplus_draws([generator] * effort.n_runs, k, n_trials)
     starts = problem.rows[0][problem.plusplus(draws, k, n_trials)]
     if start is not None:
         starts[0] = start * scale

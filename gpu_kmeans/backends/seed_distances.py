@@ -1,6 +1,7 @@
 """How far each row is from the centres chosen so far: the state behind k-means++."""
 
 import math
+from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
 from typing import Self
@@ -22,6 +23,11 @@ def unit_targets(totals: np.ndarray, fractions: np.ndarray) -> np.ndarray:
 def usual_trials(k: int) -> int:
     """The rows that greedy k-means++ tries for each centre, as in scikit-learn."""
     return 2 + int(math.log(k))
+
+
+def plusplus_draws(generators: Sequence[np.random.RandomState], k: int, n_trials: int) -> np.ndarray:
+    """For each run, a uniform draw for its first centre, and then `n_trials` for each other."""
+    return np.array([generator.random_sample(1 + (k - 1) * n_trials) for generator in generators])
 
 
 class SeedDistances:

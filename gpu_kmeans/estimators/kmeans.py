@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import validate_data
 
-from gpu_kmeans.algorithms.empty_clusters import used_clusters_first
+from gpu_kmeans.algorithms.empty_clusters import used_clusters, used_clusters_first
 from gpu_kmeans.algorithms.fitting import fit_kmeans
 from gpu_kmeans.algorithms.lloyd import Stopping
 from gpu_kmeans.algorithms.restarts import Restarts
 from gpu_kmeans.algorithms.seeding import is_small
-from gpu_kmeans.algorithms.shortlist import shortlist_lloyd
+from gpu_kmeans.algorithms.shortlist import ROW_BYTES, shortlist_lloyd
 from gpu_kmeans.algorithms.two_levels import two_levels
 from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.loading import MetricArgument, refuse_direction
@@ -234,10 +234,14 @@ class KMeans(BaseKMeans):
             cheap = not data.distributed and breathes_by_default(data.n_rows, data.n_features, k)
             breathes = self.algorithm == "breathing" or (self.algorithm == "auto" and cheap)
             best = fit_kmeans(data, plan, generator, auto_runs=self.n_init == "auto", breathes=breathes, tol=self.tol)
-            centers, labels, _ = used_clusters_first(data, best.centers, best.labels)
-            self._keep(data, rows, centers, labels, best.sse)
+            used = used_clusters(data, best.labels, k)
+            centers, labels, _ = used_clusters_first(data, best.centers, best.labels, used)
+            self._keep(data, rows, centers, labels, best.sse, used)
             self.history_ = best.history
             self.n_iter_ = len(best.history)
+
+    def _extra_row_bytes(self) -> int:
+        return ROW_BYTES if self.algorithm == "shortlist" else 0
 
     def _shift_tolerance(self, data: Dataset) -> float:
         """`tol` in the data's units. Its scale takes a pass over the rows, so a checkpoint keeps it."""
