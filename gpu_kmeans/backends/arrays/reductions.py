@@ -6,15 +6,22 @@ from typing import Any
 import numpy as np
 
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, Chunk, runs_of
+from gpu_kmeans.backends.norms import ordered_sum
 from gpu_kmeans.backends.protocol import Device
 
 FOLDED_VALUES = 1 << 13
+LANE_ROWS = 1 << 16  # on fewer, NumPy has added them up before a launch is prepared (Zen 3)
 
 
 def even_chunks(device: Device, block: Block, step: int, active: np.ndarray | None = None) -> list[Chunk]:
     """Chunks of up to `step` rows of the active segments, as many for each thread."""
     n_rows = block.n_rows if active is None or len(active) == 1 else int(block.sizes @ active)
     return block.chunks(device.even_step(n_rows, step), active)
+
+
+def adds_in_lanes(block: Block) -> bool:
+    """Whether the host adds spans as `ordered_sum` does, which a kernel can do on all threads."""
+    return block.n_segments == 1 and block.n_rows >= LANE_ROWS
 
 
 def span_sums(device: Device, block: Block, values: Array) -> np.ndarray:
@@ -26,7 +33,12 @@ def span_sums(device: Device, block: Block, values: Array) -> np.ndarray:
         rows = slice(spans.start[run.start], spans.stop[run.stop - 1])
         weights = block.weights_at(rows)
         terms = values[:, rows] if weights is None else values[:, rows] * weights
-        sums[:, run] = np.add.reduceat(terms, spans.start[run] - rows.start, axis=1)
+        if adds_in_lanes(block):
+            padded = np.zeros((len(terms), (run.stop - run.start) * SPAN_ROWS))
+            padded[:, : terms.shape[1]] = terms
+            sums[:, run] = ordered_sum(np, padded.reshape(len(terms), -1, SPAN_ROWS))
+        else:
+            sums[:, run] = np.add.reduceat(terms, spans.start[run] - rows.start, axis=1)
 
     def add_on_gpu(run: slice) -> None:
         # CuPy's reduceat goes through a running sum, which is neither precise nor repeatable. So spans are padded.
@@ -38,7 +50,7 @@ def span_sums(device: Device, block: Block, values: Array) -> np.ndarray:
             weights *= block.weights_at(positions)
         sums[:, run] = (values.take(positions, axis=1) * weights).sum(axis=2)
 
-    row_bytes = 8 * len(values) if xp is np else 16 * (len(values) + 1)
+    row_bytes = 16 * (len(values) + 1)
     step = device.chunk_rows(SPAN_ROWS * row_bytes, least=1)
     device.map(add_on_host if xp is np else add_on_gpu, runs_of(len(spans.start), step))
     return device.to_host(sums)

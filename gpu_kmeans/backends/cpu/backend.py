@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpu_kmeans.backends.arrays.backend import ArrayBackend
+from gpu_kmeans.backends.arrays.reductions import adds_in_lanes
 from gpu_kmeans.backends.batch_steps import BatchSteps, LazyShiftScale
 from gpu_kmeans.backends.block import Block
 from gpu_kmeans.backends.cpu.arguments import Centers, Labels, Output, Packed, Tasks
@@ -72,6 +73,10 @@ class NumbaBackend(ArrayBackend):
         self, block: Block, fixed_point: FixedPointScale, seeds: np.ndarray, max_iter: int, cost_tol: np.ndarray
     ) -> Splits | None:
         return split_at_once(self.device, block, fixed_point, seeds, max_iter, cost_tol)
+
+    def span_sums(self, block: Block, values: np.ndarray) -> np.ndarray:
+        sampler = cost_sampler(block, self.device.kernel_threads()) if adds_in_lanes(block) else None
+        return super().span_sums(block, values) if sampler is None else sampler.span_sums(values)
 
     def cost_sampler(self, block: Block) -> CostSampler | None:
         return cost_sampler(block, self.device.kernel_threads())

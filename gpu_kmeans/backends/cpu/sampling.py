@@ -1,4 +1,4 @@
-"""The rounds of k-means|| on the CPU kernels, so that no step over all rows is left to one thread."""
+"""Seeding's sums and draws on the CPU kernels, so that these steps over all rows are not left to one thread."""
 
 import numpy as np
 
@@ -7,7 +7,8 @@ from gpu_kmeans.backends.cpu.arguments import Output, Packed, Tasks
 from gpu_kmeans.backends.cpu.launch import Launch
 from gpu_kmeans.backends.cpu.lazy import LARGE_WORK, LazyKernels
 from gpu_kmeans.backends.cpu.library import KernelSet, Library
-from gpu_kmeans.backends.cpu.sampling_arguments import Odds, Offers, Targets
+from gpu_kmeans.backends.cpu.sampling_arguments import Odds, Offers, Targets, Terms
+from gpu_kmeans.backends.norms import ordered_sum
 from gpu_kmeans.backends.seed_distances import COST_UNITS, unit_targets
 
 LEAST_ROWS = 1 << 14  # on fewer, NumPy is done before the launches are prepared (Zen 3)
@@ -29,7 +30,7 @@ class KernelCostSampler:
     def rows_by_cost(self, costs: np.ndarray, totals: np.ndarray, fractions: np.ndarray) -> np.ndarray:
         """Each draw finds its span on the host, and then its row in a task of its own."""
         spans = self._block.spans
-        odds = Packed(Odds(np.ascontiguousarray(costs), self._block.weights_at(slice(None)), totals, COST_UNITS))
+        odds = Packed(Odds(np.ascontiguousarray(costs), self._weights(), totals, COST_UNITS))
         span_units = np.empty(len(spans.start))
         self._on_spans("span_units", odds, Packed(Output(span_units)))
         before = np.append(0, span_units.astype(np.int64).cumsum())  # (spans + 1,)
@@ -41,6 +42,18 @@ class KernelCostSampler:
         launch = Launch(self._library, "find_row", found.size, found.size * SPAN_ROWS, self._max_threads)
         launch.run((self._tasks, odds, targets))
         return positions
+
+    def span_sums(self, values: np.ndarray) -> np.ndarray:
+        """`Backend.span_sums`, for a block that `adds_in_lanes`."""
+        is_float32 = values.dtype == np.float32
+        stored = np.ascontiguousarray(values, np.float32 if is_float32 else np.float64).view(np.uint8)
+        sums = np.empty((len(self._block.span_table), len(values)))
+        terms = Terms(stored, is_float32, len(values), self._block.n_rows, self._weights(), sums)
+        self._on_spans("span_sums", Packed(terms))
+        return np.ascontiguousarray(sums.T)
+
+    def _weights(self) -> np.ndarray | None:
+        return self._block.weights_at(slice(None))
 
     def _on_spans(self, kernel: str, *arguments: Packed) -> None:
         n_spans, cycles = len(self._block.span_table), ROW_CYCLES * self._block.n_rows
@@ -55,14 +68,19 @@ def _check(library: Library) -> None:
     sampler = KernelCostSampler(library, block, 1)
     sampler.keep_nearer(offered, np.ones(n_rows, np.int32), 2, lowered, nearest)
     running = (costs * weights / n_rows * COST_UNITS).astype(np.int64).cumsum()
-    found = lowered, nearest, sampler.rows_by_cost(costs, np.array([float(n_rows)]), fractions)
     drawn = running.searchsorted(unit_targets(running[-1:], fractions), side="right")
-    if not all(map(np.array_equal, found, (np.minimum(costs, offered), 3 * (offered < costs), drawn))):
+    pairs = [
+        (lowered, np.minimum(costs, offered)),
+        (nearest, 3 * (offered < costs)),
+        (sampler.rows_by_cost(costs, np.array([float(n_rows)]), fractions), drawn),
+        (sampler.span_sums(costs[None])[0, 0], ordered_sum(np, (costs * weights)[:SPAN_ROWS])),
+    ]
+    if not all(np.array_equal(*pair) for pair in pairs):
         raise RuntimeError(f"the sampling kernels for {library.target.cpu} disagree with array code")
 
 
-_NAMES = tuple(f"backends.cpu.sampling_kernels.{name}" for name in ("keep_nearer", "span_units", "find_row"))
-SAMPLING_KERNELS = LazyKernels(KernelSet(_NAMES, _check))
+_NAMES = ("keep_nearer", "span_units", "find_row", "span_sums")
+SAMPLING_KERNELS = LazyKernels(KernelSet(tuple(f"backends.cpu.sampling_kernels.{name}" for name in _NAMES), _check))
 
 
 def cost_sampler(block: Block, max_threads: int) -> KernelCostSampler | None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpu_kmeans.backends.cpu.arguments import Float64s, Int32s, Int64s
+from gpu_kmeans.backends.cpu.arguments import Bytes, Float64s, Int32s, Int64s
 
 
 class Offers(NamedTuple):
@@ -20,6 +20,15 @@ class Odds(NamedTuple):
     weights: Float64s  # (rows,), or None
     totals: Float64s  # (segments,)
     scale: float
+
+
+class Terms(NamedTuple):
+    values: Bytes  # (lines, rows), float32 or float64
+    is_float32: int
+    n_lines: int
+    n_rows: int
+    weights: Float64s  # (rows,), or None
+    sums: Float64s  # (spans, lines): the result
 
 
 class Targets(NamedTuple):

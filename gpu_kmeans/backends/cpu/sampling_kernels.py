@@ -1,16 +1,18 @@
-"""Kernels for the rounds of k-means||. Units are whole numbers that add up to under 2^53, so float64 sums are exact."""
+"""Kernels for drawing rows by cost. Units are whole numbers that add up to under 2^53, so float64 sums are exact."""
 
 from typing import Any
 
+import numpy as np
+
 from gpu_kmeans.backends.cpu.arguments import LANES, Output, Tasks
 from gpu_kmeans.backends.cpu.memory import load_first, present, store_first
-from gpu_kmeans.backends.cpu.sampling_arguments import Odds, Offers, Targets
-from gpu_kmeans.backends.cpu.simd import compiled, lane_sum, minimum, splat, trunc, where
+from gpu_kmeans.backends.cpu.sampling_arguments import Odds, Offers, Targets, Terms
+from gpu_kmeans.backends.cpu.simd import compiled, convert, lane_sum, minimum, splat, trunc, view, where
 
 
 @compiled
 def keep_nearer(task: int, tasks: Tasks, offers: Offers) -> None:
-    """Kernel: `Backend.keep_nearer` on a span."""
+    """Kernel: `CostSampler.keep_nearer` on a span."""
     stop = tasks.table[3 * task + 1]
     for first in range(tasks.table[3 * task], stop, LANES):
         count = stop - first
@@ -59,3 +61,21 @@ def find_row(task: int, tasks: Tasks, odds: Odds, targets: Targets) -> None:
         else:
             break
     targets.positions[task] = position
+
+
+@compiled
+def span_sums(task: int, tasks: Tasks, terms: Terms) -> None:
+    """Kernel: `Backend.span_sums` of a span, in the order of `ordered_sum`."""
+    stop = tasks.table[3 * task + 1]
+    for line in range(terms.n_lines):
+        sums = splat(0.0, LANES)
+        for first in range(tasks.table[3 * task], stop, LANES):
+            at, count = line * terms.n_rows + first, stop - first
+            if terms.is_float32:
+                values = convert(load_first(view(terms.values, np.float32) + at, count, LANES), np.float64)
+            else:
+                values = load_first(view(terms.values, np.float64) + at, count, LANES)
+            if present(terms.weights):
+                values *= load_first(terms.weights + first, count, LANES)
+            sums += values
+        terms.sums[task * terms.n_lines + line] = lane_sum(sums)

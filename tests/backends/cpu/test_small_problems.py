@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_kmeans import KMeans
+from gpu_kmeans.backends.arrays.reductions import LANE_ROWS
 from gpu_kmeans.backends.cpu.lazy import LARGE_WORK, LazyKernels
 from gpu_kmeans.backends.cpu.sampling import LEAST_ROWS
 from gpu_kmeans.backends.cpu.small_problems import SMALL_KERNELS, KernelSmallProblems
@@ -85,3 +86,15 @@ def test_a_model_does_not_depend_on_whether_they_were_compiled(n_rows, options):
     with without_these_kernels():
         expected = model.fit(X).cluster_centers_
     assert_array_equal(model.fit(X).cluster_centers_, expected)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_sums_by_span_have_the_bits_of_array_code(dtype, weighted):
+    random, n_rows = np.random.default_rng(0), LANE_ROWS + 13
+    values, weights = random.lognormal(0, 5, (3, n_rows)).astype(dtype), random.random(n_rows) if weighted else None
+    with dataset(np.zeros((n_rows, 1)), sample_weight=weights) as data:
+        found = data.backend.span_sums(data.block, values)
+        with without_these_kernels():
+            assert_array_equal(found, data.backend.span_sums(data.block, values))
+    assert_allclose(found.sum(axis=1), values @ (weights if weighted else np.ones(n_rows)), rtol=1e-12)
