@@ -74,7 +74,10 @@ def lloyd(
 def _iterate(
     state: LloydState, centers: Array, stop: Stopping, on_step: Callable[[Step], None] | None
 ) -> tuple[Array, np.ndarray, list[Step]]:
-    """The final centres, each segment's number of iterations, and the steps."""
+    """The final centres, each segment's number of iterations, and the steps.
+
+    The CPU kernels repeat the stop rule, in `replay_kernel.py` and `leaf_update.py`.
+    """
     running = np.ones(len(centers), bool)
     n_iter = np.zeros(len(centers), int)
     steps: list[Step] = []

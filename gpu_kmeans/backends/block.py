@@ -100,6 +100,7 @@ class Block:
     shortlists: Array | None = None  # int32 (rows of `values`, m): the only centres that an assigner may give a row
     distance_function: DistanceFunction | None = None
     bfloat16: bool = False  # `values` holds the bits as int16, as NumPy has no such type
+    duplicate: bool = False  # `values` is a copy of a host array that the caller holds in another order or type
     tiny: bool = False  # float32 rows on a device, so small that CuPy's flushing of subnormal numbers would matter
     check_values: Callable[[], object] | None = None  # if the values may be bad, this raises for the first that is
 

@@ -20,7 +20,7 @@ from gpu_kmeans.backends.caches import ensure_writable_caches
 from gpu_kmeans.backends.cpu.select import selector
 from gpu_kmeans.backends.device import GpuDevice
 from gpu_kmeans.backends.protocol import Backend
-from gpu_kmeans.backends.slow_path import NUMBA_CURE, SlowPathWarning
+from gpu_kmeans.backends.slow_path import NUMBA_CURE, SlowPathWarning, reported_failures
 
 SMALL_WORK = 2**25
 """With less work than this, host data is clustered on the CPU: it is done before CUDA could start."""
@@ -167,6 +167,7 @@ def _parse(device: str) -> int | None:
 def _cpu_backend(work: int) -> Backend:
     backend = selector.select(work)
     if selector.loader.failure:
+        reported_failures.add(str(selector.loader.failure))
         _warn_once(_Probe(None, _without_numba()), "without its CPU kernels")
     return backend
 

@@ -56,7 +56,8 @@ def place(backend: Backend, values: Array | RowSource, precision: np.dtype, **fi
     source = ArraySource(values) if isinstance(values, np.ndarray) else values
     if not isinstance(source, RowSource):
         return backend, Block(xp, backend.device.upload(values), precision, offsets, **fields)
-    if xp is np and isinstance(source, ArraySource) and not source.mapped and source.in_place() is not None:
+    is_in_memory = xp is np and isinstance(source, ArraySource) and not source.mapped
+    if is_in_memory and source.in_place() is not None:
         return backend, Block(xp, source.in_place(), precision, offsets, **fields)
 
     spare = backend.device.spare_bytes
@@ -65,7 +66,7 @@ def place(backend: Backend, values: Array | RowSource, precision: np.dtype, **fi
     room = spare - ROW_STATE_BYTES * len(source) - WORKING_WINDOWS * window_bytes  # for rows that stay resident
     if source.nbytes <= max(room, 0) + 2 * window_bytes:  # resident rows need no buffers
         rest = backend.within(max(spare - source.nbytes, spare / 2 if room < 0 else 0))
-        return rest, Block(xp, load(xp, source), precision, offsets, **fields)
+        return rest, Block(xp, load(xp, source), precision, offsets, duplicate=is_in_memory, **fields)
 
     window_rows = max(1, window_bytes // (source.row_bytes + ROW_STATE_BYTES))
     if window_rows > SPAN_ROWS:

@@ -15,6 +15,9 @@ OURS = ("KMeans", "MiniBatchKMeans", "BisectingKMeans", "kmeans_plusplus")
 _PRIVATE = "reads a private attribute or method of scikit-learn's classes"
 _VERBOSE = "expects scikit-learn's printed lines, where verbose shows a progress bar"
 LEFT_OUT = {
+    "test_kmeans_tol_scaled_by_mean_feature_variance": _PRIVATE,
+    "test_kmeans_blas_limited_in_openmp_loop": "watches scikit-learn's own compiled loop",
+    "test_kmeans_plusplus_sparse_int64_indices": "expects a refusal of 64-bit indices, which are taken here",
     "test_kmeans_init_auto_with_initial_centroids": _PRIVATE,
     "test_minibatch_kmeans_init_size": _PRIVATE,
     "test_n_init_auto": _PRIVATE,

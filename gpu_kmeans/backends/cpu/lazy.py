@@ -4,7 +4,7 @@ import os
 import warnings
 
 from gpu_kmeans.backends.cpu.library import KernelSet, Library, Loader
-from gpu_kmeans.backends.slow_path import NUMBA_CURE, SlowPathWarning
+from gpu_kmeans.backends.slow_path import NUMBA_CURE, SlowPathWarning, reported_failures
 
 # These count `assignment_work`.
 LARGE_WORK = 1 << 23  # a job this large waits for the compiler, once on each machine
@@ -17,15 +17,15 @@ class LazyKernels:
 
     def __init__(self, kernel_set: KernelSet) -> None:
         self.kernel_set, self.loader = kernel_set, Loader(kernel_set)
-        self._work_done, self._has_warned = 0, False
+        self._work_done = 0
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.loader.forget_threads)
 
     def get(self, work: int) -> Library | None:
         """None if the job is to run on array code. If a fault is the reason, that gives one warning."""
         library = self._library_for(work)
-        if self.loader.failure and not self._has_warned:
-            self._has_warned = True
+        if self.loader.failure and str(self.loader.failure) not in reported_failures:
+            reported_failures.add(str(self.loader.failure))
             message = f"gpu_kmeans is running without some CPU kernels: {self.loader.failure}. {NUMBA_CURE}"
             warnings.warn(message, SlowPathWarning, stacklevel=2)
         return library
