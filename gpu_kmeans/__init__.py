@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gpu_kmeans.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from gpu_kmeans.estimators.balanced import BalancedKMeans as BalancedKMeans
     from gpu_kmeans.estimators.bisecting import BisectingKMeans as BisectingKMeans
     from gpu_kmeans.estimators.choosing import choose_k as choose_k
     from gpu_kmeans.estimators.function import k_means as k_means
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from gpu_kmeans.estimators.many import fit_many as fit_many
     from gpu_kmeans.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
     from gpu_kmeans.estimators.plusplus import kmeans_plusplus as kmeans_plusplus
+    from gpu_kmeans.estimators.product import ProductQuantizer as ProductQuantizer
+    from gpu_kmeans.estimators.residual import ResidualQuantizer as ResidualQuantizer
     from gpu_kmeans.palette import quantize as quantize
     from gpu_kmeans.segmentation import choose_k_table as choose_k_table
     from gpu_kmeans.segmentation import predict_table as predict_table
@@ -29,8 +32,11 @@ _HOMES = {
     "predict_table": "segmentation",
     "choose_k_table": "segmentation",
     "quantize": "palette",
+    "BalancedKMeans": "estimators.balanced",
     "BisectingKMeans": "estimators.bisecting",
     "MiniBatchKMeans": "estimators.minibatch",
+    "ProductQuantizer": "estimators.product",
+    "ResidualQuantizer": "estimators.residual",
     "choose_k": "estimators.choosing",
     "fit_many": "estimators.many",
     "load": "estimators.loading",

@@ -14,11 +14,12 @@ PUBLIC = {
     ".estimators.choosing": ["KChoice"],
     ".example": ["write_example"],
     ".palette": ["Quantization"],
-    ".plot": ["choice_of_k", "clusters", "convergence", "dendrogram", "save"],
+    ".plot": ["choice_of_k", "clusters", "convergence", "dendrogram", "profile", "save"],
+    ".profiles.profile": ["Profile"],
     ".segmentation": ["Segmentation", "choose_k_table", "predict_table", "segment"],
     ".spark": ["KMeansModel", "train"],
 }
-RESULTS = ("KChoice", "Quantization", "Segmentation")  # users read these, and do not make them
+RESULTS = ("KChoice", "Profile", "Quantization", "Segmentation")  # users read these, and do not make them
 
 
 @pytest.fixture(params=[f"{module}.{name}" for module, names in PUBLIC.items() for name in names])

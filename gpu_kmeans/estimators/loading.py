@@ -2,13 +2,17 @@
 
 from typing import Any
 
+from gpu_kmeans.estimators.balanced import BalancedKMeans
 from gpu_kmeans.estimators.bisecting import BisectingKMeans
 from gpu_kmeans.estimators.kmeans import KMeans
 from gpu_kmeans.estimators.minibatch import MiniBatchKMeans
+from gpu_kmeans.estimators.product import ProductQuantizer
+from gpu_kmeans.estimators.residual import ResidualQuantizer
 from gpu_kmeans.storage.archive import FileOrName
 from gpu_kmeans.storage.model_file import read_model
 
-_CLASSES = {estimator.__name__: estimator for estimator in (KMeans, BisectingKMeans, MiniBatchKMeans)}
+_ESTIMATORS = KMeans, BalancedKMeans, BisectingKMeans, MiniBatchKMeans, ProductQuantizer, ResidualQuantizer
+_CLASSES = {estimator.__name__: estimator for estimator in _ESTIMATORS}
 
 
 def load(path: FileOrName, **parameters: Any) -> Any:
@@ -23,9 +27,9 @@ def load(path: FileOrName, **parameters: Any) -> Any:
 
     Returns
     -------
-    model : KMeans, BisectingKMeans or MiniBatchKMeans
-        Fitted, with NumPy arrays. It runs on a GPU if its `device` allows and there is one. A table's columns and
-        scaling are its `features_`.
+    model : estimator
+        Of the class that was saved. Fitted, with NumPy arrays. It runs on a GPU if its `device` allows and there is
+        one. A table's columns and scaling are its `features_`.
 
     Raises
     ------

@@ -32,10 +32,12 @@ FORMAT, VERSION = "gpu-kmeans model", 1
 # Names in the file, and the attributes that they stand for. The names outlive any renaming of the attributes.
 _ENTRIES = {
     "centers": "cluster_centers_",
+    "codebooks": "codebooks_",
     "inertia": "inertia_",
     "n_features": "n_features_in_",
     "device": "device_",
     "tree": "tree_",
+    "prices": "prices_",
     "n_steps": "n_steps_",
     "generator": "_generator",
     "counts": "_counts",
@@ -50,8 +52,11 @@ _ENTRIES = {
 # A model whose centres were set by hand has no more than these.
 _REQUIRED = {
     "KMeans": ("centers", "n_features"),
+    "BalancedKMeans": ("centers", "n_features", "prices"),
     "BisectingKMeans": ("centers", "n_features", "tree"),
     "MiniBatchKMeans": ("centers", "n_features"),
+    "ProductQuantizer": ("codebooks", "n_features"),
+    "ResidualQuantizer": ("codebooks", "n_features"),
 }
 _RUNNING_MEANS = ("n_steps", "history", "generator", "counts", "means", "rounded_means", "rows_since_revival")
 _STATE_WORDS = 624  # of the Mersenne Twister
@@ -67,11 +72,14 @@ def write_model(model: Any, path: FileOrName, *, features: "Features | None" = N
     model = _as_saved(model, features, labels)
     features = getattr(model, "features_", None)
     parameters = model.get_params(deep=False) | {"device": device_name(model.device)}
-    if callable(parameters["init"]):
+    if callable(parameters.get("init")):
         warn_user("A function cannot be saved, so the loaded model will have init='auto' for any refit.", UserWarning)
         parameters["init"] = "auto"
-    elif not isinstance(parameters["init"], str):
+    elif not isinstance(parameters.get("init", ""), str):
         parameters["init"] = host_centers(parameters["init"], "init").astype(np.float64)
+    for name in ("size_min", "size_max"):
+        if hasattr(parameters.get(name), "__len__"):  # one for each cluster, in any kind of sequence
+            parameters[name] = to_numpy(parameters[name]).tolist()
     fitted = {name: getattr(model, held) for name, held in _ENTRIES.items() if hasattr(model, held)}
     arrays: dict[str, np.ndarray] = {}
     document = {
@@ -90,7 +98,19 @@ def _as_saved(model: Any, features: "Features | None", labels: bool) -> Any:
     """A copy of the model on the host, checked as `load` will check it. Its centres may have been set by hand."""
     saved = object.__new__(type(model))
     vars(saved).update(vars(model))
-    saved.cluster_centers_ = host_centers(model.cluster_centers_, "cluster_centers_")
+    vars(saved).update({name: to_numpy(vars(model)[name]) for name in ("codebooks_", "prices_") if name in vars(model)})
+    if not hasattr(saved, "codebooks_"):
+        _prepare_centers(saved, features, labels)
+    try:
+        _check_parts(saved)
+    except ValueError as error:
+        raise ValueError(f"This model cannot be saved: {error}.") from None
+    return saved
+
+
+def _prepare_centers(saved: Any, features: "Features | None", labels: bool) -> None:
+    """Bring the centres to the host, and drop what does not go with them."""
+    saved.cluster_centers_ = host_centers(saved.cluster_centers_, "cluster_centers_")
     k, saved.n_features_in_ = saved.cluster_centers_.shape
     if features is not None:
         saved.features_ = features
@@ -103,13 +123,10 @@ def _as_saved(model: Any, features: "Features | None", labels: bool) -> Any:
             saved.labels_ = row_labels
     if hasattr(saved, "_means") and saved._means.shape != saved.cluster_centers_.shape:
         del saved._means, saved._counts, saved._published  # these too belong to replaced centres
-    if type(model).__name__ == "BisectingKMeans" and not hasattr(model, "tree_"):
+    if type(saved).__name__ == "BisectingKMeans" and not hasattr(saved, "tree_"):
         raise ValueError("A BisectingKMeans needs the tree of a fit. Set centres by hand on a KMeans.")
-    try:
-        _check_parts(saved)
-    except ValueError as error:
-        raise ValueError(f"This model cannot be saved: {error}.") from None
-    return saved
+    if type(saved).__name__ == "BalancedKMeans" and not hasattr(saved, "prices_"):
+        raise ValueError("A BalancedKMeans needs the prices of a fit. Set centres by hand on a KMeans.")
 
 
 def read_model(source: FileOrName, classes: Mapping[str, type], parameters: Mapping[str, Any]) -> Any:
@@ -120,7 +137,7 @@ def read_model(source: FileOrName, classes: Mapping[str, type], parameters: Mapp
         check_version(path, document, FORMAT, VERSION, "saved model")
         with entries_checked(path):
             model = _rebuild(document, archive, classes)
-    if isinstance(model.metric, _AbsentFunction) and "metric" not in parameters:
+    if isinstance(getattr(model, "metric", None), _AbsentFunction) and "metric" not in parameters:
         raise ValueError(f"{path} was fitted with the function {model.metric} as its metric: give load metric=...")
     if "device" not in parameters:
         model._unpickled_on = model.device
@@ -177,10 +194,11 @@ def _rebuild(document: dict[str, Any], archive: Archive, classes: Mapping[str, t
     if kind not in classes:
         raise ValueError(f"it names the unknown estimator {kind!r}")
     parameters = {name: _decode(value, archive) for name, value in document["parameters"].items()}
-    metric = parameters.pop("metric") if isinstance(parameters["metric"], _AbsentFunction) else None
+    metric = parameters.pop("metric") if isinstance(parameters.get("metric"), _AbsentFunction) else None
     model = classes[kind](**parameters)
     model._validate_params()
-    model.metric = metric or model.metric
+    if metric:
+        model.metric = metric
     required = _REQUIRED[kind] + (_RUNNING_MEANS if "counts" in fitted else ())
     for name, held in _ENTRIES.items():
         if name in fitted or name in required:
@@ -195,11 +213,22 @@ def _rebuild(document: dict[str, Any], archive: Archive, classes: Mapping[str, t
 
 def _check_parts(model: Any) -> None:
     """Raise unless the parts fit each other. Kernels index by their shapes without checking bounds."""
-    centers, d = model.cluster_centers_, model.n_features_in_
-    k = len(centers)
-    _require(centers.shape == (k, d) and centers.size > 0, "centres")
-    _require(centers.dtype in (np.float32, np.float64) and np.isfinite(centers).all(), "centres")
+    d, kind = model.n_features_in_, type(model).__name__
+    if "codebooks" in _REQUIRED[kind]:
+        centers, name = model.codebooks_, "codebooks"
+        n_parts = len(centers) if kind == "ProductQuantizer" else 1
+        _require(centers.ndim == 3 and n_parts * centers.shape[2] == d, name)
+    else:
+        centers, name = model.cluster_centers_, "centres"
+        _require(centers.shape[1:] == (d,), name)
+    k = centers.shape[-2]
+    _require(centers.size > 0 and centers.dtype in (np.float32, np.float64) and np.isfinite(centers).all(), name)
     _require(len(getattr(model, "feature_names_in_", range(d))) == d, "feature names")
+    if hasattr(model, "prices_"):
+        prices = model.prices_
+        _require(
+            prices.shape == centers.shape[:-1] and prices.dtype.kind == "f" and np.isfinite(prices).all(), "prices"
+        )
     if hasattr(model, "labels_"):
         labels = model.labels_
         _require(labels.dtype.kind == "i" and labels.ndim == 1 and 0 <= labels.min() <= labels.max() < k, "labels")
