@@ -5,7 +5,18 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.cases import Bench, Case
 from benchmarks.results import Row
-from benchmarks.sections import choosing, commands, data, estimators, lloyd, startup
+from benchmarks.sections import (
+    balanced,
+    choosing,
+    commands,
+    data,
+    estimators,
+    indexing,
+    lloyd,
+    overheads,
+    quantizers,
+    startup,
+)
 
 SECTIONS: dict[str, Callable[[Bench], Iterator[Case | Row]]] = {
     section.__name__: section
@@ -18,21 +29,41 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Case | Row]]] = {
         estimators.seeded,
         estimators.bisecting,
         lloyd.predict,
+        lloyd.score,
         lloyd.queries,
         estimators.many,
         estimators.seeding,
         estimators.minibatch,
+        indexing.nearest,
+        indexing.shortlist,
+        balanced.balanced,
+        balanced.balanced_many,
+        balanced.balanced_peer,
+        quantizers.product_quantizer,
+        quantizers.residual_quantizer,
         choosing.choosing,
         data.inputs,
         data.sparse,
         data.awkward,
         data.real,
         commands.commands,
+        overheads.small,
+        overheads.few_rows,
+        overheads.threads,
         startup.startup,
     )
 }
 GPU_ONLY = {"float16", "float64", "upload"}
-CPU_MEAN_TARGETS = {"lloyd": 3, "predict": 2}
+CPU_MEAN_TARGETS = {
+    "lloyd": 3,
+    "lloyd100": 5,
+    "predict": 2,
+    "score": 2,
+    "seeded": 6,
+    "bisecting": 3,
+    "many": 4,
+    "commands": 1.5,
+}
 
 
 def describe(name: str) -> str:
