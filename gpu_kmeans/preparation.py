@@ -257,10 +257,7 @@ def _encoded_like(
     for name, column in require_encoded(table, list(features.categorical), MOST_CODES).items():
         column, known = column.filtered(kept), features.categorical[name]
         encoded[name] = column.recoded(known)
-        counts = Counter(dict(zip(column.values, column.counts().tolist(), strict=True)))
-        for value in known:
-            del counts[value]
-        if counts:
+        if counts := column.other_than(known):
             unseen[name] = dict(counts.most_common())
             _warn_of_unseen(name, counts)
     return encoded, unseen

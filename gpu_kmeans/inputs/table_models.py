@@ -44,8 +44,8 @@ def _one_hot(features: "Features", X: Any) -> RowSource:
 
     if is_dask(X):
         raise TypeError(
-            "A model with categorical columns takes no Dask DataFrame: use X.map_partitions(model.predict), "
-            "or gpu_kmeans.predict_table(model, files, client=client)."
+            "A model with categorical columns takes no Dask DataFrame: "
+            "use gpu_kmeans.predict_table(model, files, client=client)."
         )
     return one_hot_rows(features, as_table(X, totals=False))
 

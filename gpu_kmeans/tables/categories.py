@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from gpu_kmeans.reporting import warn_user
 from gpu_kmeans.tables.column_types import BOOLEANS
-from gpu_kmeans.tables.table import Table
+from gpu_kmeans.tables.table import Table, quoted
 
 BLANK = ""
 # "auto" takes a column of up to `FEW_VALUES`. Each value is a feature, so a column that is named has a limit too.
@@ -33,9 +35,15 @@ class Encoded(NamedTuple):
 
     def recoded(self, values: Sequence[str]) -> Encoded:
         """The same rows under another list of values, in which some of theirs may be absent."""
-        positions = {value: position for position, value in enumerate(values)}
-        new_codes = np.array([*(positions.get(value, -1) for value in self.values), -1], np.int16)
+        positions = {_key(value): position for position, value in enumerate(values)}
+        new_codes = np.array([*(positions.get(_key(value), -1) for value in self.values), -1], np.int16)
         return Encoded(tuple(values), new_codes[self.codes])
+
+    def other_than(self, known: Sequence[str]) -> Counter[str]:
+        """The rows that have each value that is not one of these."""
+        keys = set(map(_key, known))
+        counts = zip(self.values, self.counts().tolist(), strict=True)
+        return Counter({value: count for value, count in counts if _key(value) not in keys})
 
     def filtered(self, kept: np.ndarray) -> Encoded:
         """The rows of a mask, without the values that only other rows have."""
@@ -63,7 +71,7 @@ def encode_columns(table: Table, names: Sequence[str], most: int = MOST_VALUES) 
         if not seen:
             break
     found = {name: Encoded(tuple(values), np.concatenate(codes[name])) for name, values in seen.items()}
-    return {name: column.recoded(sorted(column.values)) for name, column in found.items()}
+    return {name: _merged(name, column) for name, column in found.items()}
 
 
 def require_encoded(table: Table, names: Sequence[str], most: int = MOST_VALUES) -> dict[str, Encoded]:
@@ -93,6 +101,21 @@ def sampled_value_counts(table: Table, names: Iterable[str]) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count <= min(FEW_VALUES, table.n_rows // 2)}
 
 
+def _merged(name: str, column: Encoded) -> Encoded:
+    """With its values sorted, and those that differ only in case or a full stop under their commonest spelling."""
+    spellings: dict[str, list[str]] = {}
+    for _, value in sorted(zip(-column.counts(), column.values, strict=True)):
+        spellings.setdefault(_key(value), []).append(value)
+    if varied := next((values for values in spellings.values() if len(values) > 1), None):
+        example = f"{quoted(varied[0])} and {quoted(varied[1])}"
+        warn_user(f"column {name!r} has spellings such as {example}, which count as one value", UserWarning)
+    return column.recoded(sorted(values[0] for values in spellings.values()))
+
+
+def _key(value: str) -> str:
+    return value.casefold().removesuffix(".") or value
+
+
 def _dictionary_encoded(name: str, cells: pa.ChunkedArray) -> pa.DictionaryArray:
     try:
         return cells.dictionary_encode(null_encoding="encode").combine_chunks()
@@ -108,7 +131,7 @@ def _texts(values: pa.Array) -> list[str]:
 
 
 def _spelling(text: str) -> str:
-    text = unicodedata.normalize("NFC", text.strip())
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
     if text.lower() in ("true", "false"):
         return text.lower()
     # pandas writes the whole numbers of a column with a blank as 1.0 and 2.0.

@@ -68,6 +68,16 @@ def test_blanks_are_a_value_and_dropped_rows_leave_none_behind():
     assert prepare(rows, categorical="kind", missing="mean").kept.all()
 
 
+def test_spellings_of_one_value_are_merged_and_named():
+    rows = table(kind=["Fiber optic", "Fiber\u00a0optic", "FIBER  OPTIC", "DSL", "\uff24SL", "DSL.", ".", ""])
+    with pytest.warns(UserWarning, match="'DSL' and 'DSL.', which count as one value"):
+        prepared = prepare(rows, categorical="kind")
+    assert prepared.features.categories == (("", ".", "DSL", "Fiber optic"),)
+    assert prepared.encoded["kind"].codes.tolist() == [3, 3, 3, 2, 2, 2, 1, 0]
+    new = prepare_like(prepared.features, table(kind=["dsl"]))
+    assert (new.unseen, new.encoded["kind"].codes.tolist()) == ({}, [2])
+
+
 def test_values_match_across_formats(saved):
     frame = pd.DataFrame({"vip": [True, False, True], "floor": [1, 2, None], "town": ["Köln", "Ulm", "Ulm"]})
     frame["town"] = frame["town"].astype("category")
