@@ -71,7 +71,7 @@ def predict(
             check_holds_runners_up(out)
         report.check_apart(files, *check_results_output(out, report.inputs(files, parameters), [model]))
     # A limit that suited the machine of the fit says nothing about this one.
-    fitted = gpu_kmeans.load(model, **{"memory_limit": None} | parameters)
+    fitted = gpu_kmeans.load(model, memory_limit=parameters.get("memory_limit"), device=parameters["device"])
     with connected(scheduler) as client:
         table = report.read(files, reading, parameters)
         report.check_fits(out, table, preparing)

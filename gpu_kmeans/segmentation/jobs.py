@@ -243,6 +243,8 @@ def predict_table(
     """
     model = load(model) if is_name(model) else model
     check_is_fitted(model)
+    if not hasattr(model, "cluster_centers_"):
+        raise ValueError(f"the model is a {type(model).__name__}, which has no clusters: call its encode in Python")
     if not isinstance(nearest, Integral) or not 1 <= nearest <= len(model.cluster_centers_):
         raise ValueError(
             f"nearest must be from 1 to the model's {len(model.cluster_centers_)} clusters, not {nearest!r}."

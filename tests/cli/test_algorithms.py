@@ -4,8 +4,10 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, load, segment
@@ -83,3 +85,30 @@ def test_a_missing_matplotlib_is_found_before_the_fit(mistake, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     assert "Matplotlib" in mistake("fit points.csv -k 4 --model m.kmeans --plot p.png")
     assert not Path("m.kmeans").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "least", "most"),
+    [("--algorithm balanced", 30, 30), ("--size-min 20", 20, 50), ("--size-max 35", 20, 35)],
+)
+def test_size_bounds_hold_in_what_is_written_even_among_equal_rows(run, options, least, most):
+    Path("ties.csv").write_text("x,y\n" + "1.5,2\n" * 70 + "9.5,8\n" * 20)
+    result = json.loads(run(f"fit ties.csv -k 3 {options} --out o.csv --json").out)
+    written = pd.read_csv("o.csv")
+    assert written["cluster"].value_counts().sort_index().tolist() == result["sizes"]
+    assert least <= min(result["sizes"]) <= max(result["sizes"]) <= most
+    centers = np.array(result["centers"])[written["cluster"]]
+    assert_allclose(written["distance"], np.linalg.norm(written[["x", "y"]] - centers, axis=1), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--algorithm lloyd --size-max 9", "--size-max does not go with --algorithm lloyd"),
+        ("--size-min 9 --weights x", "--weights does not go"),
+        ("--size-min 9 --checkpoint run", "--checkpoint does not go"),
+        ("--algorithm balanced --scheduler tcp://127.0.0.1:1", "--scheduler does not go"),
+    ],
+)
+def test_what_does_not_go_with_size_bounds_is_refused_before_reading(mistake, options, message):
+    assert message in mistake(f"fit absent.csv -k 2 {options}")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
 
-from gpu_kmeans import KMeans, load, segment
+from gpu_kmeans import KMeans, ProductQuantizer, load, segment
 from gpu_kmeans.segmentation import predict_table
 
 # Scaled, the rows are (-1, -1) and (1, 1): the means are 30 and 2000, and the deviations 10 and 1000.
@@ -105,6 +105,8 @@ def test_mistakes(mistake):
     assert "--nearest needs --out" in mistake("predict m.kmeans people.csv --nearest 2")
     assert "model's 2 clusters" in mistake("predict m.kmeans people.csv --nearest 3 --out o.csv")
     assert "labels alone" in mistake("predict m.kmeans people.csv --nearest 2 --out o.npy")
+    ProductQuantizer(1, 2).fit(np.eye(2)).save("codes.kmeans")
+    assert "is a ProductQuantizer" in mistake("predict codes.kmeans people.csv")
     assert "not a saved model" in mistake("predict people.csv m.kmeans")
     assert "No such file" in mistake("predict absent.kmeans people.csv")
     Path("m.npy").write_bytes(Path("m.kmeans").read_bytes())

@@ -21,6 +21,7 @@ ESTIMATORS = {
     "kmeans.md": gpu_kmeans.KMeans,
     "bisecting.md": gpu_kmeans.BisectingKMeans,
     "minibatch.md": gpu_kmeans.MiniBatchKMeans,
+    "balanced.md": gpu_kmeans.BalancedKMeans,
 }
 # Other libraries' names, and the columns that the pages take as examples.
 FOREIGN = {
@@ -28,7 +29,7 @@ FOREIGN = {
     *('numpy.load(path)["centers"]', "scipy.io.mmread(path).tocsr()", "CUPY_TF32"),
     *("StandardScaler", "column_1", "created_at", "cluster_2", "distance_2"),
 }
-FILE_NAME = re.compile(r"[\w/]+\.(csv|npy|parquet|png|xlsx)")
+FILE_NAME = re.compile(r"[\w/]+\.(csv|hdf5|h5|npy|npz|parquet|png|xlsx)(:\w+)?")
 OWN_PAGES = [page for page in USER_PAGES if page.name != "docker.md"]  # That one has Docker's names and options.
 SOURCE = "\n".join(path.read_text(encoding="utf-8") for path in Path(gpu_kmeans.__file__).parent.rglob("*.py"))
 
@@ -67,6 +68,7 @@ def public_names():
     owners += [result, result.model, result.model.features_, result.prepared.table]
     drift = gpu_kmeans.predict_table(result.model, X).drift
     owners += [result.profile(), drift]
+    owners += [gpu_kmeans.ProductQuantizer(2, 2).fit(X), gpu_kmeans.ResidualQuantizer(2, 2, balanced=True).fit(X)]
     names = {
         "gpu_kmeans",
         *drift.to_dict(),
