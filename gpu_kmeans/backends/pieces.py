@@ -1,8 +1,8 @@
 """Threads that each fetch a piece of the rows and compute on it. Reading is then shared out as computing is."""
 
 import threading
-from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from collections.abc import Callable, Container, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,15 @@ from gpu_kmeans.backends.device import HOST, HostDevice
 
 PieceWork: TypeAlias = Callable[[int, slice, np.ndarray, Callable[[], bool]], None]
 """Takes the thread's number, the piece's run and its rows, and a test that says when to give up."""
+
+
+class PiecePlan(NamedTuple):
+    """Which rows a pass takes, and how they may be cut."""
+
+    start: int = 0  # or the row at which the pass was paused
+    windows: Container[int] | None = None  # those to read, if not all
+    whole_windows: bool = False  # otherwise a piece is whole spans
+    pause: Callable[[], bool] = bool  # never, by default
 
 
 class SingleThreadDevice(HostDevice):

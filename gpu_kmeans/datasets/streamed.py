@@ -12,14 +12,17 @@ from gpu_kmeans.backends.block import Array, Block, Positions, runs_of
 from gpu_kmeans.backends.cpu.backend import NumbaBackend
 from gpu_kmeans.backends.cpu.streamed import StreamedAssigner
 from gpu_kmeans.backends.fixed_point import Magnitudes
-from gpu_kmeans.backends.pieces import SingleThreadDevice
+from gpu_kmeans.backends.pieces import PiecePlan, SingleThreadDevice
 from gpu_kmeans.backends.protocol import Assigner
 from gpu_kmeans.backends.seed_distances import SeedDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.part import Part, PartedLloydState, joined_magnitudes
 from gpu_kmeans.datasets.resuming import LabelCache, Pass
-from gpu_kmeans.datasets.windows import Windows, gathered, piece_of
+from gpu_kmeans.datasets.windows import BUFFER_WINDOWS, Windows, gathered, piece_of
+
+# With fewer rows of a segment in a window, the tasks of a `StreamedAssigner` would take too much memory.
+LEAST_GROUP_ROWS = 16
 
 
 class StreamedDataset(LocalDataset):
@@ -38,16 +41,15 @@ class StreamedDataset(LocalDataset):
         for block, positions, segments in self._windows.sweep(active):
             yield Part(super()._of_block(block), segments), positions
 
-    def _piecewise_backend(self) -> NumbaBackend | None:
-        """The backend, if its threads can each read their own pieces: CPU kernels, on the source's rows in order."""
-        backend, block = self.backend, self.block
-        is_plain = block.index is None and block.n_segments == 1 and block.metric.is_builtin
-        return backend if is_plain and isinstance(backend, NumbaBackend) else None
+    @property
+    def _is_plain(self) -> bool:
+        """Whether these are the source's rows, in order, as one segment."""
+        return self.block.index is None and self.n_segments == 1
 
     def _for_each_part(self, work: Callable[[LocalDataset, Positions], None]) -> None:
         """For a kernel's pass whose result does not depend on how rows are cut. Calls may come from several threads."""
-        backend = self._piecewise_backend()
-        if backend is None:
+        backend = self.backend
+        if not (isinstance(backend, NumbaBackend) and self._is_plain and self.metric.is_builtin):
             for part, positions in self.parts():
                 work(part.data, positions)
             return
@@ -57,7 +59,7 @@ class StreamedDataset(LocalDataset):
         def on_piece(thread: int, run: slice, rows: Array, is_cancelled: object) -> None:
             work(LocalDataset(single, piece_of(self.block, run, rows), self.magnitudes, self.fixed_point), run)
 
-        self.block.values.map_pieces(on_piece, backend.device.kernel_threads(), 0, pause=bool)
+        self.block.values.map_pieces(on_piece, backend.device.kernel_threads(), PiecePlan())
 
     def _of_block(self, block: Block) -> LocalDataset:
         """Rows that fit one window are read once, and are then resident: a sample, or a few leaves of a tree."""
@@ -70,18 +72,29 @@ class StreamedDataset(LocalDataset):
 
     def nearest(self, centers: Array, shift_scale: ShiftScale | None = None) -> Array:
         data = self if shift_scale is None else self.with_shift_scale(shift_scale)
-        assigner = data.whole_assigner(centers.shape[1], reused=False) or _Relabeller(data)
-        return assigner.assign(centers, np.ones(self.n_segments, bool))
+        return data._assigner(centers.shape[1], reused=False).assign(centers, np.ones(self.n_segments, bool))
 
     def assigner(self, k: int) -> Assigner:
-        return self.whole_assigner(k, reused=True) or _Relabeller(self)
+        return self._assigner(k, reused=True)
+
+    def _assigner(self, k: int, *, reused: bool) -> Assigner:
+        return (self._is_plain and self.whole_assigner(k, reused=reused)) or _Relabeller(self)
 
     def whole_assigner(self, k: int, *, reused: bool) -> StreamedAssigner | None:
-        """One that goes through all the rows by itself, and so can keep bounds for them."""
-        backend, block = self._piecewise_backend(), self.block
-        if backend is None or block.shortlists is not None or not backend.can_filter(block, k):
+        """On the CPU kernels, one that goes through all the rows by itself, and so can keep bounds for them."""
+        backend, block = self.backend, self.block
+        if not isinstance(backend, NumbaBackend) or block.shortlists is not None or not backend.can_filter(block, k):
             return None
-        return StreamedAssigner(backend.device, backend.library, block, self.shift_scale, k, reused=reused)
+        if not self._is_plain:
+            # Each thread then needs a whole window. A few threads are enough for a split, which reading bounds.
+            has_threads = k == 2 or (
+                backend.device.kernel_threads() <= BUFFER_WINDOWS and not block.values.source.sequential
+            )
+            n_groups = self.n_segments * len(block.values.runs)
+            if block.index is None or not has_threads or LEAST_GROUP_ROWS * n_groups > block.values.shape[0]:
+                return None
+        rows = self._windows.in_source_order()
+        return StreamedAssigner(backend.device, backend.library, rows, self.shift_scale, k, reused=reused)
 
     def own_distances(self, centers: Array, labels: Array) -> Array:
         distances = self.xp.empty(self.n_rows)
@@ -177,6 +190,9 @@ class StreamedDataset(LocalDataset):
             out[:, positions] = found
 
     def _new_lloyd_state(self, k: int, passes: list[Pass] | None) -> "StreamedLloydState":
+        # A checkpoint's labels are by position, which only plain rows keep in a sweep.
+        if (passes is None or self._is_plain) and (assigner := self.whole_assigner(k, reused=True)):
+            return SweptLloydState(self, k, passes, assigner)
         return StreamedLloydState(self, k, passes)
 
 
@@ -206,11 +222,6 @@ class StreamedLloydState(PartedLloydState):
         super()._start()
         self._shift_scale = self._data.shift_scale  # its sample is read before any pass is under way
         self._cache = None if self._passes is None else LabelCache(self._data, self._passes, runs_ahead=False)
-        self._assigner = self._data.whole_assigner(self._k, reused=True)
-
-    def _release(self) -> None:
-        super()._release()
-        del self._assigner
 
     def assign(self, centers: Array, active: np.ndarray) -> None:
         data, changed = self._data, None
@@ -219,25 +230,11 @@ class StreamedLloydState(PartedLloydState):
         if self._labels is not None:
             changed = active & data.to_host((centers != self._centers).any(axis=(1, 2)))
         self._begin_pass(active)
-        if self._assigner and (changed is None or changed.all()) and not self._is_resumed(centers):
-            self._sweep(self._assigner, centers, active)
-        else:
-            self._assign_parts(centers, changed)
+        self._relabel(centers, changed)
         self._centers = centers
 
-    def _is_resumed(self, centers: Array) -> bool:
-        return self._cache is not None and self._cache.get(centers, slice(0, 1)) is not None
-
-    def _sweep(self, assigner: StreamedAssigner, centers: Array, active: np.ndarray) -> None:
-        if cache := self._cache:
-            labels = assigner.labels
-            assigner.launch.on_finished = lambda run: cache.put(run, labels[run])
-        self._sums.labels = self._labels
-        self._sums.assign_and_record(assigner, centers, active)
-        self._labels = self._sums.labels
-        self._add_moves(np.arange(1), *assigner.moves())
-
-    def _assign_parts(self, centers: Array, changed: np.ndarray | None) -> None:
+    def _relabel(self, centers: Array, changed: np.ndarray | None) -> None:
+        """Bring the labels and sums of the `changed` segments up to date. At first, that is None for all."""
         data, before = self._data, self._labels
         labels = data.xp.empty(data.n_rows, np.int32) if before is None else before
         pending = []
@@ -256,6 +253,37 @@ class StreamedLloydState(PartedLloydState):
             labels = part.nearest(centers, self._shift_scale)
             if self._cache is not None:
                 self._cache.put(positions, labels)
+        return labels
+
+
+class SweptLloydState(StreamedLloydState):
+    """On a `StreamedAssigner`. Its labels are in the source's order until they are asked for."""
+
+    def __init__(self, data: StreamedDataset, k: int, passes: list[Pass] | None, assigner: StreamedAssigner) -> None:
+        self._assigner = assigner
+        super().__init__(data, k, passes)
+
+    def _release(self) -> None:
+        del self._assigner, self._sums
+
+    def _relabel(self, centers: Array, changed: np.ndarray | None) -> None:
+        assigner, cache = self._assigner, self._cache
+        if cache is not None:
+            if cache.get(centers, slice(0, 1)) is not None:  # a resumed pass, whose finished windows are skipped
+                return super()._relabel(centers, changed)
+            labels = assigner.labels
+            assigner.launch.on_finished = lambda run: cache.put(run, labels[run])
+        segments = np.arange(self._data.n_segments)
+        sums = self._sums.over(assigner.block, self._labels)
+        sums.assign_and_record(assigner, centers, np.ones(len(segments), bool) if changed is None else changed)
+        self._labels = sums.labels
+        self._add_moves(segments, *assigner.moves())
+
+    def _current_labels(self) -> Array:
+        if (order := self._assigner.ordered.order) is None:
+            return self._labels
+        labels: Array = np.empty(len(order), np.int32)
+        labels[order] = self._labels
         return labels
 
 

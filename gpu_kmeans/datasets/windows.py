@@ -5,13 +5,13 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, Positions, runs_of
-from gpu_kmeans.backends.pieces import PieceWork, map_pieces
+from gpu_kmeans.backends.cpu.streamed import SourceOrder
+from gpu_kmeans.backends.pieces import PiecePlan, PieceWork, map_pieces
 from gpu_kmeans.backends.protocol import Backend
 from gpu_kmeans.backends.staging import stream
 from gpu_kmeans.datasets.source import RowSource
@@ -28,7 +28,6 @@ class StreamedRows:
         self.backend, self.source, self.window_rows = backend, source, window_rows
         self.shape, self.dtype = source.shape, source.dtype
         self.nbytes = source.nbytes
-        self.span_rows = min(SPAN_ROWS, window_rows)  # a window is a whole number of these
         self.runs = runs_of(len(source), window_rows)
         # Evenly spread, so that the others are read and uploaded while these are computed on.
         self._to_keep = {(2 * slot + 1) * len(self.runs) // (2 * n_kept) for slot in range(n_kept)}
@@ -50,17 +49,17 @@ class StreamedRows:
                     self._kept[number] = rows.copy()
                 yield rows
 
-    def map_pieces(self, work: PieceWork, n_threads: int, start: int, pause: Callable[[], bool]) -> int:
-        """On the host, `work` on the rows from `start` until `pause` is true. Returns the first row that is left.
-
-        A piece is some whole spans, and `start` is 0 or an earlier result.
-        """
+    def map_pieces(self, work: PieceWork, n_threads: int, plan: PiecePlan) -> int:
+        """On the host, `work` on the rows a piece at a time. Returns the first row that a pause has left."""
+        unit = self.window_rows if plan.whole_windows else min(SPAN_ROWS, self.window_rows)
+        numbers = range(plan.start // self.window_rows, len(self.runs))
+        wanted = [number for number in numbers if plan.windows is None or number in plan.windows]
         # Windows that are to stay resident are kept by the first sweep.
         if self.source.sequential or len(self._kept) < len(self._to_keep):
-            return self._map_windows(work, n_threads, start, pause)
-        n_threads = min(n_threads, BUFFER_WINDOWS * self.window_rows // self.span_rows)
+            return self._map_windows(work, n_threads, wanted, unit, plan.pause)
+        n_threads = min(n_threads, BUFFER_WINDOWS * self.window_rows // unit)
         most = min(MOST_PIECE_BYTES // self.source.row_bytes, BUFFER_WINDOWS * self.window_rows // n_threads)
-        size = self._piece_rows(self.shape[0], n_threads, most)
+        size = _piece_rows(self.shape[0], n_threads, most, unit)
         array = self.source.in_place()  # a memmap
         buffers = np.empty((n_threads if array is None else 0, size, self.shape[1]), self.dtype)
 
@@ -74,16 +73,27 @@ class StreamedRows:
             self.source.read_into(run.start, rows)
             return rows
 
-        edges = {edge for number in self._kept for edge in (self.runs[number].start, self.runs[number].stop)}
-        stretches = pairwise(sorted({start, self.shape[0], *(edge for edge in edges if edge > start)}))
-        pieces = (piece for first, stop in stretches for piece in _pieces(first, stop, size))
-        map_pieces(work, pieces, fetch, n_threads, pause)
+        pieces = (
+            piece for run in self._stretches(wanted) for piece in _pieces(max(run.start, plan.start), run.stop, size)
+        )
+        map_pieces(work, pieces, fetch, n_threads, plan.pause)
         return next((piece.start for piece in pieces), self.shape[0])
 
-    def _map_windows(self, work: PieceWork, n_threads: int, start: int, pause: Callable[[], bool]) -> int:
+    def _stretches(self, numbers: Sequence[int]) -> list[slice]:
+        """The rows of these windows, with neighbours joined unless one of them is kept."""
+        stretches: list[slice] = []
+        for number in numbers:
+            run = self.runs[number]
+            if stretches and stretches[-1].stop == run.start and self._kept.keys().isdisjoint((number - 1, number)):
+                run = slice(stretches.pop().start, run.stop)
+            stretches.append(run)
+        return stretches
+
+    def _map_windows(
+        self, work: PieceWork, n_threads: int, numbers: Sequence[int], unit: int, pause: Callable[[], bool]
+    ) -> int:
         """One thread reads ahead, and the others share the window before."""
-        size = self._piece_rows(self.window_rows, n_threads, MOST_PIECE_BYTES // self.source.row_bytes)
-        numbers = range(start // self.window_rows, len(self.runs))
+        size = _piece_rows(self.window_rows, n_threads, MOST_PIECE_BYTES // self.source.row_bytes, unit)
 
         def share(window: slice, rows: np.ndarray) -> None:
             def fetch(thread: int, run: slice) -> np.ndarray:
@@ -98,11 +108,12 @@ class StreamedRows:
                     return self.runs[number].stop
         return self.shape[0]
 
-    def _piece_rows(self, n_rows: int, n_threads: int, most: int) -> int:
-        """Whole spans, and no more than `most` rows if one fits, such that every thread gets as many pieces."""
-        n_spans, most_spans = math.ceil(n_rows / self.span_rows), max(1, most // self.span_rows)
-        n_pieces = n_threads * math.ceil(n_spans / (most_spans * n_threads))
-        return self.span_rows * math.ceil(n_spans / n_pieces)
+
+def _piece_rows(n_rows: int, n_threads: int, most: int, unit: int) -> int:
+    """A multiple of `unit`, within `most` if one is, that gives every thread as many pieces."""
+    n_units, most_units = math.ceil(n_rows / unit), max(1, most // unit)
+    n_pieces = n_threads * math.ceil(n_units / (most_units * n_threads))
+    return unit * math.ceil(n_units / n_pieces)
 
 
 def _pieces(start: int, stop: int, size: int) -> Iterator[slice]:
@@ -137,6 +148,22 @@ class Windows:
                 segments = np.flatnonzero(np.diff(bounds))
                 offsets = np.append(bounds[segments], bounds[-1]).astype(np.int64)
                 yield Window(_resident(block, rows, run, offsets, index), positions, segments)
+
+    def in_source_order(self) -> SourceOrder:
+        """On the host, for a block that has an index or one segment."""
+        block, runs = self._block, self._rows.runs
+        if block.index is None:
+            edges = np.array([0, *(run.stop for run in runs)])
+            return SourceOrder(block, None, edges, np.arange(len(runs)), np.zeros(len(runs), np.int64))
+        # The rows of each segment in each window.
+        counts = np.zeros((len(runs), block.n_segments), np.int64)
+        for number, positions in self._cuts(None).items():
+            counts[number] = np.diff(positions.searchsorted(self._offsets))
+        windows, segments = counts.nonzero()
+        edges = np.append(0, counts[windows, segments].cumsum())
+        return SourceOrder(
+            replace(block, index=block.sources(self._by_window)), self._by_window, edges, windows, segments
+        )
 
     def _cuts(self, active: np.ndarray | None) -> dict[int, Positions]:
         """For each window that holds any of the rows, their ascending positions."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpu_kmeans.files.paths import FilePath, PathLike, as_path
@@ -26,7 +26,7 @@ def split_name(name: PathLike) -> tuple[FilePath, str | None]:
     return (path, None) if named is None or os.path.exists(path) else (Path(named[1]), named[2])
 
 
-def choose_array(shapes: dict[str, Sequence[int]], name: str | None) -> str:
+def choose_array(shapes: Mapping[str, Sequence[int]], name: str | None) -> str:
     """The array that `name` picks, or without one the file's only array. Single values do not count as arrays."""
     if name in shapes:
         return name

@@ -157,6 +157,24 @@ def test_threads_that_read_their_own_pieces_give_the_same_bits(device, windows_o
 
 
 @on_cpu_kernels
+@pytest.mark.parametrize(("rows", "kept", "sequential"), [(700, 0, False), (2048, 2, False), (2048, 1, True)])
+def test_regrouped_rows_are_swept_in_the_order_of_their_source(device, windows_of, rows, kept, sequential):
+    X, weights = blobs(14_000, 24, 9, "f4", spread=3), np.arange(14_000) % 3 / 2
+    X = X[np.argsort(X[:, 0])]  # so that some windows lack some segments
+    source, limit = WatchedSource(X), windows_of(X, rows, kept)
+    source.sequential = sequential
+    for model in (BisectingKMeans(7, n_init=2), KMeans(5, init="random", n_init=3, max_iter=9)):
+        model.set_params(random_state=0, device=device)
+        resident = clone(model).fit(X, sample_weight=weights)
+        streamed = clone(model).set_params(memory_limit=limit).fit(source, sample_weight=weights)
+        assert_array_equal(streamed.labels_, resident.labels_)
+        assert_array_equal(streamed.cluster_centers_, resident.cluster_centers_)
+    with running_on("numpy") as arrays:
+        model.set_params(device=arrays, memory_limit=limit)
+        assert model.fit(source, sample_weight=weights).history_ == streamed.history_
+
+
+@on_cpu_kernels
 def test_a_read_that_fails_in_an_iteration_ends_the_fit(device, windows_of):
     class Failing(WatchedSource):
         def read_into(self, start, out):

@@ -5,17 +5,18 @@ Labels and bounds are kept for all rows, so a streamed pass prunes as a resident
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from dataclasses import replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpu_kmeans.backends.block import Block, runs_of
-from gpu_kmeans.backends.cpu.arguments import Moves, Packed, Rows, Tasks, address
+from gpu_kmeans.backends.block import SPAN_ROWS, Block
+from gpu_kmeans.backends.cpu.arguments import Centers, Moves, Packed, Rows, Tasks, address
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
 from gpu_kmeans.backends.cpu.launch import Launch
 from gpu_kmeans.backends.cpu.library import Library
 from gpu_kmeans.backends.device import HostDevice
-from gpu_kmeans.backends.pieces import PieceWork
+from gpu_kmeans.backends.pieces import PiecePlan, PieceWork
 from gpu_kmeans.backends.shift_scale import ShiftScale
 
 
@@ -23,22 +24,33 @@ class StreamedValues(Protocol):
     """What the sweep needs of `StreamedRows`."""
 
     shape: tuple[int, ...]
-    window_rows: int
-    span_rows: int  # windows and pieces are multiples of this
 
-    def map_pieces(self, work: PieceWork, n_threads: int, start: int, pause: Callable[[], bool]) -> int: ...
+    def map_pieces(self, work: PieceWork, n_threads: int, plan: PiecePlan) -> int: ...
+
+
+class SourceOrder(NamedTuple):
+    """A streamed block's rows, window by window. A *group* is one segment's rows in one window."""
+
+    block: Block  # with its index in this order, so that its offsets mean nothing
+    order: np.ndarray | None  # each row's position in the original block; None if there was no index
+    edges: np.ndarray  # (groups + 1,) positions
+    windows: np.ndarray  # (groups,)
+    segments: np.ndarray  # (groups,)
 
 
 class StreamedLaunch(Launch):
     """A kernel over all rows, whose `Rows` and `Tasks` are those of one piece after another."""
 
-    def __init__(
-        self, library: Library, kernel: str, values: StreamedValues, row_cycles: float, n_threads: int
-    ) -> None:
-        self._library, self._name, self._values, self._row_cycles = library, kernel, values, row_cycles
-        self.n_threads = n_threads
+    def __init__(self, library: Library, kernel: str, rows: SourceOrder, cycles: float, n_threads: int) -> None:
+        self._library, self._name, self._ordered, self.n_threads = library, kernel, rows, n_threads
+        self._values: StreamedValues = rows.block.values
         self.on_finished: Callable[[slice], None] | None = None  # is told of each piece, in the calling thread
-        self._table = np.array([(run.start, run.stop, 0) for run in runs_of(values.shape[0], values.span_rows)])
+        # The tasks are the spans of each group, as in array code.
+        spans = replace(rows.block, offsets=rows.edges).cut(SPAN_ROWS)
+        self.groups, self._table = spans.segment, spans._replace(segment=rows.segments[spans.segment]).table()
+        # The first of the source's rows that each task may need. With an index, that is anywhere in its window.
+        self._sources = spans.start if rows.order is None else rows.windows[self.groups] * rows.block.values.window_rows
+        self._task_cycles = cycles / len(self._table)
         self.figures = np.zeros((len(self._table), 2))  # `Moves.figures`
         self._n_done = 0
 
@@ -47,16 +59,17 @@ class StreamedLaunch(Launch):
         return self._n_done == self._values.shape[0]
 
     def rewind(self) -> None:
+        self.figures.fill(0)
         self._n_done = 0
 
     def resume(self, shared: Sequence[Packed], own: Sequence[Sequence[Packed]], pause: Callable[[], bool]) -> None:
         finished: deque[slice] = deque()
-        span_rows = self._values.span_rows
 
         def work(thread: int, run: slice, rows: np.ndarray, is_cancelled: Callable[[], bool]) -> None:
-            tasks = slice(run.start // span_rows, -(-run.stop // span_rows))
+            tasks = slice(*self._sources.searchsorted((run.start, run.stop)).tolist())
+            n_tasks = tasks.stop - tasks.start
             arguments = [self._for_piece(each, run, rows, tasks) for each in (*shared, *own[thread])]
-            launch = Launch(self._library, self._name, tasks.stop - tasks.start, len(rows) * self._row_cycles, 1)
+            launch = Launch(self._library, self._name, n_tasks, n_tasks * self._task_cycles, 1)
             launch.resume(arguments, (), is_cancelled)
             if self.on_finished and launch.is_finished:
                 finished.append(run)
@@ -66,7 +79,10 @@ class StreamedLaunch(Launch):
                 self.on_finished(finished.popleft())
             return pause()
 
-        self._n_done = self._values.map_pieces(work, self.n_threads, self._n_done, report_and_pause)
+        ordered, active = self._ordered, next(each.group.active for each in shared if isinstance(each.group, Centers))
+        wanted = set(ordered.windows[active[ordered.segments]].tolist())
+        plan = PiecePlan(self._n_done, wanted, whole_windows=ordered.order is not None, pause=report_and_pause)
+        self._n_done = self._values.map_pieces(work, self.n_threads, plan)
         report_and_pause()
 
     def _for_piece(self, argument: Packed, run: slice, rows: np.ndarray, tasks: slice) -> Packed:
@@ -83,25 +99,24 @@ class StreamedLaunch(Launch):
 
 
 class StreamedAssigner(KernelAssigner):
-    """For a block of one segment and no index, whose `values` are `StreamedValues`."""
+    """Its labels are in the order of `rows.block`, whose `values` are `StreamedValues`."""
 
     def __init__(
-        self, device: HostDevice, library: Library, block: Block, shift_scale: ShiftScale, k: int, *, reused: bool
+        self, device: HostDevice, library: Library, rows: SourceOrder, shift_scale: ShiftScale, k: int, *, reused: bool
     ) -> None:
-        super().__init__(device, library, block, shift_scale, k, reused=reused)
-        row_cycles = self.cycles / block.n_rows
-        self.launch = self._launch = StreamedLaunch(library, self.kernel, block.values, row_cycles, self.n_threads)
-        self.runs_on_spans = True
-        self._windows = np.arange(0, block.n_rows, block.values.span_rows) // block.values.window_rows
+        super().__init__(device, library, rows.block, shift_scale, k, reused=reused)
+        self.launch = self._launch = StreamedLaunch(library, self.kernel, rows, self.cycles, self.n_threads)
+        self.ordered, self.runs_on_spans = rows, True
 
     @property
     def is_replayable(self) -> bool:
         return False  # its pieces are read in Python
 
     def moves(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows moved and the gain of the last sweep that had sums, each (1,).
+        """Each segment's rows moved and gain in the last sweep with sums.
 
-        They are added up window by window, as array code does, so that both give the same bits.
+        They are added up group by group, as array code does, so that both give the same bits.
         """
-        moved, gain = (np.bincount(self._windows, column).cumsum()[-1:] for column in self.launch.figures.T)
+        by_group = (np.bincount(self.launch.groups, column) for column in self.launch.figures.T)
+        moved, gain = (np.bincount(self.ordered.segments, column) for column in by_group)
         return moved, gain
