@@ -18,7 +18,12 @@ from benchmarks.workloads import Workload
 from gpu_kmeans import choose_k
 from gpu_kmeans.algorithms.choosing import MAX_BORDER, MIN_ELBOW
 
-TIMED = [Workload("", "blobs", 2_000, 2, 12), Workload("", "mix", 30_000, 19, 12)]
+TIMED = [
+    Workload("", "blobs", 150, 4, 12, "float64"),
+    Workload("", "blobs", 2_000, 2, 12),
+    Workload("", "mix", 30_000, 19, 12),
+    Workload("", "mix", 200_000, 5, 8),
+]
 SILHOUETTE_ROWS = 3_000  # as `choose_k` takes for these k
 LABELLED = {"s1": 15, "s2": 15, "s4": 15, "a1": 20, "unbalance": 8}
 

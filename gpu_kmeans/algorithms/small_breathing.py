@@ -29,6 +29,7 @@ NOISE = 3.0
 OFFSET = 0.1
 # Runs go side by side until their `assignment_work` adds up to this, and a breath takes some tenths of a millisecond.
 RUNS_WORK = 1 << 17
+FEW_CENTERS = 10  # beyond these, seeds get a third breath
 PASSES_PER_BREATH = 12  # roughly
 
 
@@ -68,7 +69,8 @@ def distinct_points(data: Dataset) -> Points:
 
 def brief_effort(points: Points, k: int) -> Effort:
     """Enough to find well separated clusters, in about the time of k-means++ and Lloyd's algorithm in array code."""
-    return Effort(n_runs=max(1, min(RUNS_WORK // points.work(k), 2 * k)), max_breaths=2, patience=2, tol=0.0)
+    n_runs, breaths = max(1, min(RUNS_WORK // points.work(k), 2 * k)), 2 if k <= FEW_CENTERS else 3
+    return Effort(n_runs, max_breaths=breaths, patience=breaths, tol=0.0)
 
 
 def full_effort(points: Points, k: int, tol: float) -> Effort:
