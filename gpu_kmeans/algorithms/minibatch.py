@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from gpu_kmeans.algorithms.lloyd import Iteration, Stopping, lloyd
 from gpu_kmeans.algorithms.neighbors import nearest_others
@@ -21,6 +22,8 @@ from gpu_kmeans.datasets.sampling import StratifiedSampler
 
 # A centre is judged starved only after this many rows for each cluster, as in scikit-learn.
 ROWS_BETWEEN_REVIVALS = 10
+# The neighbours of up to so many centres are found sooner one by one than with those of all (Zen 3).
+FEW_STARVING = 16
 # Samples may have missed a small cluster if rows of over FAR_COST times the mean cost hold FAR_SHARE of the SSE.
 FAR_COST, FAR_SHARE = 20.0, 0.05
 
@@ -98,7 +101,7 @@ class RunningMeans:
         if not odds.any():
             return
         if counts[starving].any():
-            _, squares = nearest_others(batch, centers[0], np.zeros(len(counts), int))
+            squares = _to_neighbors(batch, centers[0], np.flatnonzero(starving & (counts > 0)))
             mean_cost = batch.weighted_sums(costs)[0] / batch.total_weights()[0]
             starving &= counts * squares * batch.metric.cost_factor <= counts.mean() * mean_cost
         order = np.lexsort((counts, ~starving))  # the starving ones first, each group by its counts
@@ -119,6 +122,16 @@ class RunningMeans:
         if (order != np.arange(self.k)).any():
             (means, centers, counts), moved = self.averages, xp.asarray(order)
             self.averages = Averages(means[moved], centers.take(moved, axis=1), counts[order])
+
+
+def _to_neighbors(data: LocalDataset, centers: Array, wanted: np.ndarray) -> np.ndarray:
+    """(k,): each centre's squared distance to the nearest other one. Those not `wanted` may get 0."""
+    if len(wanted) > FEW_STARVING or data.xp is not np or not data.metric.is_builtin:
+        return nearest_others(data, centers, np.zeros(len(centers), int))[1]
+    table, squares = cdist(centers[wanted], centers, "sqeuclidean"), np.zeros(len(centers))
+    table[np.arange(len(wanted)), wanted] = np.inf
+    squares[wanted] = table.min(axis=1)
+    return squares
 
 
 class Labelled(NamedTuple):

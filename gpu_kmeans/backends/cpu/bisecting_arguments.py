@@ -13,7 +13,7 @@ class Samples(NamedTuple):
     n_features: int
     seeds: Float64s  # (segments, 2, features): the result
     normals: Float64s  # scratch: (features, planes), and at least two lines
-    sides: Float64s  # scratch: (rows, planes)
+    sides: Float64s  # scratch: (2, rows, planes)
 
 
 class Leaves(NamedTuple):

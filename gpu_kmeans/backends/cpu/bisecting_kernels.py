@@ -50,17 +50,22 @@ def split_sample(segment: int, samples: Samples) -> None:
         for column in range(width):
             normals[column * PLANES + plane] = row[column]
     levels = near = lengths = splat(0.0, PLANES)
-    for _ in range(TURNS):
-        _multiply(sample, count, width, width, constant(1), normals, sides)
-        near = lengths = splat(0.0, PLANES)
+    products = sides + count * PLANES
+    for turn in range(TURNS):
+        _multiply(sample, count, width, width, constant(1), normals, products)
+        sizes, changes = splat(0.0, PLANES), 0
         for at in range(0, count * PLANES, PLANES):
-            side = where(load(sides + at, PLANES) > levels, splat(1.0, PLANES), 0.0)
+            side = where(load(products + at, PLANES) > levels, splat(1.0, PLANES), 0.0)
+            changes |= bitmask(side != load(sides + at, PLANES))
             store(sides + at, side)
-            near += side
+            sizes += side
+        if turn and not changes:  # the planes have come to rest
+            break
+        lengths = splat(0.0, PLANES)
         _multiply(sample, width, constant(1), count, width, sides, normals)
         for at in range(0, width * PLANES, PLANES):
             lengths += load(normals + at, PLANES) * load(normals + at, PLANES)
-        near = minimum(maximum(near, 1.0), count - 1.0)
+        near = minimum(maximum(sizes, 1.0), count - 1.0)
         levels = lengths * (0.5 / near - 0.5 / (count - near))
     gains = lengths / (near * (count - near))
     best = trailing_zeros(~bitmask(gains < lane_max(gains) * TIED_GAIN))

@@ -37,7 +37,13 @@ class CenterSums:
 
     def counts(self, labels: Array) -> Array:
         """How many values of each centre named are not zero."""
-        return self._cached(self._counts, self._counted, labels, lambda part: (self.flat[part] != 0).sum(axis=1))
+
+        def count(part: Array) -> Array:
+            if self._xp is np:  # which is ten times as quick without an axis
+                return [np.count_nonzero(self.flat[center] != 0) for center in part]
+            return (self.flat[part] != 0).sum(axis=1)
+
+        return self._cached(self._counts, self._counted, labels, count)
 
     def totals(self, labels: Array) -> Array:
         """The sums of `terms` for the centres named, as (2, labels)."""
