@@ -34,8 +34,8 @@ def split_samples(samples: np.ndarray) -> np.ndarray:
 
 def _split_samples(library: Library, samples: np.ndarray) -> np.ndarray:
     n_segments, count, width = samples.shape
-    seeds, scratch = np.empty((n_segments, 2, width)), np.empty((width + 2 * count, plane_splits.PLANES))
-    arguments = Samples(np.ascontiguousarray(samples), count, width, seeds, scratch, scratch[width:])
+    seeds, scratch = np.empty((n_segments, 2, width)), np.empty((width + 2 * count + 1) * plane_splits.PLANES)
+    arguments = Samples(np.ascontiguousarray(samples), count, width, seeds, padded(address(scratch), LINE_BYTES))
     Launch(library, "split_sample", n_segments, 16 * samples.size, 1).run((Packed(arguments),))
     return seeds
 

@@ -12,8 +12,7 @@ class Samples(NamedTuple):
     n_rows: int
     n_features: int
     seeds: Float64s  # (segments, 2, features): the result
-    normals: Float64s  # scratch: (features, planes), and at least two lines
-    sides: Float64s  # scratch: (2, rows, planes)
+    scratch: Float64s  # (features + 2 * rows, planes): normals, sides and products
 
 
 class Leaves(NamedTuple):

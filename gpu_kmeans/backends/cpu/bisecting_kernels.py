@@ -42,7 +42,8 @@ LEAST_SQUARE, FLOOR = 2.0**-900, F32(2.0**-80)
 @compiled
 def split_sample(segment: int, samples: Samples) -> None:
     """Kernel: `plane_splits.split_samples` for one sample, with the planes in the lanes."""
-    count, width, normals, sides = samples.n_rows, samples.n_features, samples.normals, samples.sides
+    count, width, normals = samples.n_rows, samples.n_features, samples.scratch
+    sides = normals + width * PLANES
     sample, seeds = samples.values + segment * count * width, samples.seeds + segment * 2 * width
     step = _center_on_grid(sample, count, width, seeds, normals)
     for plane in range(PLANES):
@@ -52,20 +53,21 @@ def split_sample(segment: int, samples: Samples) -> None:
     levels = near = lengths = splat(0.0, PLANES)
     products = sides + count * PLANES
     for turn in range(TURNS):
-        _multiply(sample, count, width, width, constant(1), normals, products)
-        sizes, changes = splat(0.0, PLANES), 0
-        for at in range(0, count * PLANES, PLANES):
-            side = where(load(products + at, PLANES) > levels, splat(1.0, PLANES), 0.0)
-            changes |= bitmask(side != load(sides + at, PLANES))
-            store(sides + at, side)
-            sizes += side
-        if turn and not changes:  # the planes have come to rest
-            break
-        lengths = splat(0.0, PLANES)
-        _multiply(sample, width, constant(1), count, width, sides, normals)
+        _multiply(sample, count, width, normals, products)
+        for at in range(0, 0 if turn else (width + count) * PLANES, PLANES):
+            store(normals + at, splat(0.0, PLANES))  # and the sides, which follow them
+        near = lengths = splat(0.0, PLANES)
+        for row in range(count):
+            side = where(load(products + row * PLANES, PLANES) > levels, splat(1.0, PLANES), 0.0)
+            change = side - load(sides + row * PLANES, PLANES)
+            store(sides + row * PLANES, side)
+            near += side
+            for column in range(width if bitmask(change != 0) else 0):  # few rows change sides in later turns
+                normal = normals + column * PLANES
+                store(normal, multiply_add(change, sample[row * width + column], load(normal, PLANES)))
         for at in range(0, width * PLANES, PLANES):
             lengths += load(normals + at, PLANES) * load(normals + at, PLANES)
-        near = minimum(maximum(sizes, 1.0), count - 1.0)
+        near = minimum(maximum(near, 1.0), count - 1.0)
         levels = lengths * (0.5 / near - 0.5 / (count - near))
     gains = lengths / (near * (count - near))
     best = trailing_zeros(~bitmask(gains < lane_max(gains) * TIED_GAIN))
@@ -119,22 +121,18 @@ def _rounded(values: Any) -> Any:
 
 
 @compiled_apart
-def _multiply(
-    matrix: Float64s, n_lines: int, line_stride: int, depth: int, stride: int, right: Float64s, out: Float64s
-) -> None:
-    """(lines, depth) times (depth, PLANES), four lines at a time. These are integers, so fusing changes no bit."""
-    for line in range(0, n_lines, 4):
-        n1, n2, n3 = min(line + 1, n_lines - 1), min(line + 2, n_lines - 1), min(line + 3, n_lines - 1)
+def _multiply(sample: Float64s, count: int, width: int, normals: Float64s, out: Float64s) -> None:
+    """(count, width) times (width, PLANES), four rows at a time. These are integers, so fusing changes no bit."""
+    for row in range(0, count, 4):
+        n1, n2, n3 = min(row + 1, count - 1), min(row + 2, count - 1), min(row + 3, count - 1)
         t0 = t1 = t2 = t3 = splat(0.0, PLANES)
-        values = matrix
-        for at in range(0, depth * PLANES, PLANES):
-            planes = load(right + at, PLANES)
-            t0 = multiply_add(planes, values[line * line_stride], t0)
-            t1 = multiply_add(planes, values[n1 * line_stride], t1)
-            t2 = multiply_add(planes, values[n2 * line_stride], t2)
-            t3 = multiply_add(planes, values[n3 * line_stride], t3)
-            values += stride
-        store(out + line * PLANES, t0)
+        for column in range(width):
+            planes = load(normals + column * PLANES, PLANES)
+            t0 = multiply_add(planes, sample[row * width + column], t0)
+            t1 = multiply_add(planes, sample[n1 * width + column], t1)
+            t2 = multiply_add(planes, sample[n2 * width + column], t2)
+            t3 = multiply_add(planes, sample[n3 * width + column], t3)
+        store(out + row * PLANES, t0)
         store(out + n1 * PLANES, t1)
         store(out + n2 * PLANES, t2)
         store(out + n3 * PLANES, t3)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gpu_kmeans.backends.cpu.arguments import LANES, Int64s, Output, Sums
-from gpu_kmeans.backends.cpu.memory import load, on_stack, prefetch, present, store
+from gpu_kmeans.backends.cpu.arguments import LANES, Float64s, Int32s, Int64s, Output, Sums
+from gpu_kmeans.backends.cpu.memory import load, on_stack, prefetch, present, store, transpose
 from gpu_kmeans.backends.cpu.minibatch_arguments import Batch, Members, Running
 from gpu_kmeans.backends.cpu.minibatch_kernels import blend, list_members
-from gpu_kmeans.backends.cpu.simd import compiled, compiled_apart, splat, view
+from gpu_kmeans.backends.cpu.simd import arange, compiled, compiled_apart, convert, splat, view
 from gpu_kmeans.backends.cpu.sparse_arguments import (
     TABLE_COLUMNS,
     TASK_ROWS,
@@ -34,6 +34,7 @@ from gpu_kmeans.backends.cpu.sparse_rows import (
 
 WIDE = 32  # centres that a row meets at once, if more than half as many are left
 MOST_CENTERS = 1024  # whose sums lie on the stack
+BLOCK = LANES * TABLE_COLUMNS
 RUN = 64  # entries
 
 
@@ -107,6 +108,10 @@ def pack_table(task: int, centers: Vectors, table: Table) -> None:
     n_runs = (width + TABLE_COLUMNS - 1) // TABLE_COLUMNS
     segment, first = task // n_runs, task % n_runs * TABLE_COLUMNS
     count, start = min(TABLE_COLUMNS, width - first), (segment * (width + 1) + first) * k
+    if table.is_float32 and k >= LANES and count == TABLE_COLUMNS:
+        source, out = centers.values + (segment * k * width + first), view(table.values, np.int32) + start
+        _transpose_run(source, k, width, table.factors + segment * k, out)
+        return
     for j in range(k):
         center, factor = centers.values + ((segment * k + j) * width + first), table.factors[segment * k + j]
         for column in range(TABLE_COLUMNS, 2 * TABLE_COLUMNS, LANES):
@@ -115,6 +120,25 @@ def pack_table(task: int, centers: Vectors, table: Table) -> None:
             view(table.values, np.float32)[start + column * k + j] = center[column] * factor
         for column in range(0 if table.is_float32 else count):
             view(table.values, np.float64)[start + column * k + j] = center[column] * factor
+
+
+@compiled
+def _transpose_run(centers: Float64s, k: int, width: int, factors: Float64s, out: Int32s) -> None:
+    """To float32, LANES centres at a time. The last ones overlap those before them."""
+    block, block_lines, table_lines = on_stack(np.float32, BLOCK), on_stack(np.int64, LANES), on_stack(np.int64, LANES)
+    store(block_lines, arange(LANES) * TABLE_COLUMNS)
+    store(table_lines, arange(LANES) * k)
+    for group in range(0, k, LANES):
+        first = min(group, k - LANES)
+        for lane in range(LANES):
+            center, factor = centers + (first + lane) * width, factors[first + lane]
+            for column in range(0, TABLE_COLUMNS, LANES):
+                prefetch(center + (TABLE_COLUMNS + column))
+                store(
+                    block + (lane * TABLE_COLUMNS + column), convert(load(center + column, LANES) * factor, np.float32)
+                )
+        for column in range(0, TABLE_COLUMNS, LANES):
+            transpose(view(block, np.int32) + column, block_lines, out + (column * k + first), table_lines)
 
 
 @compiled

@@ -146,7 +146,7 @@ def test_sparse_rows(d, index_type, dtype, metric, weighted):
 
 @pytest.mark.parametrize("k", [2, 3, 5, 17, 41, 1030])
 def test_any_number_of_centres_for_sparse_rows(k):
-    X = sparse_rows(60, "f4")
+    X = sparse_rows(70, "f4")
     start = X[:k].toarray()
 
     def fit():
