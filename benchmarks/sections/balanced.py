@@ -1,8 +1,10 @@
 """k-means with bounds on the sizes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -39,7 +41,10 @@ def balanced_many(bench: Bench) -> Iterator[Case]:
 
 
 def balanced_peer(bench: Bench) -> Iterator[Case]:
-    """`BalancedKMeans` beside k-means-constrained, with equal sizes. In each round both have one k-means++ start."""
+    """`BalancedKMeans` with equal sizes, beside k-means-constrained if that is installed, which takes minutes.
+
+    In each round both have the same k-means++ start.
+    """
     workload = bench.sized(BESIDE_PEER)
     rows, k = workload.generate(), workload.clusters
     X = bench.xp.asarray(rows)
@@ -59,9 +64,11 @@ def balanced_peer(bench: Bench) -> Iterator[Case]:
     def judge(model: Any) -> dict[str, Any]:
         return _judge_equal_sizes(bench, X, model)
 
-    peer = Entry("k-means-constrained", theirs, judge, peak=None)
-    targets = Targets(30, sse_ratio=1.003, most={OUTSIDE: 0})
-    yield Case(str(workload), Entry(OURS, ours, judge, bench.peak), [peer], targets)
+    case = Case(str(workload), Entry(OURS, ours, judge, bench.peak), targets=Targets(most={OUTSIDE: 0}))
+    if find_spec("k_means_constrained"):
+        peer = Entry("k-means-constrained", theirs, judge, peak=None)
+        case = replace(case, peers=[peer], targets=replace(case.targets, speedup=30, sse_ratio=1.003))
+    yield case
 
 
 def _judge_equal_sizes(bench: Bench, X: Any, model: Any) -> dict[str, Any]:

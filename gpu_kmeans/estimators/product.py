@@ -138,8 +138,9 @@ class ProductQuantizer(BaseQuantizer):
         else:
             values = values.reshape(n_rows * n_parts, n_features // n_parts)
         with self._open(replace(rows, array=values), k, **options) as data:
-            positions = data.xp.arange(n_rows * n_parts, dtype=np.int32).reshape(n_rows, n_parts).T.ravel()
-            yield data.select(positions, np.full(n_parts, n_rows))
+            firsts = data.xp.arange(0, n_rows * n_parts, n_parts, dtype=np.int32)
+            positions = firsts + data.xp.arange(n_parts, dtype=np.int32)[:, None]
+            yield data.select(positions.ravel(), np.full(n_parts, n_rows))
 
 
 class _PartsSource(RowSource):

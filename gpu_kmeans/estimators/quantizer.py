@@ -63,8 +63,8 @@ class BaseQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         with fresh._working_on(rows):
             fresh._fit(rows, check_random_state(self.random_state))
         for name in ("feature_names_in_", "prices_", "_unpickled_on"):  # which the new fit may lack
-            vars(self).pop(name, None)
-        vars(self).update(vars(fresh))
+            self.__dict__.pop(name, None)
+        self.__dict__.update(vars(fresh))
         return self
 
     def encode(self, X: Any) -> Any:
