@@ -11,17 +11,19 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from itertools import accumulate
 from typing import Any
 
 from gpu_kmeans.files import store
 from gpu_kmeans.files.disk_cache import DiskCache, Slot, has_room
 from gpu_kmeans.files.urls import Url
 
-# One request fetches a range of at most RANGE_BYTES, and this many run at once.
-RANGE_BYTES, REQUESTS = 1 << 23, 16
-LEAST_RANGE_BYTES = 1 << 16
-# Without room on the disk, the latest ranges stay in memory. It must hold more than those that are read ahead.
-MEMORY_BYTES = 2 * REQUESTS * RANGE_BYTES
+# A request fetches one range. By `python -m benchmarks stores`, ranges of half this size made a pass a sixth slower.
+RANGE_BYTES, LEAST_RANGE_BYTES = 1 << 24, 1 << 16
+# The most requests that run at once, and the most bytes that are fetched ahead of a reader.
+REQUESTS, AHEAD_BYTES = 16, 1 << 27
+# Without room on the disk, the latest ranges stay in memory. It must hold more than those that are fetched ahead.
+MEMORY_BYTES = 2 * AHEAD_BYTES
 
 
 class ChangedError(ValueError):
@@ -174,14 +176,18 @@ class Download:
         check_version(self._url, self._entry)
 
 
+def ahead_of(ranges: Sequence[Range], first: int) -> Sequence[Range]:
+    """Those from number `first` on that may be fetched together."""
+    near = ranges[first : first + REQUESTS]
+    return near[: bisect_right(list(accumulate(each.stop - each.start for each in near)), AHEAD_BYTES)]
+
+
 def _in_parallel(ranges: Sequence[Range]) -> Iterator[Range]:
     """Each in turn, while those after it are being fetched."""
-    for early in ranges[:REQUESTS]:
-        early.begin()
     for number, each in enumerate(ranges):
+        for near in ahead_of(ranges, number):
+            near.begin()
         yield each
-        if number + REQUESTS < len(ranges):
-            ranges[number + REQUESTS].begin()
 
 
 class DownloadReader(io.RawIOBase):

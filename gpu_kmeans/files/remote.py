@@ -143,7 +143,7 @@ def read_ahead(extents: Iterable[tuple[Path | RemotePath, int, int]]) -> None:
     remote = ((path, start, stop) for path, start, stop in extents if isinstance(path, RemotePath))
     ranges = list(dict.fromkeys(each for path, start, stop in remote for each in path.download.ranges(start, stop)))
     for number, each in enumerate(ranges):
-        each.precede(ranges[number + 1 : number + 1 + downloads.REQUESTS])
+        each.precede(downloads.ahead_of(ranges, number + 1))
 
 
 def read_whole_ahead(paths: Iterable[Path | RemotePath]) -> None:

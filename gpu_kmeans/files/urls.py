@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 # A scheme has two letters at least, unlike a Windows drive. fsspec chains them, as in `simplecache::s3://`.
 _SCHEME = r"(?:[A-Za-z][\w+.-]+::)*[A-Za-z][\w+.-]+"
 # People leave a / or an @ in a password unescaped. Digits alone after the colon are a port.
-_LOGIN = r"(?:[^/:]*:(?!\d+(?:/|$))[^@]*@)?(?:[^/]*@)?"
+_LOGIN = r"(?:[^/:?]*:(?!:|\d+(?:[/?]|$))[^@]*@)?(?:[^/?]*@)?"
 # In a store's URL, a ? is a wildcard unless a parameter follows it.
 _TAIL = r"(?:::|\?[\w.%-]+=).*"
 _WEB_TAIL = r"(?:::|\?).*"
@@ -30,11 +30,9 @@ class Url:
             return None
         scheme = start[1].lower()
         tail = _WEB_TAIL if cls(scheme, "").is_web else _TAIL
-        rest = re.fullmatch(f"(.*?)({tail})?", text[start.end() :], re.DOTALL)
-        assert rest is not None
-        login = re.match(_LOGIN, rest[1])
-        assert login is not None
-        return cls(scheme, rest[1][login.end() :].rstrip("/"), login[0], rest[2] or "")
+        parts = re.fullmatch(f"({_LOGIN})(.*?)({tail})?", text[start.end() :], re.DOTALL)
+        assert parts is not None
+        return cls(scheme, parts[2].rstrip("/"), parts[1], parts[3] or "")
 
     @property
     def is_web(self) -> bool:
@@ -68,4 +66,5 @@ def redacted(text: str) -> str:
 
 def is_mangled_url(name: str) -> bool:
     """Whether this is a URL with one slash after its scheme, which is what a `Path` makes of it."""
-    return re.match(rf"{_SCHEME}:([/\\]|$)", name) is not None
+    scheme = re.match(rf"({_SCHEME}):([/\\]|$)", name)
+    return scheme is not None and "." not in scheme[1]  # rows.h5:/group is a file and an array in it
