@@ -32,20 +32,23 @@ def naming(path: FilePath) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        if isinstance(path, RemotePath) and (failure := _failed_request(error, path)):
-            raise failure from None
-        raise ValueError(f"{path}: {error}") from error
+        cause = _failed_request(error, path) if isinstance(path, RemotePath) else None
+        if isinstance(cause, OSError):
+            raise cause from None
+        raise ValueError(f"{path}: {cause or error}") from error
     except OSError as error:
         if error.errno is None:
             raise ValueError(f"{path}: it is damaged, or not what its name says ({error})") from error
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 
-def _failed_request(error: BaseException | None, path: RemotePath) -> OSError | None:
+def _failed_request(error: BaseException | None, path: RemotePath) -> BaseException | None:
     """The store's error behind another. `zipfile`, for one, takes any failed read for damage."""
-    while error is not None and not (isinstance(error, OSError) and error.filename == str(path)):
+    while error is not None:
+        if isinstance(error, ChangedError) or (isinstance(error, OSError) and error.filename == str(path)):
+            return error
         error = error.__context__
-    return error
+    return None
 
 
 def stamp_of(path: FilePath) -> tuple[int, object]:

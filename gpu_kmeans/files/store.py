@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -55,6 +56,8 @@ def describe(url: Url) -> Entry | None:
 
 def search(folder: Url, pattern: str) -> dict[Url, Entry]:
     """What matches a glob below the folder."""
+    if folder.is_web:  # fsspec would follow the links on a page
+        return {}
 
     def ask(system: Any, key: str) -> dict[Url, Entry]:
         prefix = key.rstrip("/") + "/"
@@ -85,9 +88,10 @@ def delete(url: Url) -> None:
 
 
 def _entry(details: dict[str, Any]) -> Entry:
-    # A listing may quote an ETag that the object's own header does not.
-    marks = (str(details[name]).strip('"') for name in _VERSION_FIELDS if details.get(name))
-    return Entry(details["type"] != "directory", details.get("size") or 0, next(marks, None))
+    mark = next((details[name] for name in _VERSION_FIELDS if details.get(name)), None)
+    # A listing and a look-up may spell one mark differently.
+    version = None if mark is None else str(mark.timestamp() if isinstance(mark, datetime) else mark).strip('"')
+    return Entry(details["type"] != "directory", details.get("size") or 0, version)
 
 
 def _request(url: Url, ask: Callable[[Any, str], T]) -> T:
@@ -134,6 +138,8 @@ def _lasting_errno(error: BaseException) -> int | None:
         return {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT}.get(status, errno.EINVAL)
     if isinstance(error, FileNotFoundError) and type(cause).__module__.startswith("aiohttp"):
         return None
+    if isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return errno.EINVAL
     if "Credential" in type(error).__name__:
         return errno.EACCES
     return next((number for kind, number in _LASTING.items() if isinstance(error, kind)), None)

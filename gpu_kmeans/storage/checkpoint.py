@@ -64,7 +64,7 @@ def fit_resumably(
 def saved_facts(folder: PathLike) -> dict[str, str]:
     """The parameters, in words, of the fit that has its checkpoint in `folder`. Empty if none can be read."""
     path = folder_path(folder)
-    with suppress(OSError, ValueError, KeyError, TypeError):
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         if (latest := CheckpointFolder(path).latest) is not None:
             with open_archive(latest, "checkpoint") as archive:
                 return dict(archive.document()["fit"]["facts"])

@@ -37,7 +37,10 @@ class CheckpointFolder:
         self._known = {save.name for save in saves}
         # A kill can cut a numbered save short on a mounted bucket. Any other fault is for the reader to report.
         whole = (save for save in reversed(saves) if save.name == NAME or is_whole(save))
-        self.latest = next(whole, None)
+        try:
+            self.latest = next(whole, None)
+        except FileNotFoundError:  # it was listed a moment ago
+            raise InUseError(path) from None
         if self.latest is None and saves and _number(saves[-1]) > 1:
             self.latest = saves[-1]
 

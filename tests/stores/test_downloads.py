@@ -39,8 +39,7 @@ def soon(condition):
 
 @pytest.mark.parametrize("ending", ["npy", "parquet", "arrow"])
 def test_a_streamed_fit_fetches_each_byte_once(ending, bucket, fetched, windows_of, tmp_path):
-    windows_of(50_000)
-    model = KMeans(3, n_init=1, init="random", max_iter=3, memory_limit=1_500_000, checkpoint=tmp_path)
+    model = KMeans(3, n_init=1, init="random", max_iter=3, memory_limit=windows_of(X, 4000), checkpoint=tmp_path)
     model.fit(put_shards(bucket, ending, X))
     assert X.nbytes <= total(fetched) <= size_of(bucket)
 

@@ -119,12 +119,8 @@ def test_a_shard_that_changes_is_noticed(change, read_before, bucket, small_rang
 @pytest.mark.parametrize("fault", ["missing", "refused", "failing", "damaged"])
 @pytest.mark.parametrize("form", ["http://me:SECRET@{}", "http://{}?sig=SECRET%2F"])
 def test_no_error_shows_credentials(fault, form, web, capsys):
-    for name, use in (
-        ("a.npy", KMeans(2).fit),
-        ("a.parquet", read_table),
-        ("a.csv", read_table),
-        ("a", gpu_kmeans.load),
-    ):
+    uses = {"a.npy": KMeans(2).fit, "a.parquet": read_table, "a.csv": read_table, "a.kmeans": gpu_kmeans.load}
+    for name, use in uses.items():
         web.files = {name: b"\0\1" * 99} if fault == "damaged" else {}
         web.failures = {"refused": [403], "failing": [503]}.get(fault, []) * 99
         url = form.format(f"{web.host}/{name}")

@@ -75,8 +75,10 @@ def test_shards_of_every_format(ending, room, memory, small_ranges, monkeypatch)
 
 @pytest.mark.parametrize("ending", ["npy", "parquet"])
 def test_a_streamed_fit_has_the_bits_of_a_local_one(ending, s3, tmp_path, windows_of):
-    windows_of(8000)
-    url, model = put_shards(s3, ending), KMeans(5, n_init=1, max_iter=3, random_state=0, memory_limit=250_000)
+    url, model = (
+        put_shards(s3, ending),
+        KMeans(5, n_init=1, max_iter=3, random_state=0, memory_limit=windows_of(X, 400)),
+    )
     s3.system.get(f"{s3.name}/data/*", f"{tmp_path}/")
     assert bits(model.fit(url)) == bits(model.fit(tmp_path))
 
@@ -95,9 +97,8 @@ def test_folders_globs_and_lists(bucket):
 
 def test_local_and_remote_shards_mix(memory, tmp_path):
     np.save(tmp_path / "a.npy", X[:100])
-    np.testing.assert_array_equal(
-        open_shards([tmp_path / "a.npy", memory.put("b.npy", content(np.save, X[100:]))])[:], X
-    )
+    url = memory.put("b.npy", content(np.save, X[100:]))
+    np.testing.assert_array_equal(open_shards([tmp_path / "a.npy", url])[:], X)
 
 
 def zipped(text):
