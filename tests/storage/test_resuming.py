@@ -8,6 +8,7 @@ from sklearn.base import clone
 from gpu_kmeans import BisectingKMeans, KMeans
 from gpu_kmeans.algorithms import restarts
 from gpu_kmeans.backends.cpu.assigner import KernelAssigner
+from gpu_kmeans.backends.cpu.launch import Launch
 from gpu_kmeans.datasets import lloyd_state
 from gpu_kmeans.datasets.lloyd_state import BaseLloydState
 from gpu_kmeans.datasets.part import Part
@@ -167,6 +168,9 @@ def test_within_a_long_pass_no_row_is_labelled_twice(streamed, tmp_path, windows
     model = KMeans(4, init=X[:4], max_iter=3, memory_limit=windows_of(X, rows=100) if streamed else None)
     X = WatchedSource(X) if streamed else X
     calls = counted(monkeypatch, *((Part, "nearest") if streamed else (KernelAssigner, "assign")))
+    # The kernels take a piece at a time, here of one window, in all but a resumed pass.
+    monkeypatch.setattr("gpu_kmeans.datasets.windows.MOST_PIECE_BYTES", 1)
+    monkeypatch.setattr("gpu_kmeans.backends.cpu.streamed.Launch", lambda *given: calls.append(given) or Launch(*given))
     clone(model).set_params(checkpoint=tmp_path).fit(X)
     assert len(calls) == 16
     left = set()
