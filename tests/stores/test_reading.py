@@ -16,6 +16,7 @@ import scipy.sparse
 
 from gpu_kmeans import KMeans, open_shards, read_table
 from gpu_kmeans.files import disk_cache, downloads
+from gpu_kmeans.files.paths import as_path, files_in
 from gpu_kmeans.tables.reading import as_table
 from tests.storage.conftest import bits, rows
 
@@ -144,10 +145,12 @@ def test_a_table_with_a_log_is_refused(bucket):
         open_shards(f"{bucket.url}/events/year=2024/*.parquet")
 
 
-def test_a_folder_marker_is_no_shard(s3):
-    put_shards(s3, "npy")
-    s3.system.call_s3("put_object", Bucket=s3.name, Key="data/", Body=b"")
-    np.testing.assert_array_equal(open_shards(f"{s3.url}/data")[:], X)
+def test_a_folder_marker_is_no_file(memory, monkeypatch):
+    """A store's console makes a folder as an empty object whose name ends in a slash."""
+    memory.put("data/rows.parquet/part-1.parquet", TABLES["rows.parquet"])
+    marker, glob = {f"/{memory.name}/data/rows.parquet/": {"type": "file", "size": 0}}, memory.system.glob
+    monkeypatch.setattr(memory.system, "glob", lambda *arguments, **options: glob(*arguments, **options) | marker)
+    assert [path.name for path in files_in(as_path(f"{memory.url}/data"))] == ["part-1.parquet"]
 
 
 def test_a_web_server_without_ranges(web, small_ranges):

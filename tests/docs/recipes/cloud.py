@@ -1,16 +1,31 @@
+from contextlib import contextmanager
+
 import numpy as np
+import pytest
 
 import gpu_kmeans
+from benchmarks.s3_server import pointed_at, s3_server, why_unavailable
 from tests.docs.pages import ROOT, blocks
 from tests.docs.running import run_shell
 
 
-def check(model, **_):
-    np.testing.assert_array_equal(
-        gpu_kmeans.load("lasting/python-codebook.kmeans").cluster_centers_, model.cluster_centers_
-    )
-    first = gpu_kmeans.load("lasting/codebook.kmeans").cluster_centers_
-    # The next node has its own copy of the shards, and runs the same command.
-    _, command = blocks(ROOT / "docs/guide/cloud.md")[0]
-    run_shell("mv embeddings old; cp -r old embeddings; rm lasting/codebook.kmeans\n" + command)
-    np.testing.assert_array_equal(gpu_kmeans.load("lasting/codebook.kmeans").cluster_centers_, first)
+@contextmanager
+def prepare():
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    with s3_server() as endpoint, pointed_at(endpoint) as system:
+        system.mkdir("my-bucket")
+        system.put("embeddings", "my-bucket/embeddings", recursive=True)
+        yield
+
+
+def check(model, labels, **_):
+    saved = gpu_kmeans.load("s3://my-bucket/python-codebook.kmeans")
+    np.testing.assert_array_equal(saved.cluster_centers_, model.cluster_centers_)
+    np.testing.assert_array_equal(labels, model.labels_)
+    first = gpu_kmeans.load("s3://my-bucket/codebook.kmeans")
+    np.testing.assert_array_equal(gpu_kmeans.open_shards("s3://my-bucket/labels")[:].ravel(), first.labels_)
+    # The next node runs the same command, and writes the codebook again.
+    model.save("s3://my-bucket/codebook.kmeans", labels=False)
+    run_shell(blocks(ROOT / "docs/guide/cloud.md")[0][1])
+    np.testing.assert_array_equal(gpu_kmeans.load("s3://my-bucket/codebook.kmeans").labels_, first.labels_)
