@@ -27,6 +27,7 @@ COMMANDS = {
     "streaming": ("streaming", "streamed iterations, and a fit under a memory cap"),
     "checkpoints": ("checkpoints", "the cost of checksums and saves"),
     "reading": ("reading", "a large CSV beside pyarrow.csv"),
+    "formats": ("formats", "each file format beside its own library"),
     "stores": ("stores", "passes over shards in an S3 server, beside a plain download"),
     "scale_out": ("scale_out", "iterations beside dask-ml and MLlib"),
     "embed": ("embed", "make sentence embeddings for --embeddings"),

@@ -3,7 +3,8 @@
     python -m benchmarks stores [--megabytes 1000] [--shards 8] [--format npy]
 
 It needs the s3 extra, and rclone as the server. A pass reads every row, as a streamed fit does, and computes nothing.
-The first includes listing and opening the shards. The plain downloads save the same objects to the local disk.
+The first includes listing and opening the shards. So does `predict`, which streams them past 8 centres. The plain
+downloads save the same objects to the local disk.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ import pyarrow.parquet
 
 from benchmarks.s3_server import KEY, SECRET, pointed_at, s3_server, why_unavailable
 from benchmarks.timing import timed
-from gpu_kmeans import open_shards
+from gpu_kmeans import KMeans, open_shards
 from gpu_kmeans.backends.block import runs_of
 from gpu_kmeans.backends.staging import stream
 from gpu_kmeans.datasets.source import RowSource
@@ -75,6 +76,10 @@ def measure(system: Any, local: Path) -> dict[str, float]:
     seconds["first pass"], remote = timed(lambda: one_pass(open_shards("s3://bucket/shards")))
     seconds["later pass"] = timed(partial(one_pass, remote))[0]
     seconds["pass over local files"] = timed(partial(one_pass, open_shards(local)))[0]
+    del remote
+    model = KMeans.from_centers(np.eye(8, WIDTH, dtype=np.float32)).set_params(device="cpu", memory_limit="200MB")
+    for name, shards in (("predict from local files", local), ("predict from the server", "s3://bucket/shards")):
+        seconds[name] = timed(partial(model.predict, shards))[0]
     return seconds
 
 

@@ -20,6 +20,8 @@ from gpu_kmeans.files.urls import Url
 
 # A request fetches one range. By `python -m benchmarks stores`, ranges of half this size made a pass a sixth slower.
 RANGE_BYTES, LEAST_RANGE_BYTES = 1 << 24, 1 << 16
+# An object up to this size is fetched whole, since a request for its header alone would take nearly as long.
+SMALL_BYTES = 1 << 22
 # The most requests that run at once, and the most bytes that are fetched ahead of a reader.
 REQUESTS, AHEAD_BYTES = 16, 1 << 27
 # Without room on the disk, the latest ranges stay in memory. It must hold more than those that are fetched ahead.
@@ -138,6 +140,8 @@ class Download:
         with self._lock:
             if not self._ranges:
                 self._slot = _shared.disk.slot(self.size)
+                if 0 < self.size <= SMALL_BYTES and self._has_room(self.size):
+                    self._ranges.append(Range(self._url, self._entry, self._slot, 0, self.size))
             at = bisect_right(self._ranges, start, key=lambda each: each.stop)
             while start < stop:
                 gap_end = self._ranges[at].start if at < len(self._ranges) else self.size
@@ -148,6 +152,9 @@ class Download:
                 found.append(self._ranges[at])
                 start, at = self._ranges[at].stop, at + 1
         return found
+
+    def _has_room(self, n_bytes: int) -> bool:
+        return self._slot is not None and has_room(self._slot.file.folder, n_bytes)
 
     def _least_bytes(self, at: int, start: int) -> int:
         """Small reads that follow one another get ranges that double."""
@@ -166,7 +173,7 @@ class Download:
         """The whole object, or None if the disk has no room for it."""
         ranges = self.ranges(0, self.size)
         absent = sum(each.stop - each.start for each in ranges if each.content is None)
-        if not ranges or self._slot is None or (absent and not has_room(self._slot.file.folder, absent)):
+        if not ranges or self._slot is None or (absent and not self._has_room(absent)):
             return None
         if any(isinstance(each.begin().result(), bytes) for each in _in_parallel(ranges)):
             return None

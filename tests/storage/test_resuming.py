@@ -12,7 +12,7 @@ from gpu_kmeans.backends.cpu.launch import Launch
 from gpu_kmeans.datasets import lloyd_state
 from gpu_kmeans.datasets.lloyd_state import BaseLloydState
 from gpu_kmeans.datasets.part import Part
-from gpu_kmeans.estimators import base
+from gpu_kmeans.estimators import queries
 from gpu_kmeans.storage import checkpoint
 from tests.conftest import running_on
 from tests.datasets.conftest import WatchedSource
@@ -185,7 +185,7 @@ def test_within_a_long_pass_no_row_is_labelled_twice(streamed, tmp_path, windows
 def test_a_finished_fit_returns_without_loading(name, tmp_path, monkeypatch):
     X, model = rows(), clone(MODELS[name]).set_params(checkpoint=tmp_path)
     first = clone(model).fit(X)
-    loads = counted(monkeypatch, base, "opened")
+    loads = counted(monkeypatch, queries, "opened")
     assert bits(model.fit(X)) == bits(first)
     assert not loads
     assert vars(model).keys() == vars(first).keys()

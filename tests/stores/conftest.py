@@ -90,7 +90,7 @@ def quick_retries(monkeypatch):
 def small_ranges(monkeypatch):
     """So that small objects take many requests."""
     sizes = {"RANGE_BYTES": 1 << 14, "LEAST_RANGE_BYTES": 1 << 10, "AHEAD_BYTES": 1 << 16, "MEMORY_BYTES": 1 << 17}
-    for name, size in sizes.items():
+    for name, size in (sizes | {"SMALL_BYTES": 1 << 11}).items():
         monkeypatch.setattr(downloads, name, size)
 
 

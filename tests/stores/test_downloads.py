@@ -66,6 +66,12 @@ def test_the_next_shard_arrives_while_this_one_is_computed_on(memory, fetched):
     assert total(fetched) <= downloads.AHEAD_BYTES + 2 * downloads.RANGE_BYTES
 
 
+def test_a_small_object_takes_one_request(memory, fetched, monkeypatch):
+    monkeypatch.setattr(downloads, "SMALL_BYTES", X.nbytes)
+    np.testing.assert_array_equal(open_shards(put_shards(memory, "npy", X))[:], X)
+    assert len(fetched) == 3
+
+
 def test_only_the_chosen_columns_of_parquet_are_fetched(memory, fetched):
     random = np.random.default_rng(0)
     cells = pa.table({"picture": [random.bytes(300) for _ in X], "a": X[:, 0], "b": X[:, 1]})
