@@ -40,18 +40,18 @@ def test_a_killed_fit_resumes_on_a_new_machine(s3, s3_endpoint, start, tmp_path,
     for name in ("HOST_WINDOW_BYTES", "LEAST_WINDOW_BYTES"):
         monkeypatch.setattr(placement, name, 16_000)
     url, folder = put_shards(s3, "npy", X), f"{s3.url}/run"
-    model = clone(MODEL).set_params(max_iter=12, memory_limit=250_000)
+    model = clone(MODEL).set_params(memory_limit=250_000)
     unbroken = bits(model.fit(url))
     reached = []
-    for n_saves in (3, 15, 25, 10**9):  # the last one finishes
+    for n_saves in (8, 20, 10**9):  # the last one finishes
         disk = tempfile.mkdtemp(dir=tmp_path)
         child = start(on_a_new_machine, s3_endpoint, disk, clone(model).set_params(checkpoint=folder), url, n_saves)
         time.sleep(random.uniform(0, 0.03))
         child.kill()
         child.join()
         reached.append(latest(folder))
-    assert [content["result"] is None for content in reached] == [True, True, True, False]
-    steps = [len(content["stages"][-1]["state"].get("steps", ())) for content in reached[1:3]]
+    assert [content["result"] is None for content in reached] == [True, True, False]
+    steps = [len(content["stages"][-1]["state"].get("steps", ())) for content in reached[:2]]
     assert steps[0] < steps[1]
     assert bits(model.set_params(checkpoint=folder).fit(url)) == unbroken
     assert len([name for name in s3.names() if name.startswith(f"run/{NAME}")]) == 1

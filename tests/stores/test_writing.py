@@ -86,7 +86,7 @@ def test_each_shard_gets_its_own_object(bucket):
     results = ["--out", f"{bucket.url}/labels/{{}}.parquet", "--model", f"{bucket.url}/model"]
     assert main(["fit", url, "-k", "3", "--n-init", "1", *results]) == 0
     written = read_table(f"{bucket.url}/labels").to_arrow()
-    np.testing.assert_array_equal(written["cluster"], gpu_kmeans.load(f"{bucket.url}/model").labels_)
+    np.testing.assert_array_equal(written["cluster"], gpu_kmeans.load(f"{bucket.url}/model").predict(X))
     np.testing.assert_array_equal(written["a"], X[:, 0])
 
 

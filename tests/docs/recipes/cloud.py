@@ -24,8 +24,10 @@ def check(model, labels, **_):
     np.testing.assert_array_equal(saved.cluster_centers_, model.cluster_centers_)
     np.testing.assert_array_equal(labels, model.labels_)
     first = gpu_kmeans.load("s3://my-bucket/codebook.kmeans")
-    np.testing.assert_array_equal(gpu_kmeans.open_shards("s3://my-bucket/labels")[:].ravel(), first.labels_)
+    written = gpu_kmeans.open_shards("s3://my-bucket/labels")[:].ravel()
+    np.testing.assert_array_equal(written, first.predict("embeddings"))
     # The next node runs the same command, and writes the codebook again.
-    model.save("s3://my-bucket/codebook.kmeans", labels=False)
+    gpu_kmeans.KMeans(2).fit(np.eye(3)).save("s3://my-bucket/codebook.kmeans")
     run_shell(blocks(ROOT / "docs/guide/cloud.md")[0][1])
-    np.testing.assert_array_equal(gpu_kmeans.load("s3://my-bucket/codebook.kmeans").labels_, first.labels_)
+    again = gpu_kmeans.load("s3://my-bucket/codebook.kmeans")
+    np.testing.assert_array_equal(again.cluster_centers_, first.cluster_centers_)
