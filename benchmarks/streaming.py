@@ -183,7 +183,9 @@ def _report_cap(folder: Path, cap: int) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks streaming", description=__doc__)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
-    parser.add_argument("--rows", type=positive, help="default: 20 million on a GPU, else 400,000")
+    parser.add_argument(
+        "--rows", type=positive, help="default: 20 million on a GPU, else 400,000. Up to two windows are not streamed."
+    )
     parser.add_argument("--iterations", type=positive, default=10)
     parser.add_argument("--cap", type=int, default=600, metavar="MB", help="0 skips the capped fit")
     parser.add_argument("--folder", type=Path, help="where to put the temporary shards")

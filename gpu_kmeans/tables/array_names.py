@@ -28,7 +28,7 @@ def split_name(name: PathLike) -> tuple[FilePath, str | None]:
 
 def choose_array(shapes: Mapping[str, Sequence[int]], name: str | None) -> str:
     """The array that `name` picks, or without one the file's only array. Single values do not count as arrays."""
-    if name in shapes:
+    if name is not None and name in shapes:
         return name
     arrays = [own for own, shape in shapes.items() if len(shape)]
     if not arrays:

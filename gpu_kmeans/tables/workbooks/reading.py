@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -52,9 +53,10 @@ def read_sheet(path: FilePath, sheet: str | int | None, options: TextOptions) ->
             columns.append(column)
             mixed.append(is_mixed)
     header, remarks = layout.header and names, dict.fromkeys(range(layout.n_index), INDEX)
-    whole = ArrowTable(pa.table(columns, names=names), header, decimal=options.decimal, remarks=remarks)
-    kept = settle_totals(whole, options.totals).to_arrow()
-    table = SheetTable(kept, header, path, notes, decimal=options.decimal, remarks=remarks)
+    make_table = partial(SheetTable, header=header, path=path, notes=notes, decimal=options.decimal, remarks=remarks)
+    table = make_table(pa.table(columns, names=names))
+    if (kept := settle_totals(table, options.totals)) is not table:
+        table = make_table(kept.to_arrow())
     table.mixed = frozenset(name for name, is_mixed in zip(table.names, mixed, strict=True) if is_mixed)
     return table
 
@@ -126,7 +128,7 @@ def _column(cells: Sequence[Any], decimal: str) -> tuple[pa.Array, bool]:
         cells = [None if cell == "" else cell for cell in cells]
         kinds = set(map(type, cells)) - {type(None)}
     if kinds and kinds <= {int, float}:
-        numbers = np.array(cells, np.float64)
+        numbers = np.fromiter(cells, np.float64, len(cells))
         # A sheet stores every number as a float, ids too.
         is_whole = (np.isnan(numbers) | ((numbers == np.trunc(numbers)) & (abs(numbers) <= 2**53))).all()
         return pa.array(numbers, from_pandas=True).cast(pa.int64() if is_whole else pa.float64()), False

@@ -96,7 +96,7 @@ class _Sheet:
                 self._sheet.write_number(self._row, column, cell)
             elif isinstance(cell, bool):
                 self._sheet.write_boolean(self._row, column, cell)
-            elif isinstance(cell, int | Decimal) and abs(cell) < _MOST_EXACT:
+            elif isinstance(cell, int | Decimal) and -_MOST_EXACT < cell < _MOST_EXACT:
                 self._sheet.write_number(self._row, column, cell)
             elif style := self._time_format(cell):
                 self._sheet.write_datetime(self._row, column, cell, style)
