@@ -231,12 +231,12 @@ class BaseKMeans(QueryMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
     def __copy__(self) -> Self:
         """Unlike a pickle, a copy keeps its kind of arrays and their device."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
-        vars(twin).update({name: deep_copy(value, memo) for name, value in vars(self).items()})
+        twin.__dict__.update({name: deep_copy(value, memo) for name, value in vars(self).items()})
         return twin
 
     def __getstate__(self) -> dict[str, Any]:

@@ -47,9 +47,25 @@ def replay_iterations(
     most_steps = max(1, min(max_iter - n_earlier, MOST_STEPS, int(MOST_CYCLES // assigner.cycles)))
     steps, n_taken = np.empty((most_steps, 3, n_segments)), np.zeros(1, np.int64)
     plan = Replay(
-        *(np.array([address(job) for job in jobs]), control, n_segments, k, centers.size, centers, means),
-        *(sums._figures, sums._by_span, block.spans.first, block.metric.cost_factor, *tolerances),
-        *(n_earlier, most_steps, running, n_iter, steps, n_taken),
+        jobs=np.array([address(job) for job in jobs]),
+        control=control,
+        n_segments=n_segments,
+        k=k,
+        n_values=centers.size,
+        centers=centers,
+        means=means,
+        by_cluster=sums._figures,
+        by_span=sums._by_span,
+        first_spans=block.spans.first,
+        cost_factor=block.metric.cost_factor,
+        shift_tol=tolerances[0],
+        cost_tol=tolerances[1],
+        n_earlier=n_earlier,
+        most_steps=most_steps,
+        running=running,
+        n_iter=n_iter,
+        steps=steps,
+        n_taken=n_taken,
     )
     Launch(library, "replay", 1, 0, 1).run((Packed(plan),))
     sums._end()
