@@ -9,6 +9,7 @@ hidden price: host index arrays (an upload), and float sums whose order a device
 """
 
 import contextlib
+import ctypes
 import operator
 import sys
 import types
@@ -44,6 +45,7 @@ class Machine:
         self.devices, self.capability, self.driver, self.compiles = devices, capability, driver, compiles
         self.shared_memory, self.memory = shared_memory, memory
         self.transfers = []
+        self.launches = 0  # of array operations, each counted once, though some take CuPy several kernels
         self.live_bytes = self.peak_bytes = 0
         self.device = 0
         self.stream = Stream.null
@@ -249,6 +251,7 @@ def _run(function, *arguments, **keywords):
     """Do what would be a kernel on a device: it needs compiling, and it never warns of overflow."""
     if not machine.compiles:
         raise CompileException("NVRTC_ERROR_COMPILATION: cannot open source file")
+    machine.launches += 1
     out = keywords.get("out")
     with np.errstate(all="ignore"):
         result = function(*map(_option, arguments), **{name: _option(value) for name, value in keywords.items()})
@@ -316,13 +319,21 @@ def _to_checked(array):
     return array
 
 
+class MemoryPointer(NamedTuple):
+    ptr: int
+
+    def copy_from_device_async(self, src, size, stream=None):
+        machine.launches += 1
+        ctypes.memmove(self.ptr, src.ptr, size)
+
+
 class ndarray:
     __slots__ = ("_device", "_values")
     __array_priority__ = 100
     __hash__ = None
 
     device = property(lambda self: Device(self._device))
-    data = property(lambda self: types.SimpleNamespace(ptr=self._values.ctypes.data))
+    data = property(lambda self: MemoryPointer(self._values.ctypes.data))
     T = property(lambda self: self.transpose())
 
     def __array__(self, *_, **__):
@@ -356,6 +367,7 @@ class ndarray:
     def __getitem__(self, key):
         key = _index(key)
         parts = key if isinstance(key, tuple) else (key,)
+        machine.launches += any(isinstance(part, np.ndarray) for part in parts)
         # The Ellipsis makes one element a 0-d view, as it is in CuPy.
         view = self._values[parts if any(part is Ellipsis for part in parts) else (*parts, ...)]
         return _to_device(view, self._device)
@@ -413,6 +425,7 @@ class ndarray:
         return _run(np.ndarray.astype, self, dtype, order)
 
     def copy(self, order="C"):
+        machine.launches += 1
         return _to_device(self._values.copy(order))
 
     def fill(self, value):
@@ -478,6 +491,11 @@ def _garbage(shape, dtype=float, order="C"):
     values = np.empty(shape, dtype, order)
     values.ravel("K").view(np.uint8).fill(GARBAGE)
     return values
+
+
+def _zeros(shape, dtype=float, order="C"):
+    machine.launches += 1
+    return _to_device(np.zeros(shape, dtype, order))
 
 
 def _empty_like(prototype, dtype=None, order="K", shape=None):
@@ -652,7 +670,7 @@ cupy = _module(
     get_array_module=lambda *arrays: cupy if any(isinstance(array, ndarray) for array in arrays) else np,
     result_type=lambda *items: np.result_type(*(getattr(item, "_values", item) for item in items)),
     empty=lambda shape, dtype=float, order="C": _to_device(_garbage(shape, dtype, order)),
-    zeros=lambda shape, dtype=float, order="C": _to_device(np.zeros(shape, dtype, order)),
+    zeros=_zeros,
     empty_like=_function("empty_like", 1, "dtype order shape", _empty_like),
     array=_array,
     asarray=lambda a, dtype=None, order=None, *, blocking=False: _array(a, dtype, False, order or "K"),

@@ -83,7 +83,7 @@ class BaseDataset(Dataset):
         return self.backend.device.chunk_rows(row_bytes, least=1)
 
     def means_of(self, totals: Array) -> tuple[Array, Array]:
-        return self.fixed_point.means(self.block, totals)
+        return self.backend.means(self.block, self.fixed_point, totals)
 
     def sse(self, centers: Array, labels: Array) -> np.ndarray:
         return self.weighted_sums(self.costs(centers, labels))

@@ -1,6 +1,7 @@
 """The steps of Lloyd's algorithm. Kinds of dataset differ only in how the labels and sums follow the centres."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -59,11 +60,11 @@ class BaseLloydState(ABC):
             self._release()
             self._start()
             return None
-        data, labels, gain = self._data, self._current_labels(), self._last_gain()
+        data, labels, last_gain = self._data, self._current_labels(), self._last_gain()
         self._release()
         costs = data.costs(self._centers, labels)
         sse = data.weighted_sums(costs)
-        gain = self.measured_sse - sse if not data.metric.is_builtin else gain * data.metric.cost_factor
+        gain = self.measured_sse - sse if not data.metric.is_builtin else last_gain() * data.metric.cost_factor
         return Outcome(labels, costs, sse, gain)
 
     def _start(self) -> None:
@@ -83,8 +84,10 @@ class BaseLloydState(ABC):
         """Each segment's rows moved, and fall in squared error, at the assignment before this update."""
         return figures.moved, figures.assignment_gain
 
-    def _last_gain(self) -> np.ndarray:
-        return self._sums.moves()()[1]
+    def _last_gain(self) -> Callable[[], np.ndarray]:
+        """It is read after the SSE, so that the host waits for the device only once."""
+        moves = self._sums.moves()
+        return lambda: moves()[1]
 
     def _refill(self, n_empty: np.ndarray, active: np.ndarray) -> tuple[Update, np.ndarray]:
         """The update with the costliest rows given to the empty clusters, and how many each segment gave."""

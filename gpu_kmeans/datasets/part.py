@@ -1,5 +1,6 @@
 """One part of a dataset that is not all in one block: a window of streamed rows, or a worker's share."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -80,5 +81,5 @@ class PartedLloydState(BaseLloydState):
     def _moves(self, figures: object) -> tuple[np.ndarray, np.ndarray]:
         return self._moved.copy(), self._gain.copy()
 
-    def _last_gain(self) -> np.ndarray:
-        return self._gain
+    def _last_gain(self) -> Callable[[], np.ndarray]:
+        return lambda: self._gain

@@ -11,9 +11,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from gpu_kmeans.backends.block import Array
+from gpu_kmeans.backends.block import Array, Block
 from gpu_kmeans.backends.protocol import Backend
 from gpu_kmeans.backends.select import leave_full_card, select_backend
+from gpu_kmeans.backends.sparse_block import SparseBlock
 from gpu_kmeans.backends.work import assignment_work
 from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.loading import (
@@ -183,6 +184,9 @@ def check_weights(sample_weight: Any, n_rows: int, on_host: bool) -> Array | Non
 
 def check_centers(centers: Any, k: int, data: Dataset) -> Array:
     """Starting centres that a user supplied, as (k, features) centres of `data`."""
+    limit = min(MAX_MAGNITUDE, float(np.finfo(data.precision).max))
+    if (points := _sound_on_device(centers, k, data, limit)) is not None:
+        return data.as_centers(points)
     points = host_centers(centers, "init").astype(np.float64)
     expected = {"clusters": k, "features of the data": data.n_features}
     for size, (what, wanted) in zip(points.shape, expected.items(), strict=True):
@@ -190,12 +194,25 @@ def check_centers(centers: Any, k: int, data: Dataset) -> Array:
             raise ValueError(
                 f"The shape of the initial centers {points.shape} does not match the number of {what} {wanted}."
             )
-    limit = min(MAX_MAGNITUDE, float(np.finfo(data.precision).max))
     if np.abs(points).max() > limit:
         raise ValueError(f"init holds a value beyond {limit:g}, the limit for {data.precision} centers.")
     if data.metric.spherical and (lengths := np.abs(points).max(axis=1)).min() < 1 / MAX_MAGNITUDE:
         refuse_direction(int(lengths.argmin()), "init", all_zeros=not lengths.min())
     return data.as_centers(points)
+
+
+def _sound_on_device(centers: Any, k: int, data: Dataset, limit: float) -> Array | None:
+    """Float centres that are on the data's card and pass every check there. None leaves them to the host's checks."""
+    if not isinstance(data, LocalDataset) or data.xp is np or isinstance(data.block, SparseBlock):
+        return None
+    given = unwrap(centers)
+    if f"cuda:{given.device}" != data.device_name or given.array.shape != (k, data.n_features):
+        return None
+    if given.array.dtype not in (np.float32, np.float64) or data.metric.spherical or data.block.tiny:
+        return None
+    points = data.xp.ascontiguousarray(given.array)
+    magnitudes = data.backend.magnitudes(Block(data.xp, points, points.dtype, np.array([0, k])))
+    return points if magnitudes.largest <= limit else None
 
 
 def host_centers(centers: Any, name: str) -> np.ndarray:

@@ -19,7 +19,8 @@ def supplied_seeding(init: Any, data: Dataset, rows: Unwrapped) -> Seeding:
         if callable(init):
             parts = (_segment_rows(segments, segment, rows) for segment in range(segments.n_segments))
             starts = [init(part, k, random_state=rng) for part, rng in zip(parts, generators, strict=True)]
-        return data.xp.stack([check_centers(start, k, data) for start in starts])
+        checked = [check_centers(start, k, data) for start in starts]
+        return checked[0][None] if len(checked) == 1 else data.xp.stack(checked)
 
     return seed
 

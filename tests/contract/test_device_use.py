@@ -64,6 +64,21 @@ def test_an_iteration_waits_only_for_its_five_figures(device, d):
     assert downloaded == 5 * 8
 
 
+@pytest.mark.parametrize("device", ["fake-arrays", "fake-kernels"], indirect=True)
+def test_a_start_on_the_device_is_checked_there(device):
+    X = cupy().asarray(blobs(40, 3, 3, "f4"))
+    init, transfers = X[:14:2].astype("f8"), fake_cupy.machine.transfers
+    ours, expected = (KMeans(7, init=start, max_iter=1).fit(X) for start in (init.get(), init))
+    assert_array_equal(ours.cluster_centers_.get(), expected.cluster_centers_.get())
+    transfers.clear()
+    KMeans(7, init=init, max_iter=1).fit(X)
+    assert init.nbytes not in [each.nbytes for each in transfers if each.kind == "upload"]
+    for value, message in [(np.nan, "contains NaN"), (1e39, "beyond")]:
+        init[3, 1] = value
+        with pytest.raises(ValueError, match=message):
+            KMeans(7, init=init).fit(X)
+
+
 @on_devices
 def test_kept_models_hold_no_device_memory(device):
     X, pool = blobs(40, 10, 2, "f4"), cupy().get_default_memory_pool()

@@ -48,6 +48,7 @@ class MockDriver:
     def __init__(self, path):
         self.launches = []
         self.executes = True
+        self.observer = None  # if set, it gets each launch's compiled kernel, grid, and arguments by name
         self.kernels = weakref.WeakValueDictionary()  # by handle; weak, so that a kernel that is dropped is unloaded
         # Once it is loaded, whatever asks for the library by name gets this copy.
         self._library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
@@ -63,6 +64,9 @@ class MockDriver:
             source = self.kernels[function].src
             self.launches.append(Received(source.name, config.contents.stream))
             arguments = list(_arguments(source, parameters))
+            if self.observer is not None:
+                by_name = dict(zip(source.signature, arguments, strict=True))
+                self.observer(self.kernels[function], config.contents.grid[0], by_name)
             if self.executes:
                 extents = [byte_bounds(each) for each in fake_cupy.machine.allocations() if each.size]
                 interpret_once(source.fn, tuple(config.contents.grid), arguments, extents)

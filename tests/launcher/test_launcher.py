@@ -13,24 +13,9 @@ from gpu_kmeans import KMeans
 from gpu_kmeans.backends.cuda import assigners, self_check
 from gpu_kmeans.backends.cuda.launch import compile_only, launch
 from tests import fake_cupy
-from tests.conftest import fresh_selection, running_on
+from tests.conftest import fresh_selection
 from tests.fake_cupy import cupy
-from tests.launcher.mock_driver import mock_driver
 from tests.oracle import blobs
-
-
-@pytest.fixture(scope="session")
-def loaded_driver():
-    with mock_driver() as driver:
-        yield driver
-
-
-@pytest.fixture
-def driver(loaded_driver):
-    loaded_driver.launches, loaded_driver.executes = [], True
-    with running_on("fake-launches"):
-        yield loaded_driver
-    assert triton.runtime.driver._active is None  # Triton's own driver, which needs PyTorch, was never made
 
 
 @triton.jit(do_not_specialize=["offset"])

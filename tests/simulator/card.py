@@ -55,6 +55,7 @@ class Card:
         self._current = _Current()
         self._handles = itertools.count(16)  # the first few are CUDA's own streams
         self._modules, self._kernels = {}, {}
+        self.launched = []  # the handle of each kernel that has run
 
     def _do_nothing(self, *_, **__):
         pass
@@ -172,11 +173,14 @@ class Card:
         if 0 in shape or math.prod(block) > 1024 or max(grid[1:]) > 65_535:
             raise driver.CUDADriverError(INVALID_VALUE)
         name, launch = self._kernels[function]
+        self.launched.append(function)
         if not launch((ctypes.c_uint32 * 3)(*grid), (ctypes.c_uint32 * 3)(*block), ctypes.c_void_p(arguments)):
             raise RuntimeError(f"The kernel {name} trapped, or its threads wait for each other for ever")
 
 
+CARD = Card()
+
+
 def install():
-    card = Card()
-    divert(runtime, card)
-    divert(driver, card)
+    divert(runtime, CARD)
+    divert(driver, CARD)

@@ -10,9 +10,11 @@ import numpy as np
 from gpu_kmeans.backends.arrays.backend import ArrayBackend
 from gpu_kmeans.backends.arrays.reductions import take_least
 from gpu_kmeans.backends.arrays.scoring import distance_ceiling
+from gpu_kmeans.backends.batch_steps import BatchSteps, LazyShiftScale
 from gpu_kmeans.backends.block import Array, Block
-from gpu_kmeans.backends.cuda import direct_kernel, ranking, scan_kernels, self_check, sparse_kernel
+from gpu_kmeans.backends.cuda import direct_kernel, plane_splits, ranking, scan_kernels, self_check, sparse_kernel
 from gpu_kmeans.backends.cuda.assigners import DirectAssigner, FilterPlan, make_assigner, plan_for
+from gpu_kmeans.backends.cuda.center_kernels import center_shape, cluster_means
 from gpu_kmeans.backends.cuda.cluster_sums import FusedClusterSums, sums_by_product
 from gpu_kmeans.backends.cuda.distance_tables import Tables
 from gpu_kmeans.backends.cuda.fallback import FallbackAssigner, KernelStatus
@@ -20,10 +22,13 @@ from gpu_kmeans.backends.cuda.far_groups import FarGroupAssigner
 from gpu_kmeans.backends.cuda.launch import KernelError, compile_only, launch
 from gpu_kmeans.backends.cuda.one_hot_sums import one_hot_lines
 from gpu_kmeans.backends.cuda.rows import exact_type, row_arguments, tile_count, tile_shape
+from gpu_kmeans.backends.cuda.running_means import FusedBatchSteps
+from gpu_kmeans.backends.cuda.sampling import FusedCostSampler
 from gpu_kmeans.backends.cuda.shortlists import ListedAssigner
+from gpu_kmeans.backends.cuda.sum_kernels import target_of
 from gpu_kmeans.backends.device import GpuDevice
 from gpu_kmeans.backends.fixed_point import FixedPointScale, Magnitudes
-from gpu_kmeans.backends.protocol import RTOL, Assigner, ClusterSums, TrialDistances
+from gpu_kmeans.backends.protocol import RTOL, Assigner, ClusterSums, CostSampler, TrialDistances
 from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.backends.sparse.product import sparse_product
 from gpu_kmeans.backends.sparse_block import Compressed
@@ -93,9 +98,24 @@ class TritonBackend(ArrayBackend):
 
     @_or_array_code
     def cluster_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> ClusterSums:
-        if sums_by_product(block, k, block.n_rows):
-            self._check_once(self_check.check_sums, block, one_hot_lines(block.n_segments * k))
-        return FusedClusterSums(self.device, block, fixed_point, k, self.status)
+        return self._fused_sums(block, fixed_point, k)
+
+    def batch_steps(
+        self, block: Block, shift_scale: LazyShiftScale, fixed_point: FixedPointScale, k: int
+    ) -> BatchSteps:
+        return FusedBatchSteps(self, block, shift_scale, fixed_point, k, self.status, self._fused_sums)
+
+    @_or_array_code
+    def split_samples(self, samples: Array) -> Array:
+        return plane_splits.split_samples(self.device.xp, samples)
+
+    @_or_array_code
+    def means(self, block: Block, fixed_point: FixedPointScale, totals: Array) -> tuple[Array, Array]:
+        xp, n_clusters = self.device.xp, totals.shape[1]
+        means, weights = xp.empty((n_clusters, block.n_features)), xp.empty(n_clusters)
+        target = target_of(xp, xp.ascontiguousarray(totals)[None], fixed_point)
+        launch(cluster_means, n_clusters, *target, means, weights, **center_shape(block) | {"REPLICAS": 1})
+        return means, weights
 
     @_or_array_code
     def trial_distances(self, block: Block, shift_scale: ShiftScale) -> TrialDistances:
@@ -164,11 +184,19 @@ class TritonBackend(ArrayBackend):
     def span_sums(self, block: Block, values: Array) -> np.ndarray:
         return self._span_sums(block, values)
 
+    def cost_sampler(self, block: Block) -> CostSampler | None:
+        return None if self.status.failed else FusedCostSampler(self.device, block, self.status)
+
     def sparse_product(self, rows: Compressed, table: Array) -> Array:
         arguments = self.device, rows, table
         return self.status.attempt(
             partial(sparse_kernel.sparse_product, *arguments), partial(sparse_product, *arguments)
         )
+
+    def _fused_sums(self, block: Block, fixed_point: FixedPointScale, k: int) -> FusedClusterSums:
+        if sums_by_product(block, k, block.n_rows):
+            self._check_once(self_check.check_sums, block, one_hot_lines(block.n_segments * k))
+        return FusedClusterSums(self.device, block, fixed_point, k, self.status)
 
     def _own_distances(self, block: Block, centers: Array, labels: Array | None) -> Array:
         distances, shape = self.device.xp.empty(block.n_rows), tile_shape(block, 2048)

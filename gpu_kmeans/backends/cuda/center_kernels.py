@@ -3,9 +3,33 @@
 import triton
 import triton.language as tl
 
+from gpu_kmeans.backends.block import Block
+from gpu_kmeans.backends.cuda.rows import tile_shape
 from gpu_kmeans.backends.protocol import Figures
 
 FIGURES = tl.constexpr(len(Figures._fields))
+MAX_REPLICAS = 256
+
+
+def center_shape(block: Block) -> dict[str, int]:
+    """The constants of a kernel on one cluster, which reads REPLICAS replicas of COLUMNS columns at a time."""
+    shape = tile_shape(block, 2048)
+    replicas = min(shape["ROWS"], MAX_REPLICAS) if shape["COLUMNS"] < 128 else 4
+    return {"D": block.n_features, "REPLICAS": replicas, "COLUMNS": shape["COLUMNS"]}
+
+
+@triton.jit
+def sums_of(
+    sums: tl.tensor,
+    fixed_point: tl.tensor,
+    n_replicas: tl.tensor,
+    n_digits: tl.tensor,
+    n_clusters: tl.tensor,
+    cluster: tl.tensor,
+    D: tl.constexpr,
+) -> tl.tuple:
+    """One cluster's sums, as the `source` of the functions below."""
+    return sums + cluster * (D + 1), fixed_point, n_replicas, n_digits, tl.cast(n_clusters, tl.int64) * (D + 1)
 
 
 @triton.jit
@@ -25,6 +49,43 @@ def _quotient(
         quotient += tl.sum(total, 0).to(tl.float64) / divisor * place
         place /= tl.load(fixed_point)
     return quotient
+
+
+@triton.jit
+def cluster_weight(source: tl.tuple, D: tl.constexpr, REPLICAS: tl.constexpr) -> tl.tensor:
+    """Times the weight scale."""
+    return tl.sum(_quotient(source, D + tl.arange(0, 1), D + 1, tl.load(source[1]), REPLICAS), 0)
+
+
+@triton.jit
+def mean_at(
+    source: tl.tuple, columns: tl.tensor, weight: tl.tensor, D: tl.constexpr, REPLICAS: tl.constexpr
+) -> tl.tensor:
+    """Zeros for an empty cluster, and past the last column."""
+    return _quotient(source, columns, D, tl.where(weight > 0, weight, 1), REPLICAS) / tl.load(source[1] + 1)
+
+
+@triton.jit(do_not_specialize=["n_replicas", "n_digits", "n_clusters"])
+def cluster_means(
+    sums: tl.tensor,
+    fixed_point: tl.tensor,
+    n_replicas: int,
+    n_digits: int,
+    n_clusters: int,
+    means: tl.tensor,
+    weights: tl.tensor,
+    D: tl.constexpr,
+    REPLICAS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """`FixedPointScale.means` for one cluster."""
+    cluster = tl.program_id(0).to(tl.int64)
+    source = sums_of(sums, fixed_point, n_replicas, n_digits, n_clusters, cluster, D)
+    weight = cluster_weight(source, D, REPLICAS)
+    tl.store(weights + cluster, weight / tl.load(fixed_point + 2))
+    for first in range(0, D, COLUMNS):
+        columns = first + tl.arange(0, COLUMNS)
+        tl.store(means + cluster * D + columns, mean_at(source, columns, weight, D, REPLICAS), columns < D)
 
 
 @triton.jit(do_not_specialize=["n_replicas", "n_digits", "n_clusters", "k"])
@@ -59,16 +120,15 @@ def move_centers(
     first_part = tl.load(first_parts + segment)
     n_parts = tl.load(first_parts + segment + 1) - first_part
     _sum_lines(by_part, first_part + n_parts * number // k, first_part + n_parts * (number + 1) // k, out, 2, 2)
-    source = (sums + cluster * (D + 1), fixed_point, n_replicas, n_digits, tl.cast(n_clusters, tl.int64) * (D + 1))
+    source = sums_of(sums, fixed_point, n_replicas, n_digits, n_clusters, cluster, D)
     running = tl.load(active + segment) != 0
-    weight = tl.sum(_quotient(source, D + tl.arange(0, 1), D + 1, tl.load(fixed_point), REPLICAS), 0)
+    weight = cluster_weight(source, D, REPLICAS)
     usable = running & (weight > 0)
-    divisor = tl.where(weight > 0, weight, 1)
     length = tl.full([], 1, tl.float64)
     if SPHERICAL:
         square = tl.zeros([], tl.float64)
         for first in range(0, D, COLUMNS):
-            mean = _quotient(source, first + tl.arange(0, COLUMNS), D, divisor, REPLICAS) / tl.load(fixed_point + 1)
+            mean = mean_at(source, first + tl.arange(0, COLUMNS), weight, D, REPLICAS)
             square += tl.sum(mean * mean, 0)
         usable &= square > 0
         length = tl.sqrt(tl.where(square > 0, square, 1))
@@ -76,7 +136,7 @@ def move_centers(
     gains = tl.zeros([COLUMNS], tl.float64)
     for first in range(0, D, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)
-        mean = _quotient(source, columns, D, divisor, REPLICAS) / tl.load(fixed_point + 1)
+        mean = mean_at(source, columns, weight, D, REPLICAS)
         old = tl.load(centers + cluster * D + columns, columns < D, 0)
         new = tl.where(usable, (mean / length).to(PRECISION).to(tl.float64), old)
         tl.store(moved_centers + cluster * D + columns, new, columns < D)

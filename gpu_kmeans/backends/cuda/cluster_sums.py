@@ -1,7 +1,8 @@
 """The update step on the fused kernels: their buffers and launches. Nothing here waits for the device unasked."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import triton
@@ -11,7 +12,7 @@ from gpu_kmeans.backends.arrays.cluster_sums import ArrayClusterSums
 from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, runs_of
 from gpu_kmeans.backends.cuda import one_hot_sums
 from gpu_kmeans.backends.cuda.assigners import ActiveFlags, DirectAssigner
-from gpu_kmeans.backends.cuda.center_kernels import move_centers
+from gpu_kmeans.backends.cuda.center_kernels import MAX_REPLICAS, center_shape, move_centers
 from gpu_kmeans.backends.cuda.fallback import FallbackAssigner, KernelStatus
 from gpu_kmeans.backends.cuda.launch import KernelError, Launcher, launch
 from gpu_kmeans.backends.cuda.moved_rows import MOST_DEFERRING_CLUSTERS, decode_on_host
@@ -24,7 +25,6 @@ from gpu_kmeans.backends.staging import AsyncResult
 
 # Sums are replicated up to this many cells a digit, so that atomics rarely meet.
 REPLICA_CELLS = 1 << 18
-MAX_REPLICAS = 256
 # Sorting a row costs about as much as this many atomics, and saves them only in clusters of many rows.
 SORT_FEATURES, SORT_ROWS = 32, 32
 # Fewer values than these are not worth one more launch, or the several of a sort. Neither threshold has been timed.
@@ -35,6 +35,13 @@ ROW_OPTIONS = {"num_warps": 1}
 TILE_VALUES, SORTED_TILE_VALUES = 256, 1024
 # A program moves no more tiles than this, even where sorted rows all move together.
 PART_TILES = 64
+
+
+def _copy_of(xp: Any, array: Array) -> Array:
+    """By the driver. `ndarray.copy` would have a kernel compiled."""
+    source, copy = xp.ascontiguousarray(array), xp.empty(array.shape, array.dtype)
+    copy.data.copy_from_device_async(source.data, source.nbytes)
+    return copy
 
 
 def sums_by_product(block: Block, k: int, n_rows: int) -> bool:
@@ -58,16 +65,20 @@ class FusedClusterSums(ArrayClusterSums):
     ) -> None:
         super().__init__(device, block, fixed_point, k)
         self._status, self._recheck = status, Recheck(device, block, k)
-        xp, n_clusters, shape = block.xp, block.n_segments * k, tile_shape(block, 2048)
-        self._figures = AsyncResult(xp, (block.n_segments, len(Figures._fields)))
-        self._move_centers = Launcher(
+
+    @cached_property
+    def _figures(self) -> AsyncResult:
+        return AsyncResult(self.block.xp, (self.block.n_segments, len(Figures._fields)))
+
+    @cached_property
+    def _move_centers(self) -> Launcher:
+        block, xp, n_clusters = self.block, self.block.xp, self.target.n_clusters
+        return Launcher(
             move_centers,
             n_clusters,
-            *(*self._target, k, self._by_part, xp.asarray(self._first_parts)),
+            *(*self.target, self.k, self._by_part, xp.asarray(self._first_parts)),
             *(xp.empty((n_clusters, len(Figures._fields))), xp.zeros(block.n_segments, np.int32), self._figures.array),
-            D=block.n_features,
-            REPLICAS=min(shape["ROWS"], MAX_REPLICAS) if shape["COLUMNS"] < 128 else 4,
-            COLUMNS=shape["COLUMNS"],
+            **center_shape(block),
             PRECISION=getattr(tl, block.precision.name),
             SPHERICAL=block.spherical,
         )
@@ -78,7 +89,7 @@ class FusedClusterSums(ArrayClusterSums):
     def record(self, labels: Array, centers: Array, active: np.ndarray) -> None:
         first_labels = self.labels is None
         if first_labels:
-            self.labels = labels.copy()
+            self.labels = _copy_of(self.block.xp, labels)
             self._add_all(labels)
         else:
             step = labels, centers, active
@@ -139,7 +150,7 @@ class FusedClusterSums(ArrayClusterSums):
     def _move_on_kernels(self, labels: Array, centers: Array, active: np.ndarray, *, listed: bool = False) -> None:
         block, capacity = self.block, self._deferring_capacity()
         if self._move_rows is None:
-            arguments = (*row_arguments(block), block.weights, *self._target, *self._movers(), self._by_part)
+            arguments = (*row_arguments(block), block.weights, *self.target, *self._movers(), self._by_part)
             self._move_rows = Launcher(move_rows, len(self._by_part), *arguments, **self._moving)
         # Without capacity the kernel touches no moves, so any array of their type serves.
         moves = block.xp.zeros(capacity + 1, np.int64) if capacity else self._replicas
@@ -151,20 +162,20 @@ class FusedClusterSums(ArrayClusterSums):
         """How many moves to leave for a product or a sort. 0 if too few are expected."""
         block, count = self.block, min(self._expected_moves, self.device.chunk_rows(16))
         is_large = count * block.n_features >= SORTED_MOVE_VALUES
-        sorts = is_large and self._sorts(count) and self._target.n_clusters <= MOST_DEFERRING_CLUSTERS
+        sorts = is_large and self._sorts(count) and self.target.n_clusters <= MOST_DEFERRING_CLUSTERS
         return count if sorts or sums_by_product(block, self.k, count) else 0
 
     def _sorts(self, n_rows: int) -> bool:
-        return self.block.n_features >= SORT_FEATURES and n_rows >= SORT_ROWS * self._target.n_clusters
+        return self.block.n_features >= SORT_FEATURES and n_rows >= SORT_ROWS * self.target.n_clusters
 
     def _make_on_kernels(self, moves: Array) -> None:
         block, count = self.block, len(moves) - 1
         if sums_by_product(block, self.k, count):
-            one_hot_sums.add_by_product(block, self._target, None, moves)
+            one_hot_sums.add_by_product(block, self.target, None, moves)
             return
         moves[:count].sort()
         shape = tile_shape(block, SORTED_TILE_VALUES // 2)  # each row has two labels, and a whole tile would spill
-        arguments = (*row_arguments(block)[:3], block.weights, *self._target, moves, count)
+        arguments = (*row_arguments(block)[:3], block.weights, *self.target, moves, count)
         launch(add_sorted_moves, triton.cdiv(count, shape["ROWS"]), *arguments, **shape, **ROW_OPTIONS)
 
     def _make_in_array_code(self, moves: Array) -> None:
@@ -218,21 +229,21 @@ class FusedClusterSums(ArrayClusterSums):
     def _allocate(self) -> Array:
         block, fixed_point, n_clusters = self.block, self.fixed_point, self.block.n_segments * self.k
         replicas = max(1, min(REPLICA_CELLS // (n_clusters * block.n_features), MAX_REPLICAS, len(block.spans.start)))
-        self._target = allocate_sums(block.xp, fixed_point, replicas, n_clusters, block.n_features)
-        self._replicas = self._target.sums
+        self.target = allocate_sums(block.xp, fixed_point, replicas, n_clusters, block.n_features)
+        self._replicas = self.target.sums
         return self._replicas[0]
 
     def _add_all(self, labels: Array) -> None:
         block = self.block
         if sums_by_product(block, self.k, block.n_rows):
-            on_kernel = partial(one_hot_sums.add_by_product, block, self._target, labels, None)
+            on_kernel = partial(one_hot_sums.add_by_product, block, self.target, labels, None)
             self._status.attempt(on_kernel, partial(self.add, self._sums, slice(0, block.n_rows), labels))
             return
         sorting = self._sorts(block.n_rows)
         shape = tile_shape(block, SORTED_TILE_VALUES if sorting else TILE_VALUES)
         for run in runs_of(block.n_rows, self.device.chunk_rows(32) if sorting else block.n_rows):
             order = block.xp.argsort(labels[run]) if sorting else None
-            arguments = (*row_arguments(block)[:3], block.weights, *self._target, labels, order, run.start, run.stop)
+            arguments = (*row_arguments(block)[:3], block.weights, *self.target, labels, order, run.start, run.stop)
             programs = triton.cdiv(run.stop - run.start, shape["ROWS"])
             on_kernel = partial(launch, add_rows, programs, *arguments, **shape, **ROW_OPTIONS)
             self._status.attempt(on_kernel, partial(self.add, self._sums, run, labels[run]))

@@ -29,10 +29,14 @@ class Target(NamedTuple):
     n_clusters: int
 
 
+def target_of(xp: Any, sums: Array, fixed_point: FixedPointScale) -> Target:
+    constants = np.array([2.0**fixed_point.bits, fixed_point.value_scale, fixed_point.weight_scale])
+    return Target(sums, xp.asarray(constants), *sums.shape[:3])
+
+
 def allocate_sums(xp: Any, fixed_point: FixedPointScale, n_replicas: int, n_clusters: int, n_features: int) -> Target:
     sums = xp.zeros((n_replicas, fixed_point.n_digits, n_clusters, n_features + 1), np.int64)
-    constants = np.array([2.0**fixed_point.bits, fixed_point.value_scale, fixed_point.weight_scale])
-    return Target(sums, xp.asarray(constants), n_replicas, fixed_point.n_digits, n_clusters)
+    return target_of(xp, sums, fixed_point)
 
 
 @triton.jit

@@ -10,13 +10,20 @@ from scipy import sparse
 pytest.importorskip("triton")
 
 from gpu_kmeans import KMeans
-from gpu_kmeans.backends.cuda import recheck
+from gpu_kmeans.backends.batch_steps import Averages
+from gpu_kmeans.backends.cuda import assigners, cluster_sums, recheck
+from gpu_kmeans.backends.select import select_backend
+from gpu_kmeans.datasets.loading import load_dataset
+from tests import fake_cupy
 from tests.conftest import running_on
 from tests.interpreter import SHARED_MEMORY, recording
 from tests.oracle import blobs
 
 # The kernels whose tiles take real shared memory.
 TENSOR_CORE_KERNELS = ("filter_rows", "settle_rows")
+# sm_80 and sm_89 get the instructions of sm_86, which has the least shared memory of the three.
+GENERATIONS = (86, 90, 100, 120)
+ONE_SEGMENT = np.ones(1, bool)
 
 
 def launches_of(n, d, k, dtype, weighted=False, capability=90, **options):
@@ -51,6 +58,65 @@ def test_a_whole_fit_compiles_within_shared_memory(capability, d):
 def test_other_inputs_compile(capability, d, k, dtype, options):
     for launch in launches_of(30, d, k, dtype, capability=capability, **options):
         assert launch.shared_memory(capability) <= SHARED_MEMORY[capability], launch.name
+
+
+def assert_compiled(launches, names, capability):
+    chosen = [launch for launch in launches if launch.name in names]
+    assert {launch.name for launch in chosen} == set(names)
+    for launch in chosen:
+        assert launch.shared_memory(capability) <= SHARED_MEMORY[capability], launch.name
+
+
+def blank_dataset(device, d, dtype="f4", **options):
+    """For kernels that are recorded and not run."""
+    return load_dataset(
+        select_backend(device, data_device=None, work=0), np.ones((40, d), dtype), np.dtype("f4"), **options
+    )
+
+
+@pytest.mark.parametrize("capability", GENERATIONS)
+def test_the_sums_of_many_rows_compile(capability, monkeypatch):
+    for name in ("PRODUCT_VALUES", "SORTED_MOVE_VALUES", "SORT_ROWS"):
+        monkeypatch.setattr(cluster_sums, name, 0.1)
+    with running_on("fake-kernels") as device:
+        shapes = [(blank_dataset(device, d), k) for d, k in [(3, 16), (16, 64), (64, 2)]]
+        with recording(execute=False) as launches:
+            for data, k in shapes:
+                state, centers = data.lloyd_state(k), data.xp.zeros((1, k, data.n_features))
+                state.assign(centers, ONE_SEGMENT)
+                state.assign(state._sums.update(centers, ONE_SEGMENT).centers, ONE_SEGMENT)
+    assert_compiled(launches, ["multiply_one_hot", "add_sorted_moves", "nearest_direct"], capability)
+
+
+@pytest.mark.parametrize("capability", GENERATIONS)
+@pytest.mark.parametrize(("d", "m"), [(128, 8), (192, 9)], ids=["held", "streamed"])
+def test_rankings_shortlists_and_slices_compile(capability, d, m):
+    with running_on("fake-kernels", capability=str(capability)) as device:
+        data = blank_dataset(device, d)
+        centers = data.xp.zeros((1, assigners.SLICING_CLUSTERS, d))
+        with recording(execute=False) as launches:
+            data.restricted_to(data.nearest_centers(centers, m)[0]).nearest(centers)
+            data.nearest(centers)
+    launches = [launch for launch in launches if launch.constants.get("FINE", True)]
+    names = ["find_candidates", "rank_candidates", "nearest_listed", *TENSOR_CORE_KERNELS]
+    assert_compiled(launches, names, capability)
+
+
+@pytest.mark.parametrize(("capability", "d", "metric"), [(86, 1, "euclidean"), (100, 130, "cosine")])
+def test_the_small_steps_compile(capability, d, metric, monkeypatch):
+    monkeypatch.setattr(fake_cupy, "GARBAGE", 0)  # the host reads what the kernels would have written
+    with running_on("fake-kernels") as device:
+        data = blank_dataset(device, d, metric=metric, weights=np.ones(40) if d > 1 else None)
+        backend, xp, labels, costs = data.backend, data.xp, data.full(0, np.int32), data.full(1)
+        steps, sampler = backend.batch_steps(data.block, None, data.fixed_point, 2), backend.cost_sampler(data.block)
+        with recording(execute=False) as launches:
+            backend.split_samples(xp.zeros((1, 256, d)))
+            steps.absorb(labels, Averages(xp.zeros((2, d)), xp.zeros((1, 2, d)), np.zeros(2)))
+            data.means_of(data.cluster_totals(labels, 2))
+            sampler.keep_nearer(costs, labels, 2, costs, labels)
+            sampler.rows_by_cost(costs, np.ones(1), np.zeros((1, 2)))
+    names = "center_on_grid turn_plane means_of_sides blend_means cluster_means keep_nearer count_units find_unit"
+    assert_compiled(launches, names.split(), capability)
 
 
 def test_no_product_is_fused_into_a_sum_across_lanes():

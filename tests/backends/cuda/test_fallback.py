@@ -95,10 +95,24 @@ def test_seeding_and_restarts_of_which_some_have_stopped(refuse, kernel, after):
     assert_same_fit(KMeans, X[:, :2], init="k-means++", n_init=4, max_iter=30)
 
 
-@pytest.mark.parametrize(("estimator", "kernel"), [(BisectingKMeans, "move_rows"), (MiniBatchKMeans, "add_rows")])
-def test_other_estimators(refuse, estimator, kernel):
-    refuse(kernel, int(estimator is BisectingKMeans))
-    assert_same_fit(estimator, X[:, :3])
+@pytest.mark.parametrize(
+    ("estimator", "kernel", "after"),
+    [
+        (BisectingKMeans, "move_rows", 1),
+        *[(BisectingKMeans, name, 0) for name in ("center_on_grid", "turn_plane", "means_of_sides")],
+        (MiniBatchKMeans, "add_rows", 0),
+        (MiniBatchKMeans, "blend_means", 1),
+    ],
+)
+def test_other_estimators(refuse, estimator, kernel, after):
+    refuse(kernel, after)
+    assert_same_fit(estimator, X[:, :3], **({"batch_size": 60} if estimator is MiniBatchKMeans else {}))
+
+
+@pytest.mark.parametrize("kernel", ["find_unit", "cluster_means"])
+def test_a_seeding_by_rounds(refuse, kernel):
+    refuse(kernel)
+    assert_same_fit(KMeans, X[:, :3], init="k-means||", n_init=1)
 
 
 @pytest.mark.parametrize(("kernel", "after"), [("nearest_direct", 4), ("add_rows", 1), ("move_rows", 1)])
