@@ -35,10 +35,12 @@ def batches(rows: Iterable[Any]) -> Iterator[list[Any]]:
 
 
 def features_of(data: DataFrame, name: str) -> Any:
-    """The column, checked to hold vectors or arrays of numbers."""
+    """The column, checked to hold vectors or arrays of numbers. Vectors become structs of their fields."""
     kind, column = _type_of(data, name), _column(name)
     if type(kind).__name__ == "VectorUDT":
-        return column
+        # A dense vector's indices are null, and Spark takes quadratic time to write a run of null lists to Arrow.
+        fields = functions.unwrap_udt(column)
+        return fields.withField("indices", functions.coalesce(fields["indices"], functions.array().cast("array<int>")))
     if not (isinstance(kind, types.ArrayType) and isinstance(kind.elementType, types.NumericType)):
         raise TypeError(f"Column {name!r} holds {kind.simpleString()}, not vectors or arrays of numbers.")
     return column.cast("array<double>") if isinstance(kind.elementType, types.DecimalType) else column
@@ -224,6 +226,7 @@ def _deposit_columns(name: str, parts: Iterable[pa.RecordBatch]) -> Iterator[pa.
 
 
 def _clean(remove: Callable[[str], None], name: str, ticket: Iterable[Any]) -> list[Any]:
+    shorten_tasks()
     list(ticket)
     remove(name)
     restore_worker()
@@ -231,8 +234,8 @@ def _clean(remove: Callable[[str], None], name: str, ticket: Iterable[Any]) -> l
 
 
 def _run_on_deposit(name: str, device: str, step: BlockStep, number: int, ticket: Iterable[Any]) -> list[Any]:
-    list(ticket)  # Spark ends a Python worker that leaves its input unread
     shorten_tasks()
+    list(ticket)  # Spark ends a Python worker that leaves its input unread
     file = deposit_of(name, number)
     if not file.exists():
         return [_Elsewhere]

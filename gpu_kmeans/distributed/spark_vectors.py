@@ -61,13 +61,13 @@ def _as_floats(rows: list[Any]) -> np.ndarray:
 
 
 def from_column(column: pa.Array) -> Any:
-    """A column of arrays, or of MLlib's vectors, which Arrow holds as (type, size, indices, values)."""
+    """A column of arrays, or of MLlib's vectors, as structs of (type, size or null if dense, indices, values)."""
     if column.null_count:
         raise RowError("Row", column.is_null().index(True).as_py(), " is null, not a vector of numbers.")
     if not pa.types.is_struct(column.type):
         return _numbers(column).reshape(len(column), _common_width(_lengths(column)))
     _, sizes, indices, values = column.flatten()
-    lengths, dense = _lengths(values), indices.is_null().to_numpy(zero_copy_only=False)
+    lengths, dense = _lengths(values), sizes.is_null().to_numpy(zero_copy_only=False)
     width = _common_width(np.where(dense, lengths, sizes.fill_null(0).to_numpy()))
     if dense.all():
         return _numbers(values).reshape(len(column), width)

@@ -34,15 +34,12 @@ def label_column(model: PortableModel, data: DataFrame, features_col: str) -> Co
     def on_pandas(parts: Iterator[pd.Series]) -> Iterator[pd.Series]:
         return map(pd.Series, _labelled(model, map(as_column, parts), from_column))
 
-    features = features_of(data, features_col)
     if hasattr(functions, "arrow_udf"):  # from Spark 4.1
         predict = functions.arrow_udf(on_arrow, types.IntegerType())
     else:
         predict = functions.pandas_udf(on_pandas, types.IntegerType())
-        if isinstance(data.schema[features_col].dataType, types.UserDefinedType):
-            features = functions.unwrap_udt(features)  # or each row would be made into a Python object
     # Or Spark may move it ahead of a join or filter that removes bad rows, and run it once for each use.
-    return predict.asNondeterministic()(features)
+    return predict.asNondeterministic()(features_of(data, features_col))
 
 
 def _labelled(model: PortableModel, parts: Iterable[Any], convert: Callable[[Any], Any]) -> Iterator[np.ndarray]:
