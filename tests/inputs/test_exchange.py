@@ -87,6 +87,7 @@ def test_a_cupy_array_stays_where_it_is(machine, dtype):
 
 @pytest.mark.parametrize("protocol", [("__dlpack__", "__dlpack_device__"), ("__cuda_array_interface__",)])
 def test_other_device_arrays_become_cupy_views(machine, protocol):
+    pytest.importorskip("numpy", "2.1", reason="the stand-in speaks DLPack 1.0 through NumPy")
     X = cupy.asarray(VALUES)
     unwrapped = unwrap(types.SimpleNamespace(**{name: getattr(X, name) for name in protocol}))
     assert (unwrapped.array.data.ptr, unwrapped.kind) == (X.data.ptr, Kind("cupy", 0))
