@@ -32,7 +32,8 @@ class Cells:
 
     def __init__(self, data: Dataset, labels: Array, count: int) -> None:
         self._data = data
-        self._totals = data.cluster_totals(labels, count)  # (digits, cells, features + 1)
+        # (digits, cells, features + 1). `take` would copy all of a strided array each time.
+        self._totals = data.xp.ascontiguousarray(data.cluster_totals(labels, count))
 
     def occupied(self) -> np.ndarray:
         """The cells that have any weight."""

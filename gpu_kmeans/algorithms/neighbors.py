@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.work import assignment_work
+from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset
 
 # Up to this `assignment_work` among the points of a segment, its whole table is quicker than the halves (Zen 5).
@@ -24,6 +25,9 @@ def nearest_others(data: Dataset, points: Array, segments: np.ndarray) -> tuple[
     most = int(np.diff(bounds).max())
     small = assignment_work(most, data.n_features, most) <= min(SMALL_TABLE, data.spare_bytes)
     values = points.astype(data.precision)
+    # A single segment, as in a default fit, does not wait for the ranking kernels to be compiled.
+    if not small and data.metric.is_builtin and data.xp is np and len(bounds) > 2:
+        return _by_ranking(data, values, segments, bounds)
     if not small or not data.metric.is_builtin or (data.xp is not np and len(bounds) > FEW_SEGMENTS):
         return _by_halves(data, values, segments)
     values = data.to_host(values)
@@ -32,6 +36,21 @@ def nearest_others(data: Dataset, points: Array, segments: np.ndarray) -> tuple[
         table = cdist(values[start:stop], values[start:stop], "sqeuclidean")
         np.fill_diagonal(table, np.inf)
         found[start:stop], squares[start:stop] = start + table.argmin(axis=1), table.min(axis=1)
+    return found, squares
+
+
+def _by_ranking(
+    data: Dataset, values: np.ndarray, segments: np.ndarray, bounds: list[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of a point's two nearest in its segment, the first that is not itself."""
+    found, squares = np.empty(len(segments), np.int64), np.empty(len(segments))
+    for start, stop in pairwise(bounds):
+        own = np.arange(stop - start)
+        points = data.of_points(values, start + own, np.array([0, len(own)]), segments[start : start + 1])
+        assert isinstance(points, LocalDataset)
+        numbers, costs = points.nearest_centers(values[None, start:stop].astype(np.float64), 2)
+        rank = (numbers[:, 0] == own).astype(np.int64)
+        found[start:stop], squares[start:stop] = start + numbers[own, rank], costs[own, rank]
     return found, squares
 
 

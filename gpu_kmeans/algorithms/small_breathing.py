@@ -45,7 +45,7 @@ class Points(NamedTuple):
     weights: np.ndarray  # (count,), none zero
 
     def work(self, k: int) -> int:
-        return assignment_work(*self.rows.shape, k)
+        return assignment_work(len(self.rows), self.rows.shape[1], k)
 
 
 def can_breathe_on_host(data: Dataset, n_points: int, k: int) -> bool:
@@ -69,7 +69,10 @@ def distinct_points(data: Dataset) -> Points:
 
 def brief_effort(points: Points, k: int) -> Effort:
     """Enough to find well separated clusters, in about the time of k-means++ and Lloyd's algorithm in array code."""
-    n_runs, breaths = max(1, min(RUNS_WORK // points.work(k), 2 * k)), 2 if k <= FEW_CENTERS else 3
+    n_runs = max(1, min(RUNS_WORK // points.work(k), 2 * k))
+    breaths = 2 if k <= FEW_CENTERS else 3
+    if n_runs == 2 * k:  # so many runs leave a second breath nothing to find
+        breaths = 1
     return Effort(n_runs, max_breaths=breaths, patience=breaths, tol=0.0)
 
 

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_kmeans.backends.block import runs_of
-from gpu_kmeans.backends.cpu.small_arguments import LEAST_REST
 from gpu_kmeans.backends.norms import ordered_sum
 
 # The largest value is scaled to about 2**LARGEST_EXPONENT: sums of squares stay finite, and small rows keep theirs.
 LARGEST_EXPONENT = 400
 TABLE_VALUES = 1 << 15  # of distances at once
 MAX_PASSES = 100
+# A row stays unless the rest of its cluster has more than this share of the weight. Less could be rounding.
+LEAST_REST = 1e-9
 
 
 class Solutions(NamedTuple):
@@ -73,7 +74,8 @@ def _sum_in_turn(values: np.ndarray) -> np.ndarray:
 
 
 def _plusplus(columns: np.ndarray, weights: np.ndarray, fractions: np.ndarray, k: int, n_trials: int) -> list[int]:
-    closest, chosen = np.full(len(weights), np.inf), []
+    closest = np.full(len(weights), np.inf)
+    chosen: list[int] = []
     for draws in np.split(fractions, 1 + n_trials * np.arange(k - 1)):
         running = (weights * closest if chosen else weights).cumsum()
         # Once every row that counts is a centre, repeat one rather than take a row without weight.

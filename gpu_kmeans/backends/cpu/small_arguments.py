@@ -5,8 +5,6 @@ from typing import NamedTuple
 from gpu_kmeans.backends.cpu.arguments import Float64s, Int64s
 
 TILE_ROWS = 16
-# A row stays unless the rest of its cluster has more than this share of the weight. Less could be rounding.
-LEAST_REST = 1e-9
 
 
 class Tiles(NamedTuple):
@@ -40,6 +38,7 @@ class Runs(NamedTuple):
     k: int
     max_passes: int
     least_gain: float
+    least_rest: float
     errors: Float64s  # (runs, k)
     utilities: Float64s  # (runs, k)
 

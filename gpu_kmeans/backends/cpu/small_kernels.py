@@ -7,7 +7,7 @@ import numpy as np
 from gpu_kmeans.backends.cpu.arguments import LANES, Float64s
 from gpu_kmeans.backends.cpu.memory import load, store
 from gpu_kmeans.backends.cpu.simd import compiled, compiled_apart, lane_sum, minimum, splat, where
-from gpu_kmeans.backends.cpu.small_arguments import LEAST_REST, TILE_ROWS, Draws, DrawScratch, Runs, RunScratch, Tiles
+from gpu_kmeans.backends.cpu.small_arguments import TILE_ROWS, Draws, DrawScratch, Runs, RunScratch, Tiles
 
 
 @compiled
@@ -140,7 +140,9 @@ def _start(values: Float64s, weights: Float64s, tiles: Tiles, centers: Float64s,
 
 
 @compiled
-def _transfer(values: Float64s, weights: Float64s, tiles: Tiles, centers: Float64s, scratch: RunScratch) -> float:
+def _transfer(
+    values: Float64s, weights: Float64s, tiles: Tiles, centers: Float64s, runs: Runs, scratch: RunScratch
+) -> float:
     """Move the rows that the last measurement favours, if they still gain when their turn comes. Returns the gain."""
     width, sizes, before, total = tiles.n_features, scratch.sizes, scratch.sizes_before, 0.0
     for row in range(tiles.n_rows):
@@ -149,7 +151,7 @@ def _transfer(values: Float64s, weights: Float64s, tiles: Tiles, centers: Float6
         if not saving > scratch.other_squares[row] * before[other] * (before[own] - weight):
             continue
         rest, joined = sizes[own] - weight, sizes[other] + weight
-        if not rest > LEAST_REST * sizes[own]:
+        if not rest > runs.least_rest * sizes[own]:
             continue
         point, source, target = _row(values, row, width), centers + own * width, centers + other * width
         gain = _row_squares(point, source, width) * (sizes[own] / rest)
@@ -175,7 +177,7 @@ def hartigan_run(task: int, tiles: Tiles, runs: Runs, scratch: RunScratch) -> No
         _measure_rows(values, tiles, centers, k, scratch)
         for center in range(k):
             scratch.sizes_before[center] = scratch.sizes[center]
-        if _transfer(values, weights, tiles, centers, scratch) <= runs.least_gain * sse:
+        if _transfer(values, weights, tiles, centers, runs, scratch) <= runs.least_gain * sse:
             break
     for center in range(k):
         errors[center] = utilities[center] = 0.0

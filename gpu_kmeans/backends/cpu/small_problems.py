@@ -8,11 +8,11 @@ from gpu_kmeans.backends.cpu.lazy import LARGE_WORK, LazyKernels
 from gpu_kmeans.backends.cpu.library import KernelSet, Library
 from gpu_kmeans.backends.cpu.small_arguments import TILE_ROWS, Draws, DrawScratch, Runs, RunScratch, Tiles
 from gpu_kmeans.backends.device import HOST
-from gpu_kmeans.backends.small_problems import MAX_PASSES, SmallProblems, Solutions
+from gpu_kmeans.backends.small_problems import LEAST_REST, MAX_PASSES, SmallProblems, Solutions
 
 USUAL_PASSES = 8
 # From this `assignment_work`, array code takes about as long as the compiler (Zen 3).
-WAITING_WORK = 1 << 30
+WAITING_WORK = 1 << 31
 
 
 class KernelSmallProblems(SmallProblems):
@@ -43,7 +43,7 @@ class KernelSmallProblems(SmallProblems):
         while len(self._scratch) < launch.n_threads:
             lines = np.empty((len(RunScratch._fields), self._tiles.n_padded))
             self._scratch.append((Packed(RunScratch(*lines[:2].view(np.int64), *lines[2:])),))
-        runs = Runs(found.centers, k, MAX_PASSES, least_gain, found.errors, found.utilities)
+        runs = Runs(found.centers, k, MAX_PASSES, least_gain, LEAST_REST, found.errors, found.utilities)
         launch.run((tiles, Packed(runs)), self._scratch)
         return found
 
@@ -70,5 +70,5 @@ SMALL_KERNELS = LazyKernels(
 
 def small_problems(rows: np.ndarray, weights: np.ndarray, work: int) -> SmallProblems:
     """On the kernels if they are at hand, for a job of this `assignment_work` in all its passes."""
-    library = SMALL_KERNELS.get(LARGE_WORK if work >= WAITING_WORK else min(work, LARGE_WORK - 1))
+    library = SMALL_KERNELS.get(LARGE_WORK if work >= WAITING_WORK else min(work // USUAL_PASSES, LARGE_WORK - 1))
     return SmallProblems(rows, weights) if library is None else KernelSmallProblems(library, rows, weights)
