@@ -15,10 +15,9 @@ from gpu_kmeans.algorithms.small_breathing import (
     rows_breathe_on_host,
 )
 from gpu_kmeans.backends.block import Array, runs_of
-from gpu_kmeans.backends.cpu.small_problems import small_problems
 from gpu_kmeans.backends.seed_distances import plusplus_draws, usual_trials
 from gpu_kmeans.backends.work import assignment_work
-from gpu_kmeans.datasets.few_rows import MANY_ROWS, has_few_rows, rows_on_host, sort_keys
+from gpu_kmeans.datasets.few_rows import MANY_ROWS, has_few_rows, rows_on_host, small_problems, sort_keys
 from gpu_kmeans.datasets.local import LocalDataset
 from gpu_kmeans.datasets.protocol import Dataset, Generators
 from gpu_kmeans.datasets.sampling import distinct_rows

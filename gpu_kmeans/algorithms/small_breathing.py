@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from gpu_kmeans.backends.cpu.small_problems import small_problems
 from gpu_kmeans.backends.seed_distances import plusplus_draws, usual_trials
 from gpu_kmeans.backends.small_problems import SmallProblems, Solutions
 from gpu_kmeans.backends.work import assignment_work
-from gpu_kmeans.datasets.few_rows import has_few_rows, rows_on_host, sort_keys
+from gpu_kmeans.datasets.few_rows import has_few_rows, rows_on_host, small_problems, sort_keys
 from gpu_kmeans.datasets.protocol import Dataset
 
 # Up to this `assignment_work`, a pass over the points takes under half a millisecond (Zen 3).

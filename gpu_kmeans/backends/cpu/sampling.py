@@ -10,6 +10,7 @@ from gpu_kmeans.backends.cpu.library import KernelSet, Library
 from gpu_kmeans.backends.cpu.sampling_arguments import Odds, Offers, Targets, Terms
 from gpu_kmeans.backends.norms import ordered_sum
 from gpu_kmeans.backends.seed_distances import COST_UNITS, unit_targets
+from gpu_kmeans.backends.span_draws import spans_of_draws
 
 LEAST_ROWS = 1 << 14  # on fewer, NumPy is done before the launches are prepared (Zen 3)
 ROW_CYCLES = 3
@@ -33,12 +34,9 @@ class KernelCostSampler:
         odds = Packed(Odds(np.ascontiguousarray(costs), self._weights(), totals, COST_UNITS))
         span_units = np.empty(len(spans.start))
         self._on_spans("span_units", odds, Packed(Output(span_units)))
-        before = np.append(0, span_units.astype(np.int64).cumsum())  # (spans + 1,)
-        bounds = before[spans.first]
-        units = bounds[:-1, None] + unit_targets(np.diff(bounds), fractions)
-        found = np.maximum(before.searchsorted(units, side="right") - 1, spans.first[:-1, None])
+        found, ranks = spans_of_draws(spans, span_units, fractions)
         positions = np.empty(fractions.shape, np.int64)
-        targets = Packed(Targets(found, (units - before[found]).astype(np.float64), positions))
+        targets = Packed(Targets(found, ranks.astype(np.float64), positions))
         launch = Launch(self._library, "find_row", found.size, found.size * SPAN_ROWS, self._max_threads)
         launch.run((self._tasks, odds, targets))
         return positions

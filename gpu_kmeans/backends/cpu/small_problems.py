@@ -4,15 +4,13 @@ import numpy as np
 
 from gpu_kmeans.backends.cpu.arguments import Packed, padded
 from gpu_kmeans.backends.cpu.launch import Launch
-from gpu_kmeans.backends.cpu.lazy import LARGE_WORK, LazyKernels
+from gpu_kmeans.backends.cpu.lazy import LazyKernels
 from gpu_kmeans.backends.cpu.library import KernelSet, Library
 from gpu_kmeans.backends.cpu.small_arguments import TILE_ROWS, Draws, DrawScratch, Runs, RunScratch, Tiles
 from gpu_kmeans.backends.device import HOST
 from gpu_kmeans.backends.small_problems import LEAST_REST, MAX_PASSES, SmallProblems, Solutions
 
 USUAL_PASSES = 8
-# From this `assignment_work`, array code takes about as long as the compiler (Zen 3).
-WAITING_WORK = 1 << 31
 
 
 class KernelSmallProblems(SmallProblems):
@@ -66,9 +64,3 @@ def _check(library: Library) -> None:
 SMALL_KERNELS = LazyKernels(
     KernelSet(("backends.cpu.small_kernels.plusplus_run", "backends.cpu.small_kernels.hartigan_run"), _check)
 )
-
-
-def small_problems(rows: np.ndarray, weights: np.ndarray, work: int) -> SmallProblems:
-    """On the kernels if they are at hand, for a job of this `assignment_work` in all its passes."""
-    library = SMALL_KERNELS.get(LARGE_WORK if work >= WAITING_WORK else min(work // USUAL_PASSES, LARGE_WORK - 1))
-    return SmallProblems(rows, weights) if library is None else KernelSmallProblems(library, rows, weights)
