@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpu_kmeans.datasets.loading import require_weight
 from gpu_kmeans.distributed.cluster import Cluster, WorkerCache, checked, placed
 from gpu_kmeans.inputs.checks import check_rows, check_weights, host_centers
-from gpu_kmeans.inputs.exchange import device_name
+from gpu_kmeans.inputs.exchange import device_name, to_numpy
 
 _NEEDED = ("metric", "inertia_", "memory_limit", "n_features_in_", "features_", "tree_", "_unpickled_on")
 
@@ -22,6 +22,8 @@ class PortableModel:
         self.centers = host_centers(model.cluster_centers_, "cluster_centers_").copy()
         self._class = type(model)
         self._state = {name: value for name, value in vars(model).items() if name in _NEEDED}
+        if hasattr(model, "prices_"):
+            self._state["prices_"] = to_numpy(model.prices_).copy()
         self.device = self._state["device"] = device_name(model.device)
 
     def rebuilt(self) -> Any:
