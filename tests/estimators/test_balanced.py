@@ -215,3 +215,10 @@ def test_weights_too_many_rows_and_dask_are_refused():
         BalancedKMeans(2).fit(X)
     with pytest.raises(TypeError, match="one machine"):
         BalancedKMeans(2).fit(pytest.importorskip("dask.array").from_array(X))
+
+
+def test_a_fitted_model_predicts_on_dask_with_its_prices():
+    X = uneven_blobs(200)
+    model = fit(X, 4)
+    lazy = model.predict(pytest.importorskip("dask.array").from_array(X, chunks=(70, 3)))
+    np.testing.assert_array_equal(lazy.compute(scheduler="synchronous"), model.predict(X))
