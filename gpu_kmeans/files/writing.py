@@ -8,14 +8,26 @@ import secrets
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from gpu_kmeans.files.disk_cache import scratch_folder
 from gpu_kmeans.files.remote import RemotePath
 
 _COPY_BYTES = 1 << 20
+
+
+class Abilities(NamedTuple):
+    """What a folder allows. A mounted bucket may allow neither."""
+
+    edits: bool  # changing a file in place
+    renames: bool
+
+    @property
+    def is_like_a_disk(self) -> bool:
+        return self.edits and self.renames
 
 
 @contextmanager
@@ -25,19 +37,22 @@ def replacing(target: Path | RemotePath) -> Iterator[Path]:
         with _staging() as temporary:
             yield temporary
             target.upload(temporary)
-    elif is_like_a_disk(target):
-        with _renaming(target) as temporary:
-            yield temporary
-    else:
-        with _staging() as temporary:
-            yield temporary
-            _copy(temporary, target)
+        return
+    abilities = abilities_at(target)
+    with _renaming(target) if abilities.renames else nullcontext(target) as destination:
+        if abilities.is_like_a_disk:
+            yield destination
+            _flush(destination, os.O_WRONLY)  # or a power cut could leave the new name on an empty file
+        else:
+            with _staging() as temporary:
+                yield temporary
+                _copy(temporary, destination)
 
 
 def try_writing(target: Path | RemotePath) -> None:
     """Raise the OSError that writing would. Only a trial tells: permissions say nothing of a bucket's policy."""
     if isinstance(target, Path):
-        is_like_a_disk(target)
+        abilities_at(target)
         return
     trial = target.with_name(_temporary_name(target))
     with _staging() as empty:
@@ -46,26 +61,34 @@ def try_writing(target: Path | RemotePath) -> None:
         trial.unlink(missing_ok=True)
 
 
-def is_like_a_disk(target: Path) -> bool:
-    """Whether a file beside `target` can be changed in place and renamed, which most mounted buckets refuse."""
+def abilities_at(target: Path) -> Abilities:
+    """Found by trial, on a file beside `target`."""
     trial, renamed = (target.with_name(_temporary_name(target)) for _ in range(2))
+
+    def edit() -> None:
+        with trial.open("r+b", buffering=0) as file:
+            file.write(b"1")
+
     try:
         trial.write_bytes(b"0")
-        try:
-            with trial.open("r+b", buffering=0) as file:
-                file.write(b"1")
-            trial.replace(renamed)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            if target.exists():  # a mount may refuse to overwrite as well
-                trial.write_bytes(b"2")
-            return False
-        return True
+        abilities = Abilities(_is_allowed(edit), _is_allowed(lambda: trial.replace(renamed)))
+        if not abilities.renames and target.exists():  # a mount may refuse to overwrite as well
+            trial.write_bytes(b"2")
+        return abilities
     finally:
         for path in (trial, renamed):
             with suppress(OSError):
                 path.unlink()
+
+
+def _is_allowed(operation: Callable[[], object]) -> bool:
+    try:
+        operation()
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return False
+    return True
 
 
 def remove_leftovers(target: Path) -> None:
@@ -85,7 +108,6 @@ def _renaming(target: Path) -> Iterator[Path]:
             with suppress(OSError):  # a mounted bucket has no modes to set
                 shutil.copymode(target, temporary)
         yield temporary
-        _flush(temporary, os.O_WRONLY)  # or a power cut could leave the new name on an empty file
         temporary.replace(target)
         with suppress(OSError):  # Windows and some network file systems cannot flush a folder
             _flush(target.parent, os.O_RDONLY)

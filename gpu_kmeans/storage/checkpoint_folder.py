@@ -15,7 +15,7 @@ from pathlib import Path
 
 from gpu_kmeans.files.paths import FilePath, PathLike, as_path, check_output
 from gpu_kmeans.files.remote import RemotePath
-from gpu_kmeans.files.writing import is_like_a_disk, remove_leftovers
+from gpu_kmeans.files.writing import abilities_at, remove_leftovers
 from gpu_kmeans.storage.archive import is_whole
 
 NAME = "gpu-kmeans.checkpoint"
@@ -90,7 +90,7 @@ def claimed(name: PathLike) -> Iterator[CheckpointFolder]:
     if isinstance(folder, Path):
         folder.mkdir(parents=True, exist_ok=True)
     check_output(folder / NAME)
-    if isinstance(folder, Path) and is_like_a_disk(folder / NAME):
+    if isinstance(folder, Path) and abilities_at(folder / NAME).is_like_a_disk:
         with _locked(folder):
             yield CheckpointFolder(folder)
     else:

@@ -16,6 +16,8 @@ from gpu_kmeans.files.paths import atomic_output, check_output
 from tests.storage.conftest import bits
 from tests.stores.test_reading import TABLES, X, content, put_shards
 
+RENAME = os.replace
+
 
 @pytest.fixture(scope="module")
 def model():
@@ -66,6 +68,20 @@ def test_a_failed_write_leaves_what_was_there(bucket, mount):
             temporary.write_bytes(b"new")
             raise KeyError
     assert bucket.get("out") == (mount / "out").read_bytes() == b"old"
+
+
+def test_a_mount_that_renames_keeps_the_old_file_until_the_copy_is_whole(model, mount, monkeypatch):
+    def cut_short(source, target, _):
+        target.write(source.read(10))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "replace", RENAME)
+    model.save(mount / "model")
+    monkeypatch.setattr("shutil.copyfileobj", cut_short)
+    with pytest.raises(KeyboardInterrupt):
+        model.save(mount / "model")
+    assert bits(gpu_kmeans.load(mount / "model")) == bits(model)
+    assert os.listdir(mount) == ["model"]
 
 
 @pytest.mark.parametrize("out", ["out.csv.gz", "out.parquet", "out.xlsx"])
