@@ -28,6 +28,7 @@ FOREIGN = {
     *("client.scatter", "persist()", "spark.driver.maxResultSize", "RandomState", "Python.h"),
     *('numpy.load(path)["centers"]', "scipy.io.mmread(path).tocsr()", "CUPY_TF32"),
     *("StandardScaler", "column_1", "created_at", "cluster_2", "distance_2"),
+    *("TMPDIR", "AWS_", "AWS_ENDPOINT_URL", "FSSPEC_S3_ANON=true", "GOOGLE_APPLICATION_CREDENTIALS"),
 }
 FILE_NAME = re.compile(r"[\w/]+\.(csv|hdf5|h5|npy|npz|parquet|png|xlsx)(:\w+)?")
 OWN_PAGES = [page for page in USER_PAGES if page.name != "docker.md"]  # That one has Docker's names and options.
