@@ -9,14 +9,20 @@ from pathlib import Path
 from joblib import cpu_count
 from threadpoolctl import threadpool_info
 
+from benchmarks.kernel_sets import compile_all
 from gpu_kmeans.backends.select import BackendInfo, describe_backend
 
 
 def chosen_backend(parser: argparse.ArgumentParser, device: str) -> tuple[BackendInfo, bool]:
-    """The backend for `--device`, and whether it is a GPU. Exits if a GPU was asked for and there is none."""
+    """The backend for `--device`, and whether it is a GPU. It also waits for the CPU's kernels.
+
+    Exits if a GPU was asked for and there is none.
+    """
     info = describe_backend(device)
     if device == "cuda" and info.device == "cpu":
         parser.error(f"{info.reason}. {info.cure}")
+    if info.device == "cpu":
+        compile_all()
     return info, info.device != "cpu"
 
 

@@ -34,6 +34,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Case | Row]]] = {
         estimators.many,
         estimators.seeding,
         estimators.minibatch,
+        estimators.partial_fit,
         indexing.nearest,
         indexing.shortlist,
         balanced.balanced,
@@ -44,6 +45,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Case | Row]]] = {
         choosing.choosing,
         data.inputs,
         data.sparse,
+        data.sparse_others,
         data.awkward,
         data.real,
         commands.commands,
@@ -62,6 +64,10 @@ CPU_MEAN_TARGETS = {
     "seeded": 6,
     "bisecting": 3,
     "many": 4,
+    "minibatch": 3,
+    "partial_fit": 1.5,
+    "sparse_others": 2,
+    "choosing": 2,
     "commands": 1.5,
 }
 

@@ -5,15 +5,12 @@ It takes over a minute, so it runs only when named: `python -m pytest tests/proc
 
 import platform
 import re
-from importlib import import_module
-from pathlib import Path
 
 import pytest
 
-import gpu_kmeans
+from benchmarks.kernel_sets import other_kernel_sets
 from gpu_kmeans.backends.cpu.cache import read_code
 from gpu_kmeans.backends.cpu.check_rows import FILTERS
-from gpu_kmeans.backends.cpu.lazy import LazyKernels
 from gpu_kmeans.backends.cpu.library import Library, compile_kernels
 from gpu_kmeans.backends.cpu.select import LLOYD_KERNELS, selector
 from gpu_kmeans.backends.cpu.self_check import check_kernels
@@ -22,7 +19,6 @@ from tests.backends.cpu.cases import KINDS, assert_same, in_array_code, random_f
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="Numba is given the names of x86 processors")
 
-PACKAGE = Path(gpu_kmeans.__file__).parent
 X86 = "x86_64-unknown-linux-gnu"
 AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2"
 AVX512 = f"{AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl"
@@ -64,18 +60,10 @@ def test_variant(name, monkeypatch, tmp_path):
                     assert_same(fit(), expected)
 
 
-def other_kernel_sets():
-    """Every set but Lloyd's, wherever it is defined."""
-    sources = [path for path in PACKAGE.rglob("*.py") if "= LazyKernels(" in path.read_text(encoding="utf-8")]
-    names = [".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in sources]
-    found = {value for name in names for value in vars(import_module(name)).values() if type(value) is LazyKernels}
-    assert len(found) >= len(sources) > 0
-    return [each.kernel_set for each in found]
-
-
 @pytest.mark.parametrize("name", ["portable", "avx2 on the tile of avx512", "avx512-vnni", "arm"])
 def test_the_other_sets_compile_and_pass_their_checks(name, tmp_path):
-    target, sets = VARIANTS[name][0], other_kernel_sets()
+    target, sets = VARIANTS[name][0], [each.kernel_set for each in other_kernel_sets()]
+    assert sets
     kernels = sorted({kernel for each in sets for kernel in each.kernels})
     compile_kernels(target, kernels, tmp_path / "code")
     code = read_code(tmp_path / "code")
