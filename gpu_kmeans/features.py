@@ -28,11 +28,14 @@ class Baseline:
         Their mean distance to its centre, or 0 if there are none.
     radius : float
         99% of the rows lay within this distance of their centre.
+    weighted : bool
+        Whether the fit had weights, which enter the features' means and none of these figures.
     """
 
     sizes: tuple[int, ...]
     distances: tuple[float, ...]
     radius: float
+    weighted: bool = False
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Baseline:
@@ -45,7 +48,7 @@ class Baseline:
             and any(sizes)
         ):
             raise ValueError("its clusters' sizes and distances hold values of the wrong kind")
-        return cls(sizes, distances, radius)
+        return cls(sizes, distances, radius, bool(saved.get("weighted")))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,18 +17,33 @@ _WITHIN_RADIUS = 0.99
 # Rows have drifted if ten times as many as in the fit lie beyond its radius. That is not judged by a few rows, nor
 # after a fit of so few that its own lie much nearer to the centres than others would.
 _MOST_FAR, _FEWEST_FAR_ROWS, _FEWEST_FITTED_ROWS, _FEWEST_ROWS_A_CLUSTER = 0.1, 3, 100, 20
-# However few rows there are, they have drifted if their mean distance is this many times the radius.
+# However few rows there are, they have drifted if their mean distance is this many times the radius. After a fit with
+# outliers its own mean distance may be the larger, and then counts in its place.
 _MOST_RADII = 3
 # Or if this share of them would have to change cluster to give the fit's shares, beyond what chance explains.
 _MOST_MOVED = 1 / 3
-# A column is blamed only if its mean has moved by this share of the radius.
+# Or if a column's mean has moved by this many standard deviations, beyond so many standard errors. Among many columns,
+# one that shrinks, as dollars to thousands, hardly shows in the distances.
+_MOST_SHIFT, _STANDARD_ERRORS = 0.75, 3
+# Otherwise a column is blamed only if its mean has moved by this share of the radius.
 _LEAST_SHIFT = 0.2
 
 
-def measure_baseline(labels: np.ndarray, distances: np.ndarray, k: int) -> Baseline:
+def measure_baseline(labels: np.ndarray, distances: np.ndarray, k: int, *, weighted: bool = False) -> Baseline:
     sizes = np.bincount(labels, minlength=k)
     means = np.bincount(labels, distances, k) / np.maximum(sizes, 1)
-    return Baseline(tuple(sizes.tolist()), tuple(means.tolist()), float(np.quantile(distances, _WITHIN_RADIUS)))
+    radius = float(np.quantile(distances, _WITHIN_RADIUS))
+    return Baseline(tuple(sizes.tolist()), tuple(means.tolist()), radius, weighted)
+
+
+class Shift(NamedTuple):
+    """A column's mean `now` and in the `fit`. `size` is their distance in the model's units, which may be `scaled`."""
+
+    column: str
+    now: float
+    fit: float
+    size: float
+    scaled: bool
 
 
 @dataclass(frozen=True)
@@ -41,16 +56,19 @@ class Drift:
         The clusters' `sizes` and mean `distances`.
     n_far : int
         The new rows that lie farther from their centre than 99% of the fit's did.
+    shift : Shift or None
+        The numeric column whose mean has moved most. None for embeddings.
     """
 
     now: Baseline
     fit: Baseline
     n_far: int
+    shift: Shift | None
 
     @classmethod
-    def measure(cls, fit: Baseline, labels: np.ndarray, distances: np.ndarray) -> Drift:
+    def measure(cls, fit: Baseline, prepared: Prepared, labels: np.ndarray, distances: np.ndarray) -> Drift:
         n_far = int(np.count_nonzero(distances > fit.radius))
-        return cls(measure_baseline(labels, distances, len(fit.sizes)), fit, n_far)
+        return cls(measure_baseline(labels, distances, len(fit.sizes)), fit, n_far, _largest_shift(prepared))
 
     @property
     def finding(self) -> str | None:
@@ -58,14 +76,33 @@ class Drift:
         n_rows, n_fitted, k = sum(self.now.sizes), sum(self.fit.sizes), len(self.fit.sizes)
         trusted = n_fitted >= max(_FEWEST_FITTED_ROWS, _FEWEST_ROWS_A_CLUSTER * k)
         many_far = trusted and self.n_far >= max(_FEWEST_FAR_ROWS, _MOST_FAR * n_rows)
-        very_far = np.average(self.now.distances, weights=self.now.sizes) > _MOST_RADII * self.fit.radius > 0
+        very_far = _mean_distance(self.now) > _MOST_RADII * max(self.fit.radius, _mean_distance(self.fit)) > 0
         if many_far or very_far:
             return f"{self.n_far / n_rows:.1%} of these rows lie farther from their centre than 99% of the fit's did"
         now, fit = shares(self.now), shares(self.fit)
         if np.abs(now - fit).sum() / 2 > _MOST_MOVED + math.sqrt(k / n_rows):
             grown = int((now - fit).argmax())
             return f"cluster {grown} has {now[grown]:.1%} of these rows, and had {fit[grown]:.1%} of the fit's"
-        return None
+        return "a column's mean has moved far" if self._has_shifted else None
+
+    @property
+    def cause(self) -> str | None:
+        """A sentence on the column whose mean has moved most, if that is far."""
+        shift = self.shift
+        if shift is None or not (self._has_shifted or shift.size >= _LEAST_SHIFT * self.fit.radius):
+            return None
+        return (
+            f"Column {shift.column!r} has moved most, to a mean of {shift.now:,.6g} from {shift.fit:,.6g}: "
+            "check its units, or fit again."
+        )
+
+    @property
+    def _has_shifted(self) -> bool:
+        # New rows have no weights, so their means cannot be held against weighted ones.
+        if self.shift is None or not self.shift.scaled or self.fit.weighted:
+            return False
+        standard_error = math.sqrt(1 / sum(self.now.sizes) + 1 / sum(self.fit.sizes))
+        return self.shift.size > _MOST_SHIFT + _STANDARD_ERRORS * standard_error
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
@@ -83,21 +120,19 @@ def shares(baseline: Baseline) -> np.ndarray:
     return np.divide(baseline.sizes, sum(baseline.sizes))
 
 
-def likely_cause(prepared: Prepared, fit: Baseline) -> str:
-    """A sentence on the numeric column whose mean has moved most, if that is far beside the clusters' size."""
+def _largest_shift(prepared: Prepared) -> Shift | None:
     features = prepared.features
     n_numbers = sum(features.numeric.values())
     if not n_numbers or embedding_columns(prepared):
-        return ""
-    now, before = features.original_units(survey(prepared.matrix).means), np.array(features.means)
-    shifts = (np.abs(now - before) / np.array(features.scales or 1.0))[:n_numbers]  # in the model's units
-    moved = int(shifts.argmax())
-    if shifts[moved] < _LEAST_SHIFT * fit.radius:
-        return ""
-    return (
-        f" Column {features.names[moved]!r} has moved most, to a mean of {now[moved]:,.6g} from {before[moved]:,.6g}: "
-        "check its units, or fit again."
-    )
+        return None
+    now, fit = features.original_units(survey(prepared.matrix).means), np.array(features.means)
+    sizes = (np.abs(now - fit) / np.array(features.scales or 1.0))[:n_numbers]
+    at = int(sizes.argmax())
+    return Shift(features.names[at], float(now[at]), float(fit[at]), float(sizes[at]), features.scales is not None)
+
+
+def _mean_distance(baseline: Baseline) -> float:
+    return float(np.average(baseline.distances, weights=baseline.sizes))
 
 
 def _distances(baseline: Baseline) -> list[float | None]:

@@ -11,9 +11,11 @@ import scipy.sparse
 
 from gpu_kmeans.preparation import Prepared
 from gpu_kmeans.profiles.columns import WHOLE, CategoricalColumn, NumericColumn, affirmative
-from gpu_kmeans.tables.categories import BLANK, Encoded, holds_words, require_encoded
+from gpu_kmeans.tables.categories import BLANK, Encoded, require_encoded
+from gpu_kmeans.tables.column_names import ColumnName
+from gpu_kmeans.tables.identifiers import why_label
 from gpu_kmeans.tables.scanning import scan
-from gpu_kmeans.tables.table import Table
+from gpu_kmeans.tables.table import EMPTY, Table
 
 # More numbers in a cell, or more nameless columns, are an embedding, whose coordinates tell a person nothing.
 _MOST_IN_A_CELL, _MOST_NAMELESS = 4, 30
@@ -77,8 +79,10 @@ def clustered_columns(prepared: Prepared, grouping: Grouping) -> list[NumericCol
     if positions:
         means, spreads = grouping.moments(prepared.matrix, positions)
         if features.scales is not None:
-            scales = np.take(features.scales, positions)
-            means, spreads = means * scales + np.take(features.means, positions), spreads * scales
+            scales, offsets = np.take(features.scales, positions), np.take(features.means, positions)
+            means, spreads = means * scales + offsets, spreads * scales
+            # The scaled rows are rounded, so a mean of zeros would come back as 4e-09.
+            means[np.abs(means) < np.finfo(prepared.matrix.dtype).eps * np.abs(offsets)] = 0
         columns += map(NumericColumn, [names[position] for position in positions], means.T, spreads.tolist())
     for name, column in prepared.encoded.items():
         columns.append(CategoricalColumn(name, column.values, grouping.shares(column)))
@@ -112,7 +116,11 @@ def described_column(name: str, cells: np.ndarray | Encoded, grouping: Grouping)
 def _holds_numbers(table: Table, name: str) -> bool:
     """Numbers that cannot be read count too, so that they give their error and are not taken for categories."""
     column = table.column(name)
-    return column.doubtful or (column.width > 0 and not holds_words(table, name))
+    if column.doubtful or column.width != 1:
+        return column.doubtful or column.width > 1
+    # Booleans, codes such as 00123, and ids such as a zip have no mean that says anything.
+    is_id = ColumnName.of(name).is_id and why_label(table, name) is not None
+    return column.remark in (None, EMPTY.remark) and not is_id
 
 
 def _with_total(rows: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ LEAST_EFFECT = 0.25
 MOST_TRAITS = 3
 # With the lines that a command prints first, these fill a screen.
 _SCREEN_LINES, _SCREEN_CLUSTERS = 36, 20
+_MOST_CUT_PAGES = 2  # Where some columns must go anyway, more tables only push the first off the screen.
 _NOTEBOOK_CLUSTERS, _NOTEBOOK_COLUMNS, _NOTEBOOK_TEXT = 60, 30, 200
 _LONGEST_ID, _LONGEST_HEADING = 38, 48
 _TRAITS_TITLE = "What sets each cluster apart, with the whole table in brackets:"
@@ -143,7 +144,7 @@ class Profile:
                 del details[min(reversed(details), key=self.sizes.__getitem__)]
             n_pages = 1 + max(0, room - sum(map(len, details.values()))) // page_lines
             if len(pages) > n_pages:
-                pages = self._pages(self._most_telling(), clusters, width)[:n_pages]
+                pages = self._pages(self._most_telling(), clusters, width)[: min(n_pages, _MOST_CUT_PAGES)]
 
         lead = self._lead(clusters)
         # Sizes are shown once, which leaves more room on the later pages.

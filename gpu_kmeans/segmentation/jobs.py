@@ -21,7 +21,7 @@ from gpu_kmeans.features import for_prepared_rows
 from gpu_kmeans.files.paths import is_name
 from gpu_kmeans.inputs.checks import parse_bytes
 from gpu_kmeans.preparation import Prepared, kept_columns, listed, prepare, prepare_for
-from gpu_kmeans.profiles.drift import likely_cause, measure_baseline
+from gpu_kmeans.profiles.drift import measure_baseline
 from gpu_kmeans.profiles.grouping import read_described
 from gpu_kmeans.reporting import warn_user
 from gpu_kmeans.scaling import refuse_scaled
@@ -122,11 +122,14 @@ def segment(
     with nullcontext() if client is None else client.as_current():
         model.fit(rows, sample_weight=prepared.weights)
     labels, costs = _computed(for_prepared_rows(model).assign(rows), client)
+    # By the labels that new rows would get, before a balanced fit shares out its ties.
+    baseline = measure_baseline(
+        labels, distances_of(model, costs), len(model.cluster_centers_), weighted=weights is not None
+    )
     if client is not None:
         model.labels_ = labels
     elif hasattr(model, "prices_"):
         labels, costs = _within_size_bounds(model, rows, labels, costs)
-    baseline = measure_baseline(labels, distances_of(model, costs), len(model.cluster_centers_))
     model.features_ = replace(prepared.features, baseline=baseline)
     return Segmentation(model, replace(prepared, features=model.features_), (labels, costs), reporting, choice=choice)
 
@@ -263,8 +266,7 @@ def predict_table(
         reporting = replace(reporting, runners_up=_without_own(labels, *ranked))
     result = Segmentation(model, prepared, (labels, costs), reporting, is_fit=False)
     if result.drift is not None and (finding := result.drift.finding):
-        cause = likely_cause(prepared, result.drift.fit)
-        warn_user(f"the rows differ from what was fitted: {finding}.{cause}", UserWarning)
+        warn_user(f"the rows differ from what was fitted: {finding}. {result.drift.cause or ''}".rstrip(), UserWarning)
     return result
 
 

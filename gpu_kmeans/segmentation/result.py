@@ -46,6 +46,15 @@ def check_holds_runners_up(path: PathLike) -> None:
         raise ValueError(f"cannot write {path}: a .npy file holds the labels alone, so --nearest does not go with it")
 
 
+def _check_no_earlier_results(path: PathLike, names: Sequence[str]) -> None:
+    """Beside an earlier run's `cluster`, a row's own would be named `cluster_2`, and pass for its second nearest."""
+    if taken := [name for name in RESULT_COLUMNS if name in names]:
+        raise ValueError(
+            f"cannot write {as_path(path)} with --nearest: the table has a column {taken[0]!r} already, "
+            "so choose the others with --keep"
+        )
+
+
 def distances_of(model: Any, costs: np.ndarray) -> np.ndarray:
     """Costs are squared distances, but 1 - cosine for that metric."""
     return costs if model.metric == "cosine" else np.sqrt(costs)
@@ -121,7 +130,7 @@ class Segmentation:
         fit = self.prepared.features.baseline
         if self.is_fit or fit is None or len(fit.sizes) != len(self.sizes):  # as after a tree's `cut`
             return None
-        return Drift.measure(fit, self._assignment[0], self._kept_distances)
+        return Drift.measure(fit, self.prepared, self._assignment[0], self._kept_distances)
 
     def profile(self) -> Profile:
         """Describe the clusters beside the whole table, in its own units.
@@ -212,6 +221,7 @@ class Segmentation:
         results = dict(zip(RESULT_COLUMNS, self._for_writing(*self._assignment), strict=True))
         if self._reporting.runners_up is not None:
             check_holds_runners_up(path)
+            _check_no_earlier_results(path, table.names if self._reporting.keep is None else self._reporting.keep)
             clusters, costs = self._reporting.runners_up
             for rank, ranked in enumerate(zip(clusters.T, costs.T, strict=True), start=2):
                 results |= zip((f"{name}_{rank}" for name in RESULT_COLUMNS), self._for_writing(*ranked), strict=True)

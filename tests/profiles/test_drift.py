@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from gpu_kmeans import BisectingKMeans, predict_table, segment
+from gpu_kmeans import BalancedKMeans, BisectingKMeans, load, predict_table, segment
 from tests.profiles.helpers import customers
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -52,3 +53,30 @@ def test_a_model_without_figures_for_its_clusters_predicts_without_them():
     prediction = predict_table(result.model, customers())
     assert prediction.summary()["drift"] is None
     np.testing.assert_array_equal(prediction.labels, result.labels)
+
+
+def test_a_column_that_shrinks_among_many_is_named():
+    frame = pd.DataFrame(np.random.default_rng(0).exponential(size=(1000, 20))).add_prefix("x")
+    model = segment(frame, 2, scale=True).model
+    with pytest.warns(UserWarning, match="mean has moved far. Column 'x3'"):
+        predict_table(model, frame.assign(x3=frame["x3"] / 1000))
+
+
+def test_the_fits_own_rows_get_no_warning_after_outliers():
+    rows = np.random.default_rng(0).normal(size=(1000, 6))
+    rows[:9] *= 10_000
+    assert predict_table(segment(rows, 2).model, rows).drift.finding is None
+
+
+def test_the_fits_own_rows_get_no_warning_after_ties_were_shared_out():
+    frame = pd.DataFrame({"plan": ["free"] * 900 + ["paid"] * 100})
+    result = segment(frame, BalancedKMeans(4, random_state=0), categorical="auto")
+    assert result.sizes.tolist() == [250] * 4
+    assert predict_table(result.model, frame).drift.finding is None
+
+
+def test_the_fits_own_rows_get_no_warning_after_weights(tmp_path):
+    frame = customers()
+    frame["weight"] = np.where(frame["plan"] == "yearly", 50.5, 1)
+    segment(frame, 3, weights="weight", scale=True).save_model(tmp_path / "m.kmeans")
+    assert predict_table(load(tmp_path / "m.kmeans"), frame).drift.finding is None

@@ -123,3 +123,23 @@ def test_mistakes_come_before_the_fit(options, message):
     with pytest.raises(ValueError, match=message):
         segment(documents(), model, **options)
     assert not hasattr(model, "cluster_centers_")
+
+
+def test_codes_are_described_by_their_commonest_value():
+    frame = FRAME.assign(branch=["007", "012", "300"] * 100, zip=[10001, 60601, 94105] * 100)
+    columns = segment(frame, 3, describe=["branch", "zip"]).profile().to_arrow().to_pydict()
+    assert sorted(zip(columns["branch"], columns["zip"], strict=True))[-2:] == [("012", "60601"), ("300", "94105")]
+
+
+def test_a_mean_of_zeros_is_zero():
+    frame = FRAME.assign(senior=(np.arange(300) % 7 == 3).astype(int))
+    model = segment(frame, 3, categorical="plan").model
+    assert predict_table(model, frame[:3]).profile().to_dict()["all"]["columns"]["senior"] == 0
+
+
+def test_nearest_centres_are_not_written_beside_an_earlier_runs_results(tmp_path):
+    model, earlier = segment(FRAME, 3, scale=True).model, FRAME.assign(cluster=0)
+    with pytest.raises(ValueError, match=r"'cluster' already.*--keep"):
+        predict_table(model, earlier, nearest=2).write(tmp_path / "o.csv")
+    predict_table(model, earlier, nearest=2, keep="plan").write(tmp_path / "o.csv")
+    assert list(pd.read_csv(tmp_path / "o.csv")) == ["plan", "cluster", "distance", "cluster_2", "distance_2"]
