@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext, suppress
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from gpu_kmeans.files.errors import naming
@@ -53,8 +54,18 @@ def _read_file(path: FilePath) -> pa.Table:
     order = list(dict.fromkeys([*_flattened(head).column_names, *_flattened(cells).column_names]))
     if _times_as_text(cells.schema):
         cells = _parse(content, _times_as_text(_parse(content, []).schema))
-    cells = _flattened(cells)
+    cells = _flattened(_with_exact_integers(cells, content))
     return cells.select([name for name in order if name in cells.column_names])
+
+
+def _with_exact_integers(cells: pa.Table, content: bytes) -> pa.Table:
+    """Arrow rounds integers beyond int64, such as 64-bit hashes, to floats. Such a key is parsed again."""
+    for position, field in enumerate(cells.schema):
+        if field.type == pa.float64() and (pc.max(cells[position]).as_py() or 0) >= 2**63:
+            exact = field.with_type(pa.uint64())
+            with suppress(ValueError):  # they are floats after all
+                cells = cells.set_column(position, exact, _parse(content, [exact])[field.name])
+    return cells
 
 
 def _parse(content: bytes, known: list[pa.Field]) -> pa.Table:
@@ -69,15 +80,17 @@ def _parse(content: bytes, known: list[pa.Field]) -> pa.Table:
         ) from error
 
 
-def _times_as_text(schema: pa.Schema) -> list[pa.Field]:
-    """The fields that hold times at any depth of objects, with text in their place."""
-    fields = []
-    for field in schema:
+def _times_as_text(fields: Iterable[pa.Field]) -> list[pa.Field]:
+    """The fields that hold times at any depth of objects and lists, with text in their place."""
+    found = []
+    for field in fields:
         if pa.types.is_timestamp(field.type):
-            fields.append(field.with_type(pa.string()))
+            found.append(field.with_type(pa.string()))
         elif pa.types.is_struct(field.type) and (inner := _times_as_text(field.type)):
-            fields.append(field.with_type(pa.struct(inner)))
-    return fields
+            found.append(field.with_type(pa.struct(inner)))
+        elif pa.types.is_list(field.type) and (inner := _times_as_text([field.type.value_field])):
+            found.append(field.with_type(pa.list_(inner[0])))
+    return found
 
 
 def _flattened(cells: pa.Table) -> pa.Table:

@@ -43,3 +43,8 @@ def test_text_that_looks_like_a_time_stays_as_it_came(saved, n_rows):
 def test_other_json_is_refused_with_the_cure(saved, text):
     with pytest.raises(ValueError, match=r"t\.json: .*not JSON Lines.*lines=True"):
         read_table(saved(text, "t.json"))
+
+
+def test_hashes_keep_their_digits_and_times_in_lists_stay_text(saved):
+    rows = [{"id": 2**64 - n, "x": 1e20 + 0.5, "days": ["2024-01-31"], "log": [{"at": "2024-02-01"}]} for n in (1, 2)]
+    assert read_table(saved("\n".join(map(json.dumps, rows)), "t.jsonl")).to_arrow().to_pylist() == rows
