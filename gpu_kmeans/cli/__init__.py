@@ -38,14 +38,16 @@ def program() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status. Mistakes and warnings are one line each on stderr.
 
-    Without `arguments` it takes those of the process, which it then treats as its own.
+    Without `arguments` it takes those of the process.
     """
+    # With NumPy loaded, this is some other program's process, such as a notebook's under %run.
+    owns_process = arguments is None and "numpy" not in sys.modules
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Column names may not fit the terminal's encoding.
     with warnings.catch_warnings(), exiting_on_sigterm():
         warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
         try:
-            return program.main(arguments, "gpu-kmeans", standalone_mode=False, obj=arguments is None) or 0
+            return program.main(arguments, "gpu-kmeans", standalone_mode=False, obj=owns_process) or 0
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             return error.exit_code

@@ -23,11 +23,13 @@ def import_lightly() -> None:
         return
     atexit.register(gc.freeze)  # The process need not search its modules for garbage as it ends.
     gc.disable()  # Imports make many objects, and no garbage.
-    with _hidden("pandas"), _deferred("scipy.stats"):
-        import_module("sklearn.base")
-        import_module("pyarrow").array([0])  # Arrow looks for pandas once, as it makes its first array.
-    gc.freeze()
-    gc.enable()
+    try:
+        with _hidden("pandas"), _deferred("scipy.stats"):
+            import_module("sklearn.base")
+            import_module("pyarrow").array([0])  # Arrow looks for pandas once, as it makes its first array.
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import gc
 import json
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from gpu_kmeans.backends.select import describe_backend
+from gpu_kmeans.cli import main
 
 
 def test_help_loads_no_heavy_library():
@@ -49,6 +51,13 @@ assert scipy.stats.norm.cdf(0) == 0.5
     assert done.returncode == 0, done.stderr
     assert "00:00:00.000000004" in (tmp_path / "o.csv").read_text()
     assert "0 days 00:00:00.000000004" in (tmp_path / "waits.csv").read_text()
+
+
+def test_a_program_that_runs_a_command_keeps_its_process_as_it_was(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "argv", ["gpu-kmeans", "fit", str(tmp_path / "absent.csv"), "-k", "2"])
+    n_frozen = gc.get_freeze_count()
+    assert main() == 1
+    assert gc.get_freeze_count() == n_frozen
 
 
 def test_no_arguments_list_the_commands(run):
