@@ -177,3 +177,10 @@ def test_without_matplotlib_the_extra_is_named():
         del sys.modules["gpu_kmeans.plot"]
         with pytest.raises(ImportError, match="the plot extra"):
             importlib.import_module("gpu_kmeans.plot")
+
+
+def test_characters_that_the_font_lacks_get_one_warning(tmp_path):
+    result = segment(customers().rename(columns={"tenure": "契約期間"}), 3, scale=True)
+    with matplotlib.rc_context({"font.family": "DejaVu Sans"}), pytest.warns(UserWarning, match="font lacks") as caught:
+        result.plot_profile(tmp_path / "p.png")
+    assert len(caught) == 1

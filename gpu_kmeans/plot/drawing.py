@@ -1,5 +1,9 @@
 """What the plots share: axes, colours, curves and saving."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib import colormaps
@@ -7,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from gpu_kmeans.files.paths import PathLike, as_path, atomic_output
+from gpu_kmeans.reporting import warn_user
 
 # More numbers than this would cover each other.
 MAX_NUMBERED = 40
@@ -26,9 +31,25 @@ def save(axes: Axes | np.ndarray, path: PathLike) -> None:
     figure, kind = np.ravel(np.array(axes, object))[0].figure, path.suffix.lower().removeprefix(".")
     if kind not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"cannot write {path}: the name must end in a picture's extension, such as .png, .svg or .pdf")
-    with atomic_output(path) as temporary:
+    with _one_warning_of_glyphs(), atomic_output(path) as temporary:
         figure.savefig(temporary, format=kind, dpi=130)
     plt.close(figure)
+
+
+@contextmanager
+def _one_warning_of_glyphs() -> Iterator[None]:
+    """Matplotlib warns of each character that its font lacks, which is hundreds of lines for Chinese text."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph ")
+        yield
+    others = [each for each in caught if not str(each.message).startswith("Glyph ")]
+    for each in others:
+        warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    if len(others) < len(caught):
+        warn_user(
+            "the picture's font lacks some characters, which show as boxes: set font.family in a matplotlibrc file",
+            UserWarning,
+        )
 
 
 def new_axes(ax: Axes | None, width: float = 7, height: float = 5) -> Axes:

@@ -134,6 +134,6 @@ def _bars(profile: Profile, clusters: Sequence[int], title: str, ax: Axes | None
     ax.set_yticks(range(len(ordered)), labels, parse_math=False)
     ax.set(title=title, xlabel="rows", ylim=(len(ordered) - 0.4, -0.6), xmargin=0.2)
     if any(profile.examples):
-        ax.set_ylabel("the row nearest to each centre")
+        ax.set_ylabel("nearest row")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
