@@ -118,10 +118,8 @@ def prepare(
     asked = table.select(columns)
     set_aside |= {name: "described" for name in described if name not in asked}
     names, left_out = choose_columns(table, columns, set_aside, list(encoded))
+    _check_hold_numbers(table, names)
     widths = tuple(table.width(name) for name in names)
-    for name in names:
-        if table.column(name) == EMPTY:
-            raise ValueError(f"column {name!r} does not hold numbers ({EMPTY.remark})")
 
     values = _values(table, names, held_bytes)
     row_weights, filled_weights = (None, 0) if weight_column is None else read_weights(table, weight_column, missing)
@@ -203,6 +201,15 @@ def listed(names: Sequence[str]) -> Sequence[str]:
 def kept_columns(table: Table, keep: Sequence[str] | None) -> list[str] | None:
     """The names for `keep`, or None for all. An empty name keeps none."""
     return None if keep is None else table.select(filter(None, listed(keep)))
+
+
+def _check_hold_numbers(table: Table, names: Sequence[str]) -> None:
+    for name in names:
+        column = table.column(name)
+        if column == EMPTY:
+            raise ValueError(f"column {name!r} does not hold numbers ({column.remark})")
+        if not column.width and sampled_value_counts(table, [name]):
+            raise ValueError(f"column {name!r} does not hold numbers ({column.remark}): name it in --categorical")
 
 
 def _values(table: Table, names: Sequence[str], held_bytes: float) -> np.ndarray:

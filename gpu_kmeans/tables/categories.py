@@ -20,7 +20,7 @@ BLANK = ""
 FEW_VALUES, MOST_VALUES = 20, 1000
 MOST_CODES = np.iinfo(np.int16).max - 1
 
-_WHOLE_WITH_DECIMALS = re.compile(r"(-?[0-9]+)[.,]0")
+_WHOLE_WITH_DECIMALS = re.compile(r"(-?[0-9]+)[.,]00?")  # Three zeros may be thousands.
 
 
 class Encoded(NamedTuple):

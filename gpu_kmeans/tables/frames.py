@@ -38,6 +38,8 @@ def frame_table(frame: Any) -> ArrowTable:
         frame = frame.to_frame()
     if scipy.sparse.issparse(frame):
         raise ValueError("a table is dense: pass a sparse matrix to an estimator's fit, or call toarray() on it")
+    if hasattr(frame, "iloc"):
+        frame = _bins_as_text(frame)
     try:
         cells = pa.table(frame)
     except _NOT_CONVERTED:
@@ -45,6 +47,15 @@ def frame_table(frame: Any) -> ArrowTable:
             raise
         cells = pa.table(_convertible(frame))
     return ArrowTable(cells, cells.column_names)
+
+
+def _bins_as_text(frame: Any) -> Any:
+    """The intervals of `pandas.cut` as a CSV file has them. Arrow's own type for them cannot be categories."""
+    for name, dtype in frame.dtypes.items():
+        if hasattr(dtype, "categories") and str(dtype.categories.dtype).startswith("interval"):
+            frame = frame.copy(deep=False)
+            frame[name] = frame[name].cat.rename_categories(str)
+    return frame
 
 
 def _convertible(frame: Any) -> Any:

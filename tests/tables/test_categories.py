@@ -167,3 +167,20 @@ def test_a_damaged_encoding_is_refused(damage):
     saved = json.loads(json.dumps(segment(FRAME, 3, categorical="plan").model.features_.to_dict()))
     with pytest.raises(ValueError, match="wrong kind"):
         Features.from_dict(saved | damage)
+
+
+def test_whole_numbers_match_with_or_without_decimals_but_not_thousands():
+    rows = table(fee=["2.00", "2", "2.0", "2,000", "free", "none", "waived", "gift", "other"])
+    assert prepare(rows, categorical="fee").features.categories[0][:3] == ("2", "2,000", "free")
+
+
+def test_the_bins_of_pandas_cut_are_categories():
+    frame = FRAME[["charges"]].assign(band=pd.cut(FRAME["tenure"], [0, 12.5, 36, 99]))
+    features = prepare(as_table(frame), categorical="auto").features
+    assert features.categorical == {"band": ("(0.0, 12.5]", "(12.5, 36.0]", "(36.0, 99.0]")}
+    assert isinstance(frame["band"][0], pd.Interval)
+
+
+def test_a_column_of_words_among_the_numbers_is_pointed_to_categorical():
+    with pytest.raises(ValueError, match=r"'plan' does not hold numbers.*--categorical"):
+        prepare(as_table(FRAME), columns=["plan,tenure"])
