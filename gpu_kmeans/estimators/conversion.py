@@ -10,11 +10,13 @@ from sklearn.preprocessing import Normalizer, StandardScaler
 from gpu_kmeans.inputs.checks import fitted_names_of, host_centers
 
 
-def as_sklearn(model: Any) -> Any:
+def as_sklearn(model: Any, dtype: Any) -> Any:
     """`to_sklearn`, for a model that labels rows by their nearest centre."""
     if callable(model.metric):
         raise ValueError("scikit-learn's KMeans cannot take a function as its metric.")
-    centers = np.array(host_centers(model.cluster_centers_, "cluster_centers_"), order="C")
+    if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
+    centers = np.array(host_centers(model.cluster_centers_, "cluster_centers_"), dtype, order="C")
     blank = np.zeros_like(centers[:1])  # a fit on one row sets whatever private attributes a release needs
     steps = []
     if (features := getattr(model, "features_", None)) is not None:

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
+from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpu_kmeans.algorithms.representatives import nearest_rows
@@ -35,8 +36,11 @@ from gpu_kmeans.scaling import refuse_scaled
 Query: TypeAlias = tuple[LocalDataset, Array, Unwrapped]  # the rows loaded, the centres there, and the rows as given
 
 
-class QueryMixin:
-    """The methods that use fitted centres. A subclass with its own rule for labels overrides `_label`."""
+class QueryMixin(TransformerMixin):
+    """The methods that use fitted centres. A subclass with its own rule for labels overrides `_label`.
+
+    `set_output` reaches `transform` only if the class that defines it is a `TransformerMixin`.
+    """
 
     cluster_centers_: Any
     features_: Any
@@ -195,8 +199,14 @@ class QueryMixin:
         with self._open_to_query(rows) as (data, centers, _):
             return rows.kind.wrap(nearest_rows(data, centers, int(m)))
 
-    def to_sklearn(self) -> Any:
+    def to_sklearn(self, dtype: Any = None) -> Any:
         """Give a fitted scikit-learn model with the same centres, for tools that take only those, such as skl2onnx.
+
+        Parameters
+        ----------
+        dtype : {np.float32, np.float64}, optional
+            The type of its centres, by default that of `cluster_centers_`. scikit-learn predicts on float32 rows only
+            with float32 centres, and on rows of any other type only with float64 ones.
 
         Returns
         -------
@@ -216,7 +226,7 @@ class QueryMixin:
                 f"scikit-learn would give each row its nearest centre, which a {type(self).__name__} need not. "
                 "If that will do, use KMeans.from_centers(model.cluster_centers_).to_sklearn()."
             )
-        return as_sklearn(self)
+        return as_sklearn(self, dtype)
 
     def _label_in_place(self, X: Any) -> Labelled | None:
         """The short way, if a label is the nearest centre, with no names, scaling or limit to attend to."""

@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 
-from gpu_kmeans import BisectingKMeans, KMeans, MiniBatchKMeans, k_means, load, segment
+from gpu_kmeans import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans, k_means, load, segment
 from gpu_kmeans.algorithms import representatives
 from tests.oracle import blobs, squared_distances
 
@@ -132,6 +132,26 @@ def test_scikit_learn_s_model_answers_alike(estimator, dtype):
     assert_allclose(theirs.transform(X), model.transform(X), rtol=1e-3)
     assert_allclose([theirs.score(X), -theirs.inertia_], model.score(X), rtol=1e-5)
     assert_array_equal(theirs.get_feature_names_out(), [f"kmeans{j}" for j in range(4)])
+
+
+@pytest.mark.parametrize(("fitted", "queried"), [("uint8", "uint8"), ("float16", "float16"), ("float64", "float32")])
+def test_scikit_learn_s_model_can_be_made_for_rows_of_another_type(fitted, queried):
+    X = np.array([[0], [1], [8], [9]])
+    model = KMeans(2, init=[[0], [9]]).fit(X.astype(fitted))
+    theirs = model.to_sklearn(np.float32 if queried == "float32" else np.float64)
+    assert_array_equal(theirs.predict(X.astype(queried)), [0, 0, 1, 1])
+    with pytest.raises(ValueError, match="float32 or float64, not uint8"):
+        model.to_sklearn(np.uint8)
+
+
+@pytest.mark.parametrize("estimator", [KMeans, BalancedKMeans, BisectingKMeans, MiniBatchKMeans])
+def test_transform_follows_set_output(estimator):
+    table = pd.DataFrame(blobs(30, 2, 3), columns=["a", "b"], index=range(100, 130))
+    model = estimator(3, random_state=0).set_output(transform="pandas").fit(table)
+    distances = model.transform(table)
+    assert list(distances.columns) == list(model.get_feature_names_out())
+    assert distances.index.equals(table.index)
+    assert_allclose(distances, cdist(table, model.cluster_centers_), rtol=1e-5)
 
 
 def test_scaling_and_the_cosine_become_a_pipeline():
