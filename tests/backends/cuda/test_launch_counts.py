@@ -59,4 +59,4 @@ def test_the_cupy_kernels_of_a_fit_seeded_as_large_ones_are(device, request):
 
     CARD.launched.clear()
     KMeans(12, init="k-means||", n_init=1, max_iter=1, random_state=0, device=device).fit(X)
-    assert 0 < len(set(CARD.launched)) <= 18
+    assert 0 < len(set(CARD.launched)) <= 12
