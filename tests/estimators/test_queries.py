@@ -54,6 +54,16 @@ def test_representatives_are_merged_across_runs(monkeypatch, m):
     assert_array_equal(KMeans.from_centers(X[:4]).representatives(X, m), expected)
 
 
+def test_representatives_are_not_sorted_anew_for_each_run(monkeypatch):
+    merges, merged = [], representatives._merged
+    monkeypatch.setattr(representatives, "_merged", lambda *arguments: merges.append(1) or merged(*arguments))
+    monkeypatch.setattr(representatives, "RUN_BYTES", 10 * (16 * 4 + 8 * 2))
+    X = np.random.default_rng(1).normal(size=(1000, 2))
+    expected = squared_distances(X, X[:4]).T.argsort(axis=1)[:, :30]
+    assert_array_equal(KMeans.from_centers(X[:4]).representatives(X, 30), expected)
+    assert len(merges) < 10
+
+
 def test_streamed_rows_give_the_same(tmp_path):
     X = blobs(30_000, 40, 5, np.float32)
     np.save(tmp_path / "rows.npy", X)
