@@ -73,6 +73,8 @@ def _iterate(
     """The next round. `gain` is the fall in SSE since the last update."""
     n_allowed = min(n_allowed, stop.max_iter - len(last.steps))
     run = lloyd(data.restricted_to(shortlists), last.centers, stop._replace(max_iter=n_allowed), on_step)
+    if not data.metric.is_builtin:  # a run then measures its gains, and the first one from an SSE of 0
+        gain = last.sse + last.last_gain
     steps = [*last.steps, run.steps[0]._replace(gain=run.steps[0].gain + gain), *run.steps[1:]]
     return Round(run.centers, run.labels, steps, float(run.sse[0]), float(run.last_gain[0]), len(run.steps) < n_allowed)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from gpu_kmeans import KMeans, load
@@ -49,6 +50,13 @@ def test_the_history_is_that_of_shorter_fits():
     assert_allclose(sse[:2], [record["sse"] for record in fit(X, 60, init=X[:60], max_iter=2).history_], rtol=1e-9)
     assert sorted(sse, reverse=True) == sse
     assert sse[-1] >= model.inertia_ * (1 - 1e-12)
+
+
+def test_the_history_under_a_function_is_that_of_the_built_in_metric():
+    X = blobs(400, 4, 3)
+    histories = [fit(X, 20, init=X[:20], metric=metric).history_ for metric in (cdist, "euclidean")]
+    assert len(histories[0]) > shortlist.FIRST_ROUND
+    assert_allclose(*([record["sse"] for record in history] for history in histories), rtol=1e-9)
 
 
 @pytest.mark.usefixtures("early_levels")
