@@ -12,9 +12,11 @@ from gpu_kmeans.algorithms.seeding import SEEDINGS, is_small
 from gpu_kmeans.backends.block import Array, runs_of
 from gpu_kmeans.datasets.loading import MAX_ROWS
 from gpu_kmeans.datasets.local import LocalDataset
+from gpu_kmeans.datasets.placement import ROW_STATE_BYTES
 from gpu_kmeans.datasets.source import ArraySource, RowSource
 from gpu_kmeans.estimators.base import POSITIVE_INTEGER
 from gpu_kmeans.estimators.quantizer import BaseQuantizer, beside
+from gpu_kmeans.inputs.checks import parse_bytes
 from gpu_kmeans.inputs.exchange import Unwrapped
 
 # The start comes from one row in up to SAMPLE_STEP, which leaves at least SAMPLE_ROWS for each centre.
@@ -98,6 +100,12 @@ class ProductQuantizer(BaseQuantizer):
             raise ValueError(f"n_parts={n_parts} does not divide n_features={n_features}. Pad X with columns of zeros.")
         if n_rows * n_parts > MAX_ROWS:
             raise ValueError(f"With n_parts={n_parts}, a fit takes at most {MAX_ROWS // n_parts:,} rows. Use a sample.")
+        limit, needed = parse_bytes(self.memory_limit), 2 * ROW_STATE_BYTES * n_rows * n_parts
+        if limit is not None and limit < needed:
+            raise ValueError(
+                f"memory_limit is {limit:,} bytes, but {n_rows:,} rows of {n_parts} parts need at least {needed:,}. "
+                "Raise it, or fit a sample."
+            )
         with self._open_parts(rows, n_parts, k) as data:
             step = int(np.clip(n_rows // (SAMPLE_ROWS * k), 1, SAMPLE_STEP))
             drawn = np.arange(n_rows // step) * step + generator.randint(step, size=n_rows // step)

@@ -171,3 +171,8 @@ def test_rows_that_do_not_suit_are_refused(make):
         make(2, 5).fit(csr_matrix(X))
     with pytest.raises(TypeError, match="Distributed data"):
         make(2, 5).fit(pytest.importorskip("dask.array").from_array(X))
+
+
+def test_too_low_a_limit_is_refused_in_the_user_s_rows():
+    with pytest.raises(ValueError, match="1,000 rows of 4 parts need at least 256,000"):
+        ProductQuantizer(4, 2, memory_limit="100kB").fit(np.eye(1000, 8))
