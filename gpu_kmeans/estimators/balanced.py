@@ -21,7 +21,10 @@ from gpu_kmeans.estimators.kmeans import RESTARTS
 from gpu_kmeans.inputs.checks import check_rows
 from gpu_kmeans.inputs.exchange import to_numpy
 from gpu_kmeans.inputs.size_bounds import check_size_bounds
-from gpu_kmeans.reporting import iteration_bar
+from gpu_kmeans.reporting import iteration_bar, warn_user
+
+# A price's rounding may be this share of a typical centre's squared distance from the middle of the centres.
+MOST_ROUNDING = 1e-3
 
 
 class BalancedKMeans(BaseKMeans):
@@ -162,6 +165,8 @@ class BalancedKMeans(BaseKMeans):
                 generator = check_random_state(self.random_state)
                 best, prices = best_bounded_run(data, plan, bounds, generator, reorders=isinstance(self.init, str))
                 self._keep(data, rows, best.centers, best.labels, best.sse)
+                if self.metric == "euclidean":
+                    _warn_of_rounding(data.to_host(best.centers), prices)
                 self.prices_ = rows.kind.wrap(prices)
                 self.history_ = best.history
                 self.n_iter_ = len(best.history)
@@ -173,3 +178,15 @@ class BalancedKMeans(BaseKMeans):
         if prices.shape != centers.shape[1:2] or not np.isfinite(prices).all():
             raise ValueError(f"prices_ must hold a finite number for each of the {centers.shape[1]} centres.")
         return data.nearest_centers(centers, 1, data.xp.asarray(prices[None]))[0].reshape(-1)
+
+
+def _warn_of_rounding(centers: np.ndarray, prices: np.ndarray) -> None:
+    """The bounds can force rows to join a far outlier, at a price beside which float64 loses the other distances."""
+    squares = ((centers - np.median(centers, axis=0)) ** 2).sum(axis=1)
+    squares = squares[squares > 0]
+    if len(squares) > 1 and np.ptp(prices) * np.finfo(np.float64).eps > MOST_ROUNDING * np.median(squares):
+        warn_user(
+            "Some rows lie so far from the rest that rounding hides the distances among the others. The size bounds "
+            "hold, but labels_ and predict may be poor. Remove the outliers, such as codes for missing values.",
+            RuntimeWarning,
+        )

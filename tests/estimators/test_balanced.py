@@ -222,3 +222,14 @@ def test_a_fitted_model_predicts_on_dask_with_its_prices():
     model = fit(X, 4)
     lazy = model.predict(pytest.importorskip("dask.array").from_array(X, chunks=(70, 3)))
     np.testing.assert_array_equal(lazy.compute(scheduler="synchronous"), model.predict(X))
+
+
+def test_an_outlier_whose_price_hides_the_other_distances_gets_a_warning():
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    model = BalancedKMeans(7, n_init=1, random_state=0)
+    X[0] = 1e6
+    assert np.count_nonzero(model.fit(X).labels_ != model.predict(X)) < 7
+    X[0] = 1e12
+    with pytest.warns(RuntimeWarning, match="Remove the outliers"):
+        model.fit(X)
+    assert np.ptp(np.bincount(model.labels_)) == 1
