@@ -1,6 +1,6 @@
 """Workbooks in and out, checked by a library that the package does not use."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import openpyxl
@@ -116,3 +116,9 @@ def test_more_than_a_sheet_holds_is_refused(tmp_path):
     with pytest.raises(ValueError, match="'note' has 40,000 in row 2"):
         written(tmp_path, table(note=["a", "b" * 40_000]))
     assert not list(tmp_path.iterdir())
+
+
+def test_durations_stay_durations(tmp_path):
+    waits = [timedelta(hours=hours) for hours in (1.5, 30, 2400)]
+    write_table(tmp_path / "o.xlsx", table(x=[1.5, 2, 9], wait=waits), {})
+    assert read_table(tmp_path / "o.xlsx").to_arrow()["wait"].to_pylist() == waits

@@ -27,6 +27,7 @@ _COLUMN_WIDTH = 18  # A date in a narrower column shows as ####.
 _PLAIN_NUMBER = r"^\s*-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE][+-][0-9]+)?\s*$"
 _CODE = r"^\s*(0[0-9]+|[0-9]{16,})\s*$"  # As a number it would lose digits.
 _TIME_FORMATS = {datetime.date: "yyyy-mm-dd", datetime.datetime: "yyyy-mm-dd hh:mm:ss", datetime.time: "hh:mm:ss"}
+_DURATION_FORMAT, _DAY = "[h]:mm:ss", datetime.timedelta(days=1)
 
 
 def check_sheet_size(n_rows: int, n_columns: int) -> None:
@@ -85,6 +86,7 @@ class _Sheet:
     def __init__(self, book: xlsxwriter.Workbook, header: Sequence[str]) -> None:
         self._sheet, self._header, self._row = book.add_worksheet(), header, 0
         self._time_formats = {kind: book.add_format({"num_format": text}) for kind, text in _TIME_FORMATS.items()}
+        self._duration_format = book.add_format({"num_format": _DURATION_FORMAT})
         self._sheet.set_column(0, len(header) - 1, _COLUMN_WIDTH)
         self._sheet.set_row(0, None, book.add_format({"bold": True}))
         self._sheet.freeze_panes(1, 0)
@@ -98,6 +100,8 @@ class _Sheet:
                 self._sheet.write_boolean(self._row, column, cell)
             elif isinstance(cell, int | Decimal) and -_MOST_EXACT < cell < _MOST_EXACT:
                 self._sheet.write_number(self._row, column, cell)
+            elif isinstance(cell, datetime.timedelta) and cell.days >= 0:  # Excel shows a negative one as ####
+                self._sheet.write_number(self._row, column, cell / _DAY, self._duration_format)
             elif style := self._time_format(cell):
                 self._sheet.write_datetime(self._row, column, cell, style)
             elif cell is not None and cell == cell and cell != "":  # NaN is blank too
