@@ -95,7 +95,7 @@ def interpreting():
         yield
 
 
-def _skip_check(*_, **__):
+def _skip_check(*_):
     """Unlike a mock, this keeps no argument alive."""
 
 

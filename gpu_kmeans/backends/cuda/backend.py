@@ -73,7 +73,7 @@ class TritonBackend(ArrayBackend):
     def checked_plan(self, block: Block, k: int, *, reused: bool) -> FilterPlan | None:
         """The plan for an assigner. Raises `KernelError` if the kernels that it leads to fail their check."""
         plan = self._plan(block, k, reused)
-        self._check_once(self_check.check_variant, block, plan, k=k)
+        self._check_once(self_check.check_variant, block, plan, sizes=(k,))
         return plan
 
     @_or_array_code
@@ -210,13 +210,15 @@ class TritonBackend(ArrayBackend):
         launch(scan_kernels.span_sums, sums.size, *arguments, block.n_rows, sums.shape[1])
         return self.device.to_host(sums)
 
-    def _check_once(self, check: Callable[..., None], block: Block, *plan: Hashable, **sizes: int) -> None:
+    def _check_once(
+        self, check: Callable[..., None], block: Block, *plan: Hashable, sizes: tuple[int, ...] = ()
+    ) -> None:
         """Call a function of self_check.py, unless it has passed on the kernels that this block and plan compile to."""
         parts = (block.values, block.index, block.inverse_norms, block.weights, block.shortlists)
         pointers = (part is not None and (part.dtype, part.data.ptr % 16 == 0) for part in parts)
         variant = (check, plan, block.n_features, block.precision, block.tiny, *pointers)
         if variant not in self._checked:
-            check(self.device, block, *plan, **sizes)
+            check(self.device, block, *plan, *sizes)
             self._checked.add(variant)
 
     def _plan(self, block: Block, k: int, reused: bool) -> FilterPlan | None:
