@@ -12,7 +12,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from gpu_kmeans import KMeans
-from gpu_kmeans.backends.cpu import assigner, launch
+from gpu_kmeans.backends.cpu import filtering, launch
 from gpu_kmeans.backends.cpu.select import selector
 from gpu_kmeans.backends.cpu.team import Team
 from gpu_kmeans.backends.threads import process_threads
@@ -31,7 +31,8 @@ def helpers_offered(monkeypatch):
     """How many helpers each launch asks for. Even small launches ask."""
     counts, offer = [], Team.offer
     monkeypatch.setattr(launch, "THREAD_CYCLES", 1)
-    monkeypatch.setattr(assigner, "SPLIT_CYCLES", 0)
+    monkeypatch.setattr(filtering, "SPLIT_CYCLES", 0)
+    monkeypatch.setattr(filtering, "REPLAY_WINS_CYCLES", 0)
     monkeypatch.setattr(Team, "offer", lambda team, jobs, arrays: (counts.append(len(jobs)), offer(team, jobs, arrays)))
     return counts
 
