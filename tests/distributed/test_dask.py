@@ -111,11 +111,14 @@ def test_labels_line_up_with_a_filtered_parquet_table(tmp_path, filesystem):
 
 
 @pytest.mark.usefixtures("client")
-def test_unknown_chunk_sizes_and_the_default_seeding():
+@pytest.mark.parametrize(("n_init", "same_init"), [("auto", "auto"), (1, "k-means||")])
+def test_unknown_chunk_sizes_and_the_default_seeding(n_init, same_init, monkeypatch):
     rows, kept = da.from_array(X, 200), X[:, 1] > -3
     lazy_kept = rows[:, 1] > -3
-    ours = KMeans(5, random_state=0).fit(rows[lazy_kept], sample_weight=da.from_array(WEIGHTS, 200)[lazy_kept])
-    theirs = KMeans(5, init="k-means||", n_init=1, random_state=0).fit(X[kept], sample_weight=WEIGHTS[kept])
+    lazy_weights = da.from_array(WEIGHTS, 200)[lazy_kept]
+    ours = KMeans(5, n_init=n_init, random_state=0).fit(rows[lazy_kept], sample_weight=lazy_weights)
+    monkeypatch.setattr("gpu_kmeans.datasets.few_rows.MANY_ROWS", 0)  # distributed rows never count as few
+    theirs = KMeans(5, init=same_init, n_init=n_init, random_state=0).fit(X[kept], sample_weight=WEIGHTS[kept])
     assert_same_model(ours, theirs)
 
 
