@@ -158,10 +158,18 @@ def require_rows(n_rows: int, n_clusters: int) -> None:
 def _unwrap_compressed(matrix: Any) -> Unwrapped:
     with own_device(getattr(matrix, "data", None)):
         matrix = matrix.tocsr()
+        _require_columns(matrix.indices, matrix.shape[-1])
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
     return replace(unwrap_numbers(matrix.data, "X"), array=matrix)
+
+
+def _require_columns(columns: Array, n_features: int) -> None:
+    """SciPy's constructor does not look at them, and kernels write to the places that they name."""
+    for column in (int(columns.min()), int(columns.max())) if len(columns) else ():
+        if not 0 <= column < n_features:
+            raise ValueError(f"X has a value in column {column}, but its columns are 0 to {n_features - 1}.")
 
 
 def check_weights(sample_weight: Any, n_rows: int, on_host: bool) -> Array | None:

@@ -123,3 +123,13 @@ def test_a_cupy_matrix_stays_on_its_device(device):
     model = KMeans(4, random_state=0).fit(csr_matrix(sparse.csr_matrix(X)))
     assert isinstance(model.labels_, cupy.ndarray)
     assert_array_equal(model.labels_.get(), KMeans(4, random_state=0, device="cpu").fit(X).labels_)
+
+
+@on_array_backends
+@pytest.mark.parametrize(("columns", "stray"), [([1, 2, 3], 3), ([0, -1, 2], -1)], ids=["from-one", "negative"])
+def test_columns_outside_the_shape_are_refused(device, columns, stray):
+    X = sparse.csr_array((np.ones(3), columns, np.arange(4)), shape=(3, 3))
+    model = KMeans(2, device=device).fit(np.eye(3))
+    for method in (model.fit, model.predict):
+        with pytest.raises(ValueError, match=f"column {stray}, but its columns are 0 to 2"):
+            method(X)
