@@ -117,9 +117,8 @@ def _is_rounding_noise(data: Dataset, sse: float) -> bool:
 def _breathe_in(data: Dataset, run: Run, depth: int, generator: np.random.RandomState) -> Array:
     """The centres, and a new one beside each of the `depth` that have the most error."""
     xp, costs = data.xp, data.costs(run.centers[None], run.labels)
-    positions = rows_by_cost(data, costs, np.array([run.sse]), generator.random_sample((1, DRAWS * len(run.centers))))[
-        0
-    ]
+    fractions = generator.random_sample((1, DRAWS * len(run.centers)))
+    (positions,) = rows_by_cost(data, costs, np.array([run.sse]), fractions)
     labels = data.to_host(run.labels[xp.asarray(positions)])
     clusters, first, hits = np.unique(labels, return_index=True, return_counts=True)
     worst = np.lexsort((first, -hits))[:depth]

@@ -11,7 +11,7 @@ from gpu_kmeans.backends.block import Array, Block, runs_of
 from gpu_kmeans.backends.copies import compacted
 from gpu_kmeans.backends.fixed_point import Magnitudes
 from gpu_kmeans.backends.protocol import Assigner, weighted_sums
-from gpu_kmeans.backends.seed_distances import SeedDistances
+from gpu_kmeans.backends.seed_distances import SeedDistances, unit_targets
 from gpu_kmeans.backends.shift_scale import ShiftScale
 from gpu_kmeans.backends.sparse.backend import SparseBackend
 from gpu_kmeans.datasets.base import BaseDataset
@@ -20,7 +20,7 @@ from gpu_kmeans.datasets.lloyd_state import BaseLloydState, ResidentLloydState
 from gpu_kmeans.datasets.protocol import Generators
 from gpu_kmeans.datasets.replaying import ReplayingLloydState
 from gpu_kmeans.datasets.resuming import Pass
-from gpu_kmeans.datasets.sampling import rows_at_units, running_units, unit_targets
+from gpu_kmeans.datasets.sampling import rows_at_units, running_units
 
 PAIRWISE_RTOL = {np.dtype(np.float32): 1e-8, np.dtype(np.float64): 1e-11}
 # Scratch for each value of the rows that `map_samples` hands out: a float64 copy, and as much for the work on it.

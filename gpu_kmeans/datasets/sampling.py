@@ -10,7 +10,6 @@ import numpy as np
 from gpu_kmeans.backends.block import Array
 from gpu_kmeans.backends.protocol import CostSampler
 from gpu_kmeans.backends.seed_distances import COST_UNITS
-from gpu_kmeans.backends.seed_distances import unit_targets as unit_targets
 from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.protocol import Dataset, Generators
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from gpu_kmeans.backends.block import Array, runs_of
 from gpu_kmeans.backends.fixed_point import FixedPointScale
+from gpu_kmeans.backends.seed_distances import unit_targets
 from gpu_kmeans.backends.shift_scale import ShiftScale, sample_positions, shift_scale_around
 from gpu_kmeans.datasets.base import BaseDataset
 from gpu_kmeans.datasets.local import SAMPLE_VALUE_BYTES, LocalDataset, points_dataset
 from gpu_kmeans.datasets.part import Part
 from gpu_kmeans.datasets.protocol import Generators
 from gpu_kmeans.datasets.resuming import Pass
-from gpu_kmeans.datasets.sampling import rows_at_units, rows_by_cost, running_units, unit_targets, without_repeats
+from gpu_kmeans.datasets.sampling import rows_at_units, rows_by_cost, running_units, without_repeats
 from gpu_kmeans.distributed.grouping import DistributedGrouping
 from gpu_kmeans.distributed.lazy import ByBlock
 from gpu_kmeans.distributed.lloyd_state import DistributedLloydState, add_changes
