@@ -20,6 +20,7 @@ from gpu_kmeans.cli.info import info
 from gpu_kmeans.cli.predict import predict
 from gpu_kmeans.cli.quantize import quantize
 from gpu_kmeans.cli.signals import exiting_on_sigterm
+from gpu_kmeans.files.urls import redacted_within
 from gpu_kmeans.text import printable
 from gpu_kmeans.version import __version__
 
@@ -52,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             error.show()
             return error.exit_code
         except click.ClickException as error:
-            _say("Error", error.format_message())
+            _say("Error", redacted_within(error.format_message()))  # click quotes the arguments
             return error.exit_code
         except click.Abort:
             return _INTERRUPTED

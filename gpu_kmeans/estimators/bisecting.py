@@ -66,7 +66,7 @@ class BisectingKMeans(BaseKMeans):
     cluster_centers_ : array of shape (n_clusters, n_features)
         Of the same kind as `X`. float32 for float32 or narrower floats and for 8-bit integers, else float64.
         The clusters are the tree's leaves, numbered depth first.
-    labels_ : array of shape (n_samples,), int32
+    labels_ : array of shape (n_samples,), int32, or int64 for a tensor
         The leaf that each row reaches by going to the nearer child, which need not be its nearest leaf.
     tree_ : Tree
         A named tuple of NumPy arrays with one entry a node: `children`, `labels`, `centers`, `sse`, `sizes`,

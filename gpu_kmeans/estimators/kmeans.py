@@ -89,7 +89,7 @@ class KMeans(BaseKMeans):
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
         Of the same kind as `X`. float32 for float32 or narrower floats and for 8-bit integers, else float64.
-    labels_ : array of shape (n_samples,), int32
+    labels_ : array of shape (n_samples,), int32, or int64 for a tensor
         Each row's nearest centre. Of the same kind as `X`, and lazy for Dask's.
     inertia_ : float
         The SSE: the weighted sum of squared distances to the centres, or of 1 - cosine for that metric.

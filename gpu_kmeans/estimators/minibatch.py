@@ -72,7 +72,7 @@ class MiniBatchKMeans(BaseKMeans):
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
         Of the same kind as `X`. float32 for float32 or narrower floats and for 8-bit integers, else float64.
-    labels_ : array of shape (n_samples,), int32
+    labels_ : array of shape (n_samples,), int32, or int64 for a tensor
         Each row's nearest centre. After `partial_fit`, those of the last batch.
     inertia_ : float
         The SSE: the weighted sum of squared distances to the centres, or of 1 - cosine for that metric.
@@ -236,7 +236,7 @@ class MiniBatchKMeans(BaseKMeans):
 
         Returns
         -------
-        labels : array of shape (n_samples,), int32
+        labels : array of shape (n_samples,), int32, or int64 for a tensor
             Of the same kind as `X`.
         """
         self.fit(X, sample_weight=sample_weight)

@@ -197,6 +197,8 @@ class BaseQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     def _n_features_out(self) -> int:
         return len(self.codebooks_)
 
+    __copy__, __deepcopy__ = BaseKMeans.__copy__, BaseKMeans.__deepcopy__
+
     def __getstate__(self) -> dict[str, Any]:
         """Pickles hold NumPy arrays, so that they load without CuPy or PyTorch."""
         state = dict(super().__getstate__()) | {"device": device_name(self.device)}

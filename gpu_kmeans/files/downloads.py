@@ -125,10 +125,28 @@ class Range:
         return content
 
 
-class Download:
-    """One version of an object. Its ranges do not overlap, and are made as reads and plans first cover them."""
+class WholeRange(Range):
+    """All of an object. One answer cannot mix two versions, so the first needs no second request to check it."""
 
-    def __init__(self, url: Url, entry: store.Entry) -> None:
+    _is_first_fetch = True
+
+    def _fetch(self) -> bytes:
+        if self._is_first_fetch:
+            self._is_first_fetch = False
+            content = store.download(self._url, 0, self.stop + 1, self.stop)  # one more byte shows if it has grown
+            if len(content) == self.stop:
+                return content
+        return super()._fetch()
+
+
+class Download:
+    """One version of an object. Its ranges do not overlap, and are made as reads and plans first cover them.
+
+    With `is_copy`, another process may have read the object already, and this one must get the same bytes.
+    """
+
+    def __init__(self, url: Url, entry: store.Entry, *, is_copy: bool = False) -> None:
+        self._is_copy = is_copy
         self._url, self._entry, self.size, self.process = url, entry, entry.st_size, os.getpid()
         self._ranges: list[Range] = []
         self._lock = threading.Lock()
@@ -141,7 +159,8 @@ class Download:
             if not self._ranges:
                 self._slot = _shared.disk.slot(self.size)
                 if 0 < self.size <= SMALL_BYTES and self._has_room(self.size):
-                    self._ranges.append(Range(self._url, self._entry, self._slot, 0, self.size))
+                    kind = Range if self._is_copy else WholeRange
+                    self._ranges.append(kind(self._url, self._entry, self._slot, 0, self.size))
             at = bisect_right(self._ranges, start, key=lambda each: each.stop)
             while start < stop:
                 gap_end = self._ranges[at].start if at < len(self._ranges) else self.size

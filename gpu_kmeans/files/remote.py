@@ -26,12 +26,12 @@ class RemotePath:
     `os.PathLike`, so nothing can take it for a local file.
     """
 
-    def __init__(self, url: Url, entry: store.Entry | None = None) -> None:
+    def __init__(self, url: Url, entry: store.Entry | None = None, is_copy: bool = False) -> None:
         self.url, self._entry = url, entry
-        self._download: Download | None = None if entry is None else Download(url, entry)
+        self._download: Download | None = None if entry is None else Download(url, entry, is_copy=is_copy)
 
-    def __reduce__(self) -> tuple[type, tuple[Url, store.Entry | None]]:
-        return RemotePath, (self.url, self._entry)
+    def __reduce__(self) -> tuple[type, tuple[Url, store.Entry | None, bool]]:
+        return RemotePath, (self.url, self._entry, True)
 
     def __str__(self) -> str:
         return str(self.url)
@@ -116,8 +116,10 @@ class RemotePath:
     def download(self) -> Download:
         if not self.stat().is_file:
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(self))
-        if self._download is None or self._download.process != os.getpid():  # a fork has lost the threads
+        if self._download is None:
             self._download = Download(self.url, self.stat())
+        elif self._download.process != os.getpid():  # a fork has lost the threads
+            self._download = Download(self.url, self.stat(), is_copy=True)
         return self._download
 
     def open(self, mode: Literal["rb"]) -> io.BufferedReader:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import glob
 import os
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from gpu_kmeans.files.urls import Url
+from gpu_kmeans.files.urls import Url, redacted_within
 
 T = TypeVar("T")
 
@@ -60,8 +61,9 @@ def search(folder: Url, pattern: str) -> dict[Url, Entry]:
         return {}
 
     def ask(system: Any, key: str) -> dict[Url, Entry]:
+        system.invalidate_cache()  # or the folders below this one could keep their earlier listings
         prefix = key.rstrip("/") + "/"
-        found = system.glob(prefix + pattern, detail=True)
+        found = system.glob(glob.escape(prefix) + pattern, detail=True)
         # A name that ends in a slash is the empty object that a store's console makes for a folder.
         names = [name for name in found if name.startswith(prefix) and not name.endswith("/")]
         return {replace(folder, key=f"{folder.key}/{name[len(prefix) :]}"): _entry(found[name]) for name in names}
@@ -123,7 +125,7 @@ def _connect(url: Url) -> tuple[Any, str]:
         except ValueError:
             raise NotImplementedError(f"fsspec knows no {protocol}://") from None
         except ImportError as error:
-            cure = f'pip install "gpu-kmeans[{_EXTRAS[protocol]}]"' if protocol in _EXTRAS else error
+            cure = f'run pip install ".[{_EXTRAS[protocol]}]" in the clone' if protocol in _EXTRAS else error
             raise ImportError(f"{url} needs a package that is missing: {cure}") from None
     return fsspec.url_to_fs(url.with_secrets())
 
@@ -150,6 +152,7 @@ def _reason(error: BaseException, number: int | None, url: Url) -> str:
     if isinstance(error, FileNotFoundError):
         error = error.__cause__ or error
     words = str(getattr(error, "strerror", None) or error)
-    if url.has_secrets or not words or "?" in words:  # a redirect can lead to a signed URL
+    # A redirect can lead to a signed URL, and an endpoint or a proxy can have a login.
+    if url.has_secrets or not words or "?" in words or redacted_within(words) != words:
         words = f"{type(error).__name__} {getattr(error, 'status', '')}".strip()
     return f"{os.strerror(number) if number else 'The store keeps failing'} ({words})"

@@ -64,6 +64,11 @@ def redacted(text: str) -> str:
     return str(url) if url is not None and url.has_secrets else text
 
 
+def redacted_within(message: str) -> str:
+    """A message without the credentials of any URL in it."""
+    return re.sub(rf"\b{_SCHEME}://\S+", lambda found: redacted(found[0]), message)
+
+
 def is_mangled_url(name: str) -> bool:
     """Whether this is a URL with one slash after its scheme, which is what a `Path` makes of it."""
     scheme = re.match(rf"({_SCHEME}):([/\\]|$)", name)

@@ -50,6 +50,15 @@ def test_a_deep_copy_keeps_tensors_and_shares_none(kind):
     assert copy.copy(model).cluster_centers_ is model.cluster_centers_
 
 
+@pytest.mark.parametrize("kind", [gpu_kmeans.ProductQuantizer, gpu_kmeans.ResidualQuantizer])
+def test_a_copy_of_a_quantizer_keeps_tensors(kind):
+    model = kind(3, n_clusters=4, random_state=0).fit(X)
+    twin = copy.deepcopy(model)
+    assert torch.equal(twin.codebooks_, model.codebooks_)
+    assert twin.codebooks_.data_ptr() != model.codebooks_.data_ptr()
+    assert copy.copy(model).codebooks_ is model.codebooks_
+
+
 def test_a_deep_copy_takes_starting_centres_out_of_their_graph():
     model = KMeans(3, init=X.clone().requires_grad_()[:3]).fit(X)
     assert torch.equal(copy.deepcopy(model).init, X[:3])

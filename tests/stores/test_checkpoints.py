@@ -91,6 +91,15 @@ def test_untouched_shards_are_not_read_again_and_changed_ones_are_refused(bucket
         model.fit(url)
 
 
+def test_a_checkpoint_is_found_in_a_folder_with_brackets(bucket, at_iteration):
+    model = clone(MODEL).set_params(checkpoint=f"{bucket.url}/run[k=8]")
+    expected = bits(model.fit(X))
+    iterations = at_iteration(0, None)
+    assert bits(model.fit(X)) == expected
+    assert not iterations
+    assert len(bucket.names()) == 1
+
+
 def test_of_two_fits_the_one_that_is_overtaken_stops(bucket, always_saving, at_iteration):
     expected, model = bits(clone(MODEL).fit(X)), clone(MODEL).set_params(checkpoint=f"{bucket.url}/run")
     second = clone(model)

@@ -72,6 +72,29 @@ def test_a_small_object_takes_one_request(memory, fetched, monkeypatch):
     assert len(fetched) == 3
 
 
+def test_a_small_object_is_not_asked_for_its_version_again(memory, monkeypatch):
+    monkeypatch.setattr(downloads, "SMALL_BYTES", X.nbytes)
+    monkeypatch.setattr(downloads, "check_version", None)
+    np.testing.assert_array_equal(open_shards(put_shards(memory, "npy", X))[:], X)
+
+
+@pytest.mark.parametrize("newer", [b"longer than before", b"less"])
+def test_a_small_object_is_never_read_in_part(newer, bucket):
+    path = as_path(bucket.put("bytes", b"the first"))
+    path.stat()
+    bucket.put("bytes", newer)
+    with pytest.raises(ValueError, match="has changed"):
+        path.read_bytes()
+
+
+def test_a_worker_never_gets_another_version_of_a_small_object(bucket):
+    path = as_path(bucket.put("bytes", b"the first"))
+    assert path.read_bytes() == b"the first"
+    bucket.put("bytes", b"the other")
+    with pytest.raises(ValueError, match="has changed"):
+        pickle.loads(pickle.dumps(path)).read_bytes()
+
+
 def test_only_the_chosen_columns_of_parquet_are_fetched(memory, fetched):
     random = np.random.default_rng(0)
     cells = pa.table({"picture": [random.bytes(300) for _ in X], "a": X[:, 0], "b": X[:, 1]})

@@ -97,7 +97,7 @@ def test_an_unknown_scheme_and_a_missing_extra(monkeypatch):
 
     monkeypatch.setattr("fsspec.get_filesystem_class", missing)
     monkeypatch.setattr("fsspec.url_to_fs", None)  # so no store is reached
-    with pytest.raises(ImportError, match=r"gpu-kmeans\[gcs\]"):
+    with pytest.raises(ImportError, match=r'pip install "\.\[gcs\]"'):
         read_table("gs://bucket/rows.csv")
 
 
@@ -147,3 +147,20 @@ def test_no_result_holds_credentials(web, tmp_path, capsys):
             assert not any(b"SECRET" in archive.read(name) for name in archive.namelist())
     with pytest.raises(ValueError, match="memory://bucket/run: take the credentials"):
         model.fit(X)
+
+
+@pytest.mark.parametrize("form", ["memory://me:SECRET@bucket/a.csv", "memory://bucket/a.csv?sig=SECRET"])
+def test_a_url_in_the_wrong_place_is_shown_without_credentials(form, capsys):
+    for line in (["info", form], ["fit", "a.csv", "-k", form], [form]):
+        assert main(line) == 2
+        printed = "".join(capsys.readouterr())
+        assert "memory://bucket/a.csv" in printed
+        assert "SECRET" not in printed
+
+
+def test_an_error_does_not_show_the_login_of_an_endpoint(memory, failing):
+    left = failing("info", [ConnectionError('Could not connect to "http://me:SECRET@endpoint/bucket"')] * 99)
+    with pytest.raises(OSError, match="keeps failing") as caught:
+        read_table(f"{memory.url}/rows.csv")
+    left.clear()
+    assert "SECRET" not in str(caught.value)

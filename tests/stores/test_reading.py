@@ -96,6 +96,17 @@ def test_folders_globs_and_lists(bucket):
     assert len(open_shards(folder)) == 2 * len(X)  # no earlier listing is remembered
 
 
+def test_a_glob_finds_a_new_shard_in_a_folder_that_it_has_listed_before(bucket):
+    for count in (1, 2):
+        bucket.put(f"data/day=1/part-{count}.npy", content(np.save, X))
+        assert len(open_shards(f"{bucket.url}/data/*/*.npy")) == count * len(X)
+
+
+def test_a_folder_may_have_brackets_in_its_name(bucket):
+    bucket.put("data[v2]/part-1.npy", content(np.save, X))
+    np.testing.assert_array_equal(open_shards(f"{bucket.url}/data[v2]")[:], X)
+
+
 def test_local_and_remote_shards_mix(memory, tmp_path):
     np.save(tmp_path / "a.npy", X[:100])
     url = memory.put("b.npy", content(np.save, X[100:]))
