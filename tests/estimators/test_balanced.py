@@ -164,7 +164,8 @@ def test_without_its_kernels_it_warns_and_gives_the_same_bits():
     compiled, broken = fit(X, 12), Loader(TRANSPORT_KERNELS.kernel_set)
     broken.failure = RuntimeError("no compiler")
     with (
-        mock.patch.multiple(TRANSPORT_KERNELS, loader=broken, _has_warned=False),
+        mock.patch.object(TRANSPORT_KERNELS, "loader", broken),
+        mock.patch("gpu_kmeans.backends.cpu.lazy.reported_failures", set()),
         pytest.warns(SlowPathWarning, match="no compiler"),
     ):
         plain = fit(X, 12)
