@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpu_kmeans.backends.arrays.reductions import reduce_columns
-from gpu_kmeans.backends.block import Array, Block, runs_of
+from gpu_kmeans.backends.block import SPAN_ROWS, Array, Block, runs_of
 from gpu_kmeans.backends.copies import compacted
 from gpu_kmeans.backends.fixed_point import Magnitudes
 from gpu_kmeans.backends.protocol import Assigner, weighted_sums
@@ -203,6 +203,8 @@ class LocalDataset(BaseDataset):
         return self.block.weights_at(slice(None))
 
     def weighted_sums(self, values: Array) -> np.ndarray:
+        if self.n_rows <= SPAN_ROWS and not self.weighted and self._is_tiny():
+            return np.add.reduceat(values, [0]).astype(np.float64)  # as the backend adds up one span
         return weighted_sums(self.backend, self.block, values)
 
     # Draws.

@@ -24,6 +24,8 @@ FLOAT_TYPES = np.dtype(np.float32), np.dtype(np.float64)
 LEAST_SPREAD, MOST_SPREAD = 2.0**-100, 2.0**100
 # Measuring every pair beats packing the centres for so few rows, and setting up a filter for so little work (Zen 3).
 FEW_ROWS, LITTLE_WORK = 12, 1 << 15
+# Sorting the sample of centres must stay short beside the job.
+LEAST_SAMPLE, WORK_PER_SORTED_VALUE = 7, 1 << 14
 
 
 class _UnusualValuesError(Exception):
@@ -61,7 +63,7 @@ def label_in_place(X: Any, centers: Any, device: Any) -> Labelled | None:
     block = Block(np, X, np.promote_types(X.dtype, centers.dtype), np.array([0, n_rows]), check_values=_give_up)
     if n_rows <= FEW_ROWS or work <= LITTLE_WORK:
         return _by_every_pair(backend, block, centers)
-    if not can_be_squared(centers) or (shift_scale := _shift_scale_of(centers)) is None:
+    if not can_be_squared(centers) or (shift_scale := _shift_scale_of(centers, work)) is None:
         return None
     points = centers.astype(np.float64)
     try:
@@ -87,9 +89,10 @@ def _is_plain(array: Any) -> bool:
     return is_matrix and array.dtype in FLOAT_TYPES and array.flags.c_contiguous
 
 
-def _shift_scale_of(centers: np.ndarray) -> ShiftScale | None:
+def _shift_scale_of(centers: np.ndarray, work: int) -> ShiftScale | None:
     """From the medians of some centres, which are at hand and lie where the rows do."""
-    sample = centers[:: -(-len(centers) // SAMPLE_ROWS)].astype(np.float64)
+    count = min(SAMPLE_ROWS, max(LEAST_SAMPLE, work // (centers.shape[1] * WORK_PER_SORTED_VALUE)))
+    sample = centers[:: -(-len(centers) // count)].astype(np.float64)
     origin = np.sort(sample, axis=0)[len(sample) // 2]
     spreads = sorted(np.abs(sample - origin).max(axis=1).tolist())
     spread = spreads[len(spreads) // 2]
