@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,8 @@ def shortlist(bench: Bench) -> Iterator[Case]:
         ours = our_fit(bench, X, k, algorithm="shortlist", max_iter=5)
         if bench.on_gpu:
             yield Case(name, ours, [peer.fit(bench.xp, X, X[:k], 5) for peer in installed()])
+        elif find_spec("superkmeans") is None:
+            yield Case(name, ours, targets=Targets(1, sse_ratio=1))  # which then read "not measured"
         else:
             yield Case(name, ours, [_two_level_peer(X, k, "assign")], Targets(1, sse_ratio=1))
             yield Case(f"{name}, its rough labels", ours, [_two_level_peer(X, k, "assign_training_points")])
