@@ -69,7 +69,7 @@ def shortlist(bench: Bench) -> Iterator[Case]:
         if bench.on_gpu:
             yield Case(name, ours, [peer.fit(bench.xp, X, X[:k], 5) for peer in installed()])
         elif find_spec("superkmeans") is None:
-            yield Case(name, ours, targets=Targets(1, sse_ratio=1))  # which then read "not measured"
+            yield Case(f"{name}, without SuperKMeans", ours)
         else:
             yield Case(name, ours, [_two_level_peer(X, k, "assign")], Targets(1, sse_ratio=1))
             yield Case(f"{name}, its rough labels", ours, [_two_level_peer(X, k, "assign_training_points")])
