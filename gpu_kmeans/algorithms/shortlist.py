@@ -15,8 +15,7 @@ from gpu_kmeans.datasets.protocol import Dataset, Step
 LISTED = 8  # centres a row
 ROW_BYTES = 12 * LISTED  # of a full pass's numbers and costs
 # Centres move less and less, so each round may take this many times the iterations of all before it.
-FIRST_ROUND, GROWTH = 2, 3
-PROBED_ROUND = 5  # the iterations before any full pass, where there are thousands of centres
+FIRST_ROUND, GROWTH = 5, 3
 
 
 class Round(NamedTuple):
@@ -43,7 +42,7 @@ def shortlist_lloyd(
     stage = data.progress.stage("shortlist", Round)
     last = stage.start(Round(centers, None, [], 0.0, 0.0, False))
     if not last.steps and centers.shape[1] >= two_levels.LEAST_CLUSTERS:
-        last = _iterate(data, probed_shortlists(data, centers, LISTED), last, 0.0, stop, PROBED_ROUND, on_step)
+        last = _iterate(data, probed_shortlists(data, centers, LISTED), last, 0.0, stop, FIRST_ROUND, on_step)
         stage.reach(last)
     while True:
         is_spent = len(last.steps) == stop.max_iter
